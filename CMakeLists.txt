@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.22)
+# C is enabled because Debian's Cap'n Proto package probes libatomic with the C compiler.
+project(rollcall VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "A lightweight C++20 RPC framework with a worker registry")
+
+option(ROLLCALL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(ROLLCALL_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(ROLLCALL_BUILD_BENCH "Build the benchmarks" OFF)
+option(ROLLCALL_WERROR "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")  # As fast here, and builds sooner.
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+find_package(Threads REQUIRED)
+find_package(CapnProto CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+
+include(GNUInstallDirs)
+include(cmake/targets.cmake)
+
+rollcall_add_library(rollcall_store store)
+target_link_libraries(rollcall_store PUBLIC Threads::Threads
+                      PRIVATE CapnProto::capnp CapnProto::kj-async spdlog::spdlog OpenSSL::Crypto)
+add_subdirectory(schema)
+add_subdirectory(src/base)
+add_subdirectory(src/net)
+
+if(ROLLCALL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,48 @@
+# How the project's own targets are declared.
+
+set(ROLLCALL_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
+
+# The language level and warnings of everything built here.
+function(rollcall_set_options target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${ROLLCALL_WERROR}>:-Werror>)
+  # GCC 12 reports both inside std::string and std::optional when it optimises.
+  target_compile_options(${target} PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-restrict>")
+endfunction()
+
+# Lets a target include the private headers, as "layer/file.h" and "schema/file.capnp.h".
+function(rollcall_use_internals target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${target} SYSTEM PRIVATE ${ROLLCALL_GENERATED_DIR})
+endfunction()
+
+# A library that users link as rollcall::<exported_name>. Each layer adds its sources to one.
+function(rollcall_add_library target exported_name)
+  add_library(${target})
+  add_library(rollcall::${exported_name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${exported_name} POSITION_INDEPENDENT_CODE ON
+                        VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  rollcall_set_options(${target})
+  rollcall_use_internals(${target})
+endfunction()
+
+# Compiles <name>.capnp, from the current source folder, into a target. Its header is "schema/<name>.capnp.h".
+# Generated code needs the exact library version, so none is checked in.
+function(rollcall_add_schema target name)
+  set(output ${ROLLCALL_GENERATED_DIR}/schema)
+  file(MAKE_DIRECTORY ${output})
+  list(TRANSFORM CAPNP_INCLUDE_DIRECTORY PREPEND -I OUTPUT_VARIABLE imports)
+  add_custom_command(
+    OUTPUT ${output}/${name}.capnp.c++ ${output}/${name}.capnp.h
+    COMMAND ${CAPNP_EXECUTABLE} compile -o${CAPNPC_CXX_EXECUTABLE}:${output} ${imports}
+            --src-prefix=${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.capnp
+    DEPENDS ${name}.capnp
+    VERBATIM)
+  add_custom_target(${target}_${name}_schema DEPENDS ${output}/${name}.capnp.h)
+  add_dependencies(${target} ${target}_${name}_schema)
+  target_sources(${target} PRIVATE ${output}/${name}.capnp.c++)
+  set_source_files_properties(${output}/${name}.capnp.c++ TARGET_DIRECTORY ${target} PROPERTIES GENERATED ON)
+endfunction()

@@ -1,0 +1,1 @@
+rollcall_add_schema(rollcall_store handshake)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <rollcall/duration.h>
+
+#include <chrono>
+
+namespace rollcall::detail {
+
+using Clock = std::chrono::steady_clock;
+using TimePoint = Clock::time_point;
+
+inline constexpr TimePoint kNever = TimePoint::max();
+
+/// When `timeout` expires. Zero or less, and anything too long for the clock, is kNever.
+inline TimePoint deadline_after(Duration timeout) {
+  constexpr Duration kCentury{100.0 * 365 * 24 * 3600};
+  if (!(timeout > forever && timeout < kCentury)) return kNever;
+  return Clock::now() + std::chrono::ceil<Clock::duration>(timeout);
+}
+
+/// The timeout that expires at `deadline`. One that has passed gives a tiny timeout, as zero would mean
+/// never.
+inline Duration timeout_until(TimePoint deadline) {
+  if (deadline == kNever) return forever;
+  const Duration left = deadline - Clock::now();
+  return left > forever ? left : Duration(1e-9);
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,1 @@
+target_sources(rollcall_store PRIVATE async_socket.cpp endpoint.cpp framing.cpp handshake.cpp loop.cpp socket.cpp)

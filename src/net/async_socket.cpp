@@ -1,0 +1,114 @@
+#include "net/async_socket.h"
+
+#include <utility>
+
+#include "base/log.h"
+
+namespace rollcall::detail {
+namespace {
+
+class Acceptor {
+ public:
+  Acceptor(Loop& loop, Fd listener, std::function<void(kj::Own<AsyncSocket>)> accepted)
+      : loop_(loop), listener_(loop, std::move(listener)), accepted_(std::move(accepted)) {}
+
+  kj::Promise<void> run() {
+    const auto again = [this] { return run(); };
+    try {
+      Fd fd = accept_from(listener_.fd());
+      if (!fd) {
+        failing_ = false;
+        return listener_.when_readable().then(again);
+      }
+      accepted_(kj::heap<AsyncSocket>(loop_, std::move(fd)));
+      return kj::evalLater(again);
+    } catch (const std::exception& error) {
+      if (!std::exchange(failing_, true)) log_error(error.what(), "; will keep trying");
+      return loop_.sleep(std::chrono::milliseconds(100)).then(again);
+    }
+  }
+
+ private:
+  Loop& loop_;
+  AsyncSocket listener_;
+  std::function<void(kj::Own<AsyncSocket>)> accepted_;
+  bool failing_ = false;
+};
+
+}  // namespace
+
+AsyncSocket::AsyncSocket(Loop& loop, Fd fd)
+    : fd_(std::move(fd)),
+      observer_(kj::heap<kj::UnixEventPort::FdObserver>(loop.port(), fd_.get(),
+                                                        kj::UnixEventPort::FdObserver::OBSERVE_READ_WRITE)) {}
+
+kj::Promise<kj::Own<AsyncSocket>> AsyncSocket::connect(Loop& loop, const Address& address) {
+  return catch_errors([&] {
+    auto socket = kj::heap<AsyncSocket>(loop, start_connect(address));
+    auto writable = socket->when_writable();
+    return writable.then([socket = kj::mv(socket), address]() mutable {
+      return catch_errors([&]() -> kj::Promise<kj::Own<AsyncSocket>> {
+        finish_connect(socket->fd(), address);
+        return kj::mv(socket);
+      });
+    });
+  });
+}
+
+Fd AsyncSocket::release() {
+  observer_ = nullptr;
+  return std::move(fd_);
+}
+
+kj::Promise<std::size_t> AsyncSocket::read_some(std::span<std::byte> space, int flags) {
+  return catch_errors([&]() -> kj::Promise<std::size_t> {
+    const std::size_t got = receive_some(fd(), space.data(), space.size(), flags);
+    if (got > 0) return got;
+    return when_readable().then([this, space, flags] { return read_some(space, flags); });
+  });
+}
+
+kj::Promise<void> AsyncSocket::write(std::string bytes) { return write_from(std::move(bytes), 0); }
+
+kj::Promise<void> AsyncSocket::write_from(std::string bytes, std::size_t offset) {
+  return catch_errors([&]() -> kj::Promise<void> {
+    while (offset < bytes.size()) {
+      const std::size_t sent = send_some(fd(), bytes.data() + offset, bytes.size() - offset);
+      if (sent == 0) {
+        return when_writable().then([this, bytes = std::move(bytes), offset]() mutable {
+          return write_from(std::move(bytes), offset);
+        });
+      }
+      offset += sent;
+    }
+    return kj::READY_NOW;
+  });
+}
+
+kj::Promise<char> AsyncSocket::peek() {
+  auto first = kj::heap<std::byte>();
+  auto read = read_some({first.get(), 1}, MSG_PEEK);
+  return read.then([first = kj::mv(first)](std::size_t) { return static_cast<char>(*first); });
+}
+
+kj::Promise<void> AsyncSocket::shake_hands(Handshake& handshake) {
+  return write(handshake.take_output()).then([this, &handshake]() -> kj::Promise<void> {
+    if (handshake.failure()) return to_kj(*handshake.failure());
+    if (handshake.wanted() == 0) return kj::READY_NOW;
+    auto input = kj::heapArray<char>(handshake.wanted());
+    auto read = read_some(std::as_writable_bytes(std::span(input.begin(), input.size())));
+    return read.then([this, &handshake, input = kj::mv(input)](std::size_t got) {
+      handshake.feed({input.begin(), got});
+      return shake_hands(handshake);
+    });
+  });
+}
+
+kj::Promise<void> accept_forever(Loop& loop, Fd listener,
+                                 std::function<void(kj::Own<AsyncSocket>)> accepted) {
+  auto acceptor = kj::heap<Acceptor>(loop, std::move(listener), std::move(accepted));
+  auto running = kj::evalLater([&acceptor = *acceptor] { return acceptor.run(); });
+  return running.attach(kj::mv(acceptor));
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "net/handshake.h"
+#include "net/loop.h"
+#include "net/socket.h"
+
+namespace rollcall::detail {
+
+/// A socket on a Loop, for that loop's thread only. It must outlive the promises that it returns, of which
+/// one may be reading and one writing. Failures are Errors, carried as by to_kj().
+class AsyncSocket {
+ public:
+  AsyncSocket(Loop& loop, Fd fd);
+
+  static kj::Promise<kj::Own<AsyncSocket>> connect(Loop& loop, const Address& address);
+
+  int fd() const { return fd_.get(); }
+
+  /// Takes the socket off the loop.
+  Fd release();
+
+  /// Edge-triggered: wait only after an attempt has said that it would block.
+  kj::Promise<void> when_readable() { return observer_->whenBecomesReadable(); }
+  kj::Promise<void> when_writable() { return observer_->whenBecomesWritable(); }
+
+  /// Reads at least one byte.
+  kj::Promise<std::size_t> read_some(std::span<std::byte> space, int flags = 0);
+  kj::Promise<void> write(std::string bytes);
+
+  /// The first byte to arrive, which is left to be read.
+  kj::Promise<char> peek();
+
+  /// Drives a handshake, which must outlive the promise, to its end. Fails with the handshake's failure.
+  kj::Promise<void> shake_hands(Handshake& handshake);
+
+ private:
+  kj::Promise<void> write_from(std::string bytes, std::size_t offset);
+
+  Fd fd_;
+  kj::Own<kj::UnixEventPort::FdObserver> observer_;
+};
+
+/// Hands each new connection to `accepted` until the promise is dropped. When descriptors run out it says so
+/// once, and tries again a few times a second.
+kj::Promise<void> accept_forever(Loop& loop, Fd listener, std::function<void(kj::Own<AsyncSocket>)> accepted);
+
+}  // namespace rollcall::detail

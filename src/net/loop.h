@@ -1,0 +1,86 @@
+#pragma once
+
+#include <kj/async-unix.h>
+#include <kj/async.h>
+#include <rollcall/duration.h>
+#include <rollcall/error.h>
+
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/system.h"
+
+namespace rollcall::detail {
+
+/// A kj event loop on a thread of its own. kj objects must be made, used and destroyed on that thread, so an
+/// owner tears its own down through run() before it destroys the loop.
+class Loop {
+ public:
+  /// Throws `unavailable` if the system has no thread or descriptors for it.
+  explicit Loop(const char* thread_name);
+  ~Loop();
+
+  /// Runs what has been posted, drops what was spawned and joins the thread. Not from the loop's thread.
+  void stop();
+
+  /// From any thread: runs `task` on the loop, in order. False, and the task is dropped, after stop().
+  bool post(std::function<void()> task);
+
+  /// From another thread: runs `task` on the loop and waits. Rethrows, a kj exception as an Error.
+  void run(const std::function<void()>& task);
+
+  // The rest is for the loop's thread only.
+
+  kj::UnixEventPort& port();
+
+  /// Resolves after `delay`.
+  kj::Promise<void> sleep(Duration delay);
+
+  /// Fails as `timeout`, saying that `what` took too long, unless the promise resolves first.
+  template <class T>
+  kj::Promise<T> within(Duration timeout, const char* what, kj::Promise<T> promise) {
+    if (timeout <= forever) return promise;
+    return promise.exclusiveJoin(
+        sleep(timeout).then([what, timeout]() -> kj::Promise<T> { return took_too_long(what, timeout); }));
+  }
+
+  /// Keeps a promise going until it ends or the loop stops. A failure is logged at debug level.
+  void spawn(kj::Promise<void> promise);
+
+ private:
+  struct Context;
+
+  static kj::Exception took_too_long(const char* what, Duration timeout);
+  void serve(std::promise<void>& started);
+  kj::Promise<void> run_posted();
+
+  Doorbell doorbell_;
+  Context* context_ = nullptr;  // Lives on the loop thread's stack.
+  std::mutex mutex_;            // Guards the two below.
+  std::vector<std::function<void()>> posted_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+/// An Error crosses a chain of kj promises inside a kj exception. Any other kj exception becomes
+/// `unavailable`.
+kj::Exception to_kj(const Error& error);
+Error to_error(const kj::Exception& exception);
+
+/// The errno of the SystemError that the exception carries, or 0.
+int error_number(const kj::Exception& exception);
+
+/// Runs `step`, which returns a promise, and turns an Error that it throws into a failed promise.
+template <class Step>
+auto catch_errors(Step&& step) -> decltype(step()) {
+  try {
+    return step();
+  } catch (const Error& error) {
+    return to_kj(error);
+  }
+}
+
+}  // namespace rollcall::detail

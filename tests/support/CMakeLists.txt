@@ -1,0 +1,5 @@
+add_library(rollcall_test_support STATIC process.cpp)
+rollcall_set_options(rollcall_test_support)
+rollcall_use_internals(rollcall_test_support)
+target_include_directories(rollcall_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(rollcall_test_support PUBLIC rollcall::store GTest::gmock)
