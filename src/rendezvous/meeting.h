@@ -1,0 +1,64 @@
+#pragma once
+
+#include <rollcall/duration.h>
+#include <rollcall/store.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "base/clock.h"
+
+// What the RPC layer asks of rendezvous: who am I, and where does my job meet?
+namespace rollcall::detail {
+
+/// The fields that the caller gave. ROLLCALL_* variables and then the launcher fill in the rest.
+struct MeetingRequest {
+  std::string master_endpoint{};
+  std::optional<int> rank{};
+  std::optional<int> world_size{};
+  std::string token{};
+  std::optional<Duration> join_timeout{};
+  std::string run_id{};
+
+  /// How long a silent store is believed to be alive.
+  Duration silence_timeout{30};
+
+  /// A store to meet in, in place of an endpoint.
+  std::shared_ptr<Store> store{};
+};
+
+/// An open way to the job's store.
+struct Meeting {
+  /// Sees only this run's keys.
+  std::shared_ptr<Store> store;
+
+  /// Whether this process runs the store's server, which then lives as long as `store`.
+  bool hosts_store = false;
+
+  /// Whether the server is expected to live in rank 0, so that losing the store means losing rank 0.
+  bool master_hosts_store = false;
+
+  /// The host on which a worker listens by default, which may be a wildcard, and the one that others dial.
+  std::string listen_host;
+  std::string advertised_host;
+};
+
+struct MeetingPlan {
+  int rank = 0;
+  int world_size = 1;
+  std::string launcher;
+  std::string token;
+  Duration join_timeout{900};
+
+  /// Hosts the store or connects to it, retrying until the deadline and saying now and then what it waits for.
+  /// It may be called again after the last Meeting has been dropped, to start over.
+  std::function<Meeting(TimePoint deadline, std::stop_token stop)> open;
+};
+
+/// Reads and checks the settings, without blocking. Throws invalid_argument, naming the setting and its value.
+MeetingPlan plan_meeting(const MeetingRequest& request);
+
+}  // namespace rollcall::detail
