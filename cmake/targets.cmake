@@ -2,6 +2,18 @@
 
 set(ROLLCALL_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
 
+# Builds every generated header and nothing else, which is all that clang-tidy needs.
+add_custom_target(rollcall_generated)
+
+# Linking dozens of test programs takes a fraction of the time with mold.
+if(PROJECT_IS_TOP_LEVEL AND ROLLCALL_BUILD_TESTS)
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -fuse-ld=mold ROLLCALL_HAVE_MOLD)
+  if(ROLLCALL_HAVE_MOLD)
+    add_link_options(-fuse-ld=mold)
+  endif()
+endif()
+
 # The language level and warnings of everything built here.
 function(rollcall_set_options target)
   target_compile_features(${target} PUBLIC cxx_std_20)
@@ -43,6 +55,32 @@ function(rollcall_add_schema target name)
     VERBATIM)
   add_custom_target(${target}_${name}_schema DEPENDS ${output}/${name}.capnp.h)
   add_dependencies(${target} ${target}_${name}_schema)
+  add_dependencies(rollcall_generated ${target}_${name}_schema)
   target_sources(${target} PRIVATE ${output}/${name}.capnp.c++)
   set_source_files_properties(${output}/${name}.capnp.c++ TARGET_DIRECTORY ${target} PROPERTIES GENERATED ON)
+endfunction()
+
+# Under CMAKE_UNITY_BUILD, makes one unit of each folder's sources, for every target in or below `directory`.
+# Private names therefore need to be unique within a folder, and no further.
+function(rollcall_group_by_folder directory)
+  get_directory_property(targets DIRECTORY ${directory} BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+    get_target_property(sources ${target} SOURCES)
+    list(FILTER sources INCLUDE REGEX "\\.(cpp|c\\+\\+)$")
+    foreach(source IN LISTS sources)
+      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${directory} NORMALIZE)
+      cmake_path(GET source PARENT_PATH folder)
+      cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+      string(MAKE_C_IDENTIFIER "${folder}" group)
+      if(source MATCHES "\\.capnp\\.c\\+\\+$")
+        set(group generated)
+      endif()
+      set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+    endforeach()
+  endforeach()
+  get_directory_property(children DIRECTORY ${directory} SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    rollcall_group_by_folder(${child})
+  endforeach()
 endfunction()
