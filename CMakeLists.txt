@@ -33,6 +33,7 @@ target_link_libraries(rollcall_store PUBLIC Threads::Threads
 add_subdirectory(schema)
 add_subdirectory(src/base)
 add_subdirectory(src/net)
+add_subdirectory(src/store)
 
 if(ROLLCALL_BUILD_TESTS)
   enable_testing()

@@ -1,1 +1,2 @@
 rollcall_add_schema(rollcall_store handshake)
+rollcall_add_schema(rollcall_store store)

@@ -24,3 +24,4 @@ function(rollcall_add_test name)
 endfunction()
 
 add_subdirectory(base)
+add_subdirectory(store)

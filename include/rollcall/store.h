@@ -177,7 +177,8 @@ struct TcpStoreOptions {
   /// How long the constructor keeps trying to reach the server before it throws `timeout`.
   Duration connect_timeout{300};
 
-  /// Makes the constructor throw `cancelled`. It has no effect afterwards.
+  /// A request on it fails the constructor, and all pending and later calls, as `cancelled`. A hosted server
+  /// keeps running.
   std::stop_token stop{};
 
   /// How long the server may stay silent, though pinged, before pending calls fail as `unavailable`.

@@ -13,18 +13,18 @@ class Acceptor {
       : loop_(loop), listener_(loop, std::move(listener)), accepted_(std::move(accepted)) {}
 
   kj::Promise<void> run() {
-    const auto again = [this] { return run(); };
+    auto again = [this] { return run(); };
     try {
       Fd fd = accept_from(listener_.fd());
       if (!fd) {
         failing_ = false;
-        return listener_.when_readable().then(again);
+        return listener_.when_readable().then(kj::mv(again));
       }
       accepted_(kj::heap<AsyncSocket>(loop_, std::move(fd)));
-      return kj::evalLater(again);
+      return kj::evalLater(kj::mv(again));
     } catch (const std::exception& error) {
       if (!std::exchange(failing_, true)) log_error(error.what(), "; will keep trying");
-      return loop_.sleep(std::chrono::milliseconds(100)).then(again);
+      return loop_.sleep(std::chrono::milliseconds(100)).then(kj::mv(again));
     }
   }
 

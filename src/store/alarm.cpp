@@ -1,0 +1,102 @@
+#include "store/alarm.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "base/system.h"
+
+namespace rollcall::detail {
+
+// It is rung once and never cleared, so no sleeper can miss it. The next sleepers get another.
+struct Alarm::Bell {
+  Doorbell doorbell;
+  std::atomic<bool> spent{false};
+};
+
+// Hands out bells. It lives while the process has an alarm, so that no descriptor is left behind.
+class Alarm::Belfry {
+ public:
+  static std::shared_ptr<Belfry> get() {
+    static std::mutex mutex;
+    static auto* const current = new std::weak_ptr<Belfry>;  // Threads may still come here during exit().
+    const std::lock_guard lock(mutex);
+    std::shared_ptr<Belfry> belfry = current->lock();
+    if (!belfry) *current = belfry = std::make_shared<Belfry>();
+    return belfry;
+  }
+
+  // Null if there is no descriptor to be had.
+  std::shared_ptr<Bell> lend() {
+    constexpr long kSleepersPerBell = 32;
+    const std::lock_guard lock(mutex_);
+    if (!bell_ || bell_->spent || bell_.use_count() > kSleepersPerBell) {
+      bell_ = nullptr;
+      try {
+        bell_ = std::make_shared<Bell>();
+      } catch (const SystemError&) {
+        return nullptr;
+      }
+    }
+    return bell_;
+  }
+
+ private:
+  std::mutex mutex_;  // Guards the bell.
+  std::shared_ptr<Bell> bell_;
+};
+
+Alarm::Alarm() : belfry_(Belfry::get()) {}
+
+bool Alarm::sleep(int fd, short events, TimePoint deadline) {
+  constexpr std::chrono::milliseconds kSleepWithoutBell{50};
+  std::unique_lock lock(mutex_);
+  if (std::exchange(rung_, false)) return false;
+  bell_ = belfry_->lend();
+  if (!bell_) deadline = std::min(deadline, Clock::now() + kSleepWithoutBell);
+  std::array<pollfd, 2> watched{{{fd, events, 0}, {bell_ ? bell_->doorbell.fd() : -1, POLLIN, 0}}};
+  lock.unlock();
+
+  const auto left = std::max<std::chrono::nanoseconds>(deadline - Clock::now(), {}).count();
+  const timespec timeout{left / 1'000'000'000, left % 1'000'000'000};
+  ::ppoll(watched.data(), watched.size(), deadline == kNever ? nullptr : &timeout, nullptr);
+
+  lock.lock();
+  if (watched[1].revents != 0) bell_->spent = true;  // A process forked from this one may have rung it.
+  bell_ = nullptr;
+  rung_ = false;
+  return watched[0].revents != 0;
+}
+
+void Alarm::ring() {
+  const std::lock_guard lock(mutex_);
+  rung_ = true;
+  if (!bell_) return;
+  bell_->spent = true;
+  bell_->doorbell.ring();
+}
+
+TimePoint SilenceMeter::start_sleep(TimePoint deadline) {
+  const Duration third = limit_ / 3;
+  const Duration left = (silence_ < third ? third : limit_) - silence_;
+  sleep_start_ = Clock::now();
+  sleep_end_ = std::min(deadline, deadline_after(std::min(third, std::max(left, Duration(1e-6)))));
+  return sleep_end_;
+}
+
+void SilenceMeter::end_sleep() {
+  silence_ += std::max<Duration>(std::min(Clock::now(), sleep_end_) - sleep_start_, {});
+}
+
+void SilenceMeter::heard() {
+  silence_ = {};
+  pinged_ = false;
+}
+
+bool SilenceMeter::take_ping() {
+  return limit_ > forever && silence_ >= limit_ / 3 && !std::exchange(pinged_, true);
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "base/clock.h"
+
+namespace rollcall::detail {
+
+/// Lets any thread wake the one that sleeps on a socket, without a descriptor for each sleeper: a few dozen
+/// share one, and all wake when one of them is meant.
+class Alarm {
+ public:
+  Alarm();
+
+  /// Sleeps until the socket, which may be -1, has one of the poll() `events` or an error, and then returns
+  /// true. Returns false at the deadline, after ring(), and now and then for no reason. One thread at a time.
+  bool sleep(int fd, short events, TimePoint deadline);
+
+  /// Ends the sleep, or the next one if there is none.
+  void ring();
+
+ private:
+  struct Bell;
+  class Belfry;
+
+  const std::shared_ptr<Belfry> belfry_;
+  std::mutex mutex_;            // Guards the two below.
+  std::shared_ptr<Bell> bell_;  // Set during a sleep.
+  bool rung_ = false;
+};
+
+/// Measures how long a peer has been silent. It counts sleeps, and none for longer than it was meant to last,
+/// so time for which this process was itself frozen is left out.
+class SilenceMeter {
+ public:
+  explicit SilenceMeter(Duration limit) : limit_(limit) {}
+
+  /// When a sleep that starts now must end, at `deadline` at the latest.
+  TimePoint start_sleep(TimePoint deadline);
+  void end_sleep();
+
+  void heard();
+
+  /// True once in each silence, after a third of the limit.
+  bool take_ping();
+
+  bool has_expired() const { return limit_ > forever && silence_ >= limit_; }
+  Duration limit() const { return limit_; }
+
+ private:
+  Duration limit_;
+  Duration silence_{0};
+  TimePoint sleep_start_;
+  TimePoint sleep_end_;
+  bool pinged_ = false;
+};
+
+}  // namespace rollcall::detail

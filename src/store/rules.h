@@ -1,0 +1,30 @@
+#pragma once
+
+#include <rollcall/store.h>
+
+#include <string_view>
+
+// The rules and the messages that every back end shares.
+namespace rollcall::detail {
+
+using Keys = Store::Keys;
+using Values = Store::Values;
+
+/// Both throw too_large.
+void check_key_size(std::size_t size, const StoreLimits& limits);
+void check_value_size(std::size_t size, const StoreLimits& limits);
+
+/// What add() makes of the key's value, which is null if the key is absent. Throws invalid_argument.
+std::int64_t checked_sum(std::string_view key, const std::string* value, std::int64_t delta);
+
+/// Whether compare_set() replaces the value, which is null if the key is absent.
+inline bool is_expected(const std::string* value, std::string_view expected) {
+  return value != nullptr ? *value == expected : expected.empty();
+}
+
+Error wait_timed_out(Duration timeout, const Keys& missing, std::string_view remark = {});
+Error wait_cancelled(const Keys& keys);
+Error store_lost(std::string_view endpoint, std::string_view reason);
+Error store_stopped(std::string_view endpoint);
+
+}  // namespace rollcall::detail

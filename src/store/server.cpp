@@ -1,0 +1,202 @@
+#include "store/server.h"
+
+#include <poll.h>
+
+#include <array>
+#include <list>
+
+#include "base/log.h"
+#include "net/async_socket.h"
+
+namespace rollcall::detail {
+
+struct StoreServer::State {
+  void accept(kj::Own<AsyncSocket> socket);
+  void admit_client(int fd, const Greeting& greeting);
+  void flush_all();
+
+  Loop& loop;
+  const std::string token;
+  const Handshake::Admit admit;
+  const HandshakeLimits handshake_limits;
+  const std::unique_ptr<StoreService> service;
+  std::array<char, 64 << 10> buffer{};  // Every connection reads into this one.
+  bool said_full = false;
+  std::list<Connection> connections{};
+  kj::Canceler tasks{};  // The acceptor's, and one for each connection.
+};
+
+// Reads a client's requests and writes its replies. It stops reading while much is unsent, so a client that
+// does not read its replies takes little memory.
+class StoreServer::Connection final : public Outlet {
+ public:
+  Connection(State& server, kj::Own<AsyncSocket> socket) : server_(server), socket_(kj::mv(socket)) {}
+  ~Connection() noexcept override {}  // NOLINT(modernize-use-equals-default): kj's destructors may throw.
+
+  // Ends only by failing.
+  kj::Promise<void> serve() {
+    auto greeted = socket_->peek().then([this](char) { return greet(); });
+    return server_.loop.within(server_.handshake_limits.time, "the handshake", kj::mv(greeted)).then([this] {
+      break_when_unreachable(fd(), kForgetUnreachableAfter);
+      return write().exclusiveJoin(read());
+    });
+  }
+
+  OutputQueue& output() override {
+    if (!consuming_) wake(writer_);
+    return output_;
+  }
+
+  int fd() const { return socket_->fd(); }
+
+  // Whether nothing is left to send.
+  bool flush() {
+    server_.service->stats.bytes_sent += output_.send_to(fd());
+    return output_.empty();
+  }
+
+ private:
+  using Sleeper = kj::Own<kj::PromiseFulfiller<void>>;
+
+  static constexpr std::size_t kMostUnsent = 256 << 10;
+  static constexpr Duration kForgetUnreachableAfter{600};
+
+  static kj::Promise<void> sleep_as(Sleeper& sleeper) {
+    auto pair = kj::newPromiseAndFulfiller<void>();
+    sleeper = kj::mv(pair.fulfiller);
+    return kj::mv(pair.promise);
+  }
+
+  static void wake(Sleeper& sleeper) {
+    if (sleeper.get() != nullptr) Sleeper(kj::mv(sleeper))->fulfill();
+  }
+
+  kj::Promise<void> greet() {
+    auto handshake = kj::heap<Handshake>(Handshake::server(
+        server_.token, [this](const Greeting& greeting) { server_.admit_client(fd(), greeting); },
+        server_.handshake_limits.bytes));
+    auto done = socket_->shake_hands(*handshake);
+    return done.attach(kj::mv(handshake)).then([this] { session_ = server_.service->open(*this); });
+  }
+
+  kj::Promise<void> read() {
+    return catch_errors([this] {
+      auto again = [this] { return read(); };
+      // Twice, so that the usual second look, which finds nothing, needs no turn of the loop.
+      for (int turn = 0; turn < 2; ++turn) {
+        if (output_.size() > kMostUnsent) return sleep_as(reader_).then(kj::mv(again));
+        if (!unread_.empty()) {
+          consume(std::exchange(unread_, {}));
+          continue;
+        }
+        const std::size_t got = receive_some(fd(), server_.buffer.data(), server_.buffer.size());
+        if (got == 0) return socket_->when_readable().then(kj::mv(again));
+        server_.service->stats.bytes_received += got;
+        consume({server_.buffer.data(), got});
+      }
+      return kj::evalLater(kj::mv(again));
+    });
+  }
+
+  void consume(std::string_view input) {
+    consuming_ = true;
+    while (!input.empty() && output_.size() <= kMostUnsent) session_->consume(input);
+    consuming_ = false;
+    unread_ = input;
+    if (!flush()) wake(writer_);
+  }
+
+  kj::Promise<void> write() {
+    return catch_errors([this] {
+      const bool flushed = flush();
+      if (output_.size() <= kMostUnsent) wake(reader_);
+      return (flushed ? sleep_as(writer_) : socket_->when_writable()).then([this] { return write(); });
+    });
+  }
+
+  State& server_;
+  kj::Own<AsyncSocket> socket_;
+  OutputQueue output_;
+  std::string unread_;  // Requests that wait for room in the output.
+  bool consuming_ = false;
+  Sleeper reader_;
+  Sleeper writer_;
+  std::unique_ptr<StoreSession> session_;
+};
+
+void StoreServer::State::accept(kj::Own<AsyncSocket> socket) {
+  ++service->stats.connections;
+  ++service->stats.open_connections;
+  const auto connection = connections.emplace(connections.end(), *this, kj::mv(socket));
+  auto served = connection->serve().catch_([connection](kj::Exception&& exception) {
+    if (error_number(exception) != 0) return;  // It hung up.
+    log_info("the store closed its connection from ", describe_peer(connection->fd()), ": ",
+             exception.getDescription().cStr());
+  });
+  // A continuation runs only after the promises before it, which use the socket, are gone.
+  loop.spawn(tasks.wrap(served.then([this, connection] {
+    --service->stats.open_connections;
+    connections.erase(connection);
+  })));
+}
+
+void StoreServer::State::admit_client(int fd, const Greeting& greeting) {
+  if (greeting.purpose != Purpose::store) {
+    throw Error(ErrorCode::join_conflict, "this port belongs to a store, not to a worker");
+  }
+  admit(greeting);
+  // Descriptors are given out lowest first. The last few are kept for telling clients why they cannot stay.
+  constexpr std::uint64_t kSpareDescriptors = 8;
+  const std::uint64_t limit = descriptor_limit();
+  if (fd + kSpareDescriptors < limit) return;
+  const std::string problem = concat(
+      "the store's process is at its limit of ", limit, " file descriptors, and each client needs one; ",
+      "raise the limit there with ulimit -n, or use parallel:// to connect once per host");
+  if (!std::exchange(said_full, true)) log_error(problem);
+  throw Error(ErrorCode::overloaded, problem);
+}
+
+void StoreServer::State::flush_all() {
+  constexpr int kPollMilliseconds = 100;
+  const TimePoint deadline = Clock::now() + std::chrono::seconds(2);
+  for (;;) {
+    std::vector<pollfd> unfinished;
+    for (Connection& connection : connections) {
+      try {
+        // Closing with input unread resets the connection, which drops what the kernel has yet to send.
+        receive_some(connection.fd(), buffer.data(), buffer.size());
+        if (!connection.flush()) unfinished.push_back({connection.fd(), POLLOUT, 0});
+      } catch (const SystemError&) {
+        // That client has gone.
+      }
+    }
+    if (unfinished.empty() || Clock::now() >= deadline) return;
+    ::poll(unfinished.data(), unfinished.size(), kPollMilliseconds);
+  }
+}
+
+StoreServer::StoreServer(Fd listener, std::string token, Handshake::Admit admit,
+                         const MakeService& make_service)
+    : loop_(std::make_unique<Loop>("rollcall-store")) {
+  warn_if_unprotected(listener.get(), token);
+  const HandshakeLimits handshake_limits = HandshakeLimits::from_environment();
+  loop_->run([&] {
+    std::unique_ptr<State> state(
+        new State{*loop_, std::move(token), std::move(admit), handshake_limits, make_service(*loop_)});
+    loop_->spawn(state->tasks.wrap(
+        accept_forever(*loop_, std::move(listener),
+                       [&server = *state](kj::Own<AsyncSocket> socket) { server.accept(kj::mv(socket)); })));
+    state_ = std::move(state);
+  });
+}
+
+StoreServer::~StoreServer() {
+  loop_->post([this] {
+    state_->tasks.cancel("the store is closing");
+    state_->flush_all();
+    state_ = nullptr;
+  });
+  loop_->stop();
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "store/key_table.h"
+#include "store/session.h"
+
+namespace rollcall::detail {
+
+/// The service that holds the keys itself.
+class TableService final : public StoreService {
+ public:
+  explicit TableService(const StoreLimits& limits) : limits_(limits) {}
+
+  std::unique_ptr<StoreSession> open(Outlet& outlet) override;
+
+ private:
+  class Session;
+
+  const StoreLimits limits_;
+
+  // Holds the keys as PyTorch's clients send them: a user's key has a slash in front.
+  KeyTable table_;
+};
+
+}  // namespace rollcall::detail

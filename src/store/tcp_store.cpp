@@ -1,0 +1,105 @@
+#include <rollcall/store.h>
+
+#include <array>
+
+#include "base/text.h"
+#include "store/channel.h"
+#include "store/dial.h"
+#include "store/hosting.h"
+
+namespace rollcall {
+
+using detail::StoreOperation;
+
+struct TcpStore::State {
+  explicit State(TcpStoreOptions options) {
+    options.endpoint = endpoint = detail::trim(options.endpoint);
+    if (options.is_master) {
+      hosting.emplace(options);
+      endpoint = hosting->endpoint().to_string();
+      options.endpoint = hosting->local_endpoint().to_string();
+    }
+    detail::Fd socket = detail::dial_store(options);
+    local_ip = detail::local_address(socket.get()).endpoint().host;
+    channel.emplace(std::move(socket), endpoint, options.silence_timeout, options.stop);
+  }
+
+  // The reply to an operation on one key.
+  detail::StoreReply call(StoreOperation operation, const std::string& key,
+                          std::span<const std::string> values = {}, std::int64_t number = 0) {
+    return channel->call({operation, {&key, 1}, values, number});
+  }
+
+  Values strings_of(const detail::StoreReply& reply, std::size_t expected) const {
+    if (reply.strings.size() != expected) throw channel->misfit();
+    Values strings;
+    strings.reserve(expected);
+    for (const detail::SharedBytes& string : reply.strings) strings.push_back(std::move(*string));
+    return strings;
+  }
+
+  std::string endpoint;
+  std::string local_ip;
+  std::optional<detail::Hosting> hosting;
+  std::optional<detail::StoreChannel> channel;
+};
+
+TcpStore::TcpStore(const TcpStoreOptions& options)
+    : Store(options.limits), state_(std::make_unique<State>(options)) {}
+
+TcpStore::~TcpStore() = default;
+
+const std::string& TcpStore::endpoint() const { return state_->endpoint; }
+
+const std::string& TcpStore::local_ip() const { return state_->local_ip; }
+
+StoreStats TcpStore::server_stats() {
+  return detail::to_stats(state_->channel->call({StoreOperation::stats}).numbers);
+}
+
+void TcpStore::do_set(const Keys& keys, const Values& values) {
+  state_->channel->call({StoreOperation::set, keys, values});
+}
+
+Store::Values TcpStore::do_get(const Keys& keys, Duration timeout, std::stop_token stop) {
+  return state_->strings_of(state_->channel->call({StoreOperation::get, keys}, timeout, stop), keys.size());
+}
+
+void TcpStore::do_wait(const Keys& keys, Duration timeout, std::stop_token stop) {
+  state_->channel->call({StoreOperation::wait, keys}, timeout, stop);
+}
+
+Store::Keys TcpStore::do_missing(const Keys& keys) {
+  return state_->channel->keys_at(state_->channel->call({StoreOperation::missing, keys}), keys);
+}
+
+std::int64_t TcpStore::do_add(const std::string& key, std::int64_t delta) {
+  return state_->call(StoreOperation::add, key, {}, delta).number;
+}
+
+CompareSetResult TcpStore::do_compare_set(const std::string& key, const std::string& expected,
+                                          const std::string& desired) {
+  const detail::StoreReply reply =
+      state_->call(StoreOperation::compare_set, key, std::array{expected, desired});
+  if (reply.outcome == detail::StoreOutcome::done) return {true, desired};
+  return {false, std::move(state_->strings_of(reply, 1).front())};
+}
+
+void TcpStore::do_append(const std::string& key, const std::string& value) {
+  state_->call(StoreOperation::append, key, {&value, 1});
+}
+
+std::int64_t TcpStore::do_delete(const Keys& keys) {
+  return state_->channel->call({StoreOperation::erase, keys}).number;
+}
+
+Store::Keys TcpStore::do_list(const std::string& prefix) {
+  const detail::StoreReply reply = state_->call(StoreOperation::list, prefix);
+  return state_->strings_of(reply, reply.strings.size());
+}
+
+std::int64_t TcpStore::do_count(const std::string& prefix) {
+  return state_->call(StoreOperation::count, prefix).number;
+}
+
+}  // namespace rollcall
