@@ -35,6 +35,10 @@ add_subdirectory(src/base)
 add_subdirectory(src/net)
 add_subdirectory(src/store)
 
+rollcall_add_library(rollcall rollcall)
+target_link_libraries(rollcall PUBLIC rollcall_store PRIVATE CapnProto::capnp-rpc)
+add_subdirectory(src/rendezvous)
+
 if(ROLLCALL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -49,4 +49,7 @@ std::string to_hex(std::string_view bytes);
 std::string to_lower(std::string_view text);
 std::string_view trim(std::string_view text);
 
+/// The pieces between separators, empty ones included.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
 }  // namespace rollcall::detail

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "base/clock.h"
+#include "base/settings.h"
 
 // What the RPC layer asks of rendezvous: who am I, and where does my job meet?
 namespace rollcall::detail {
@@ -53,12 +54,24 @@ struct MeetingPlan {
   std::string token;
   Duration join_timeout{900};
 
-  /// Hosts the store or connects to it, retrying until the deadline and saying now and then what it waits for.
-  /// It may be called again after the last Meeting has been dropped, to start over.
+  /// The explicit one, else the launcher's, else empty.
+  std::string run_id;
+
+  /// Hosts the store or connects to it, retrying until the deadline and saying now and then what it waits
+  /// for. It may be called again after the last Meeting has been dropped, to start over.
   std::function<Meeting(TimePoint deadline, std::stop_token stop)> open;
 };
 
-/// Reads and checks the settings, without blocking. Throws invalid_argument, naming the setting and its value.
+/// Reads and checks the settings, without blocking. Throws invalid_argument, naming the setting and its
+/// value.
 MeetingPlan plan_meeting(const MeetingRequest& request);
+
+/// Tells `rollcall run`, if it started this process, that a rank is lost, so that it blames that rank and not
+/// the ones that fail in its wake. Call it before the loss shows to the application. Never blocks.
+void report_lost_rank(int rank) noexcept;
+
+/// Connects to a job's store from outside the job: it hosts nothing and ignores the launcher. The result sees
+/// every key, or one run's if the URL has a run_id. `token` defaults to ROLLCALL_TOKEN.
+std::shared_ptr<Store> visit_store(const Setting& url, Duration timeout, std::string token = {});
 
 }  // namespace rollcall::detail

@@ -1,0 +1,70 @@
+#include "rendezvous/announce.h"
+
+#include <condition_variable>
+#include <mutex>
+
+#include "base/system.h"
+#include "rendezvous/patience.h"
+
+namespace rollcall::detail {
+namespace {
+
+struct Announcement {
+  std::mutex mutex;  // Guards the rest.
+  bool started = false;
+  std::optional<std::string> offered;
+  std::optional<std::string> result;
+  std::optional<Error> failure;
+  std::condition_variable_any finished;
+};
+
+// Never destroyed, as the exchange may still be blocked when the process exits.
+Announcement& announcement() {
+  static auto* const instance = new Announcement;
+  return *instance;
+}
+
+void run_exchange(MasterSource source, const std::optional<std::string>& text) {
+  std::optional<std::string> result;
+  std::optional<Error> failure;
+  try {
+    result = source == MasterSource::pmi ? exchange_through_pmi(text) : exchange_through_pmix(text);
+  } catch (const Error& error) {
+    failure.emplace(ErrorCode::unavailable,
+                    concat("cannot find rank 0 through the MPI launcher: ", error.what(),
+                           "; give its address, as in: mpirun ... env ROLLCALL_MASTER=host:port PROGRAM"));
+  }
+  Announcement& state = announcement();
+  const std::lock_guard lock(state.mutex);
+  state.result = std::move(result);
+  state.failure = std::move(failure);
+  state.finished.notify_all();
+}
+
+}  // namespace
+
+std::optional<std::string> past_announcement() {
+  const std::lock_guard lock(announcement().mutex);
+  return announcement().offered;
+}
+
+std::string announce(MasterSource source, const std::optional<std::string>& text, TimePoint deadline,
+                     const std::stop_token& stop) {
+  Announcement& state = announcement();
+  std::unique_lock lock(state.mutex);
+  if (!state.started) {
+    // Neither protocol can abandon its barrier, so a thread of its own waits there.
+    start_thread("rollcall-pmi", [source, text] { run_exchange(source, text); }).detach();
+    state.started = true;
+    state.offered = text;
+  }
+  Patience patience("every rank of the MPI launcher to start joining", deadline, stop);
+  while (!state.finished.wait_until(lock, stop, patience.next_report(),
+                                    [&] { return state.result || state.failure; })) {
+    patience.check("");
+  }
+  if (state.failure) throw Error(*state.failure);
+  return *state.result;
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,143 @@
+#include "rendezvous/discovery.h"
+
+#include <cstdint>
+#include <vector>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "rendezvous/address_file.h"
+#include "rendezvous/announce.h"
+#include "rendezvous/interfaces.h"
+#include "rendezvous/patience.h"
+
+namespace rollcall::detail {
+namespace {
+
+std::string host_to_offer(const Seat& seat) {
+  return seat.single_host || seat.world_size == 1 ? "127.0.0.1" : outward_address();
+}
+
+// Anything may listen at a guessed or remembered address. The right store is the one that holds the mark.
+std::optional<Meeting> find_marked_store(const Seat& seat, const Endpoint& endpoint, const std::string& mark,
+                                         TimePoint deadline, const std::stop_token& stop,
+                                         std::string& reason) {
+  try {
+    Meeting meeting = probe_store(seat, endpoint, deadline, stop);
+    if (meeting.store->check({mark})) return meeting;
+    reason = concat("the store at ", endpoint.to_string(), " is another job's");
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::cancelled) throw;
+    reason = error.what();
+  }
+  return std::nullopt;
+}
+
+// Keeps the file for as long as the store that it points to.
+struct PublishedStore {
+  std::shared_ptr<Store> server;
+  PrefixStore keys;
+  std::string path;
+  AddressRecord record;
+
+  PublishedStore(std::shared_ptr<Store> store, std::string file, AddressRecord address)
+      : server(std::move(store)),
+        keys(address.nonce, server),
+        path(std::move(file)),
+        record(std::move(address)) {
+    server->set(record.nonce, "");
+    write_address_file(path, record);
+  }
+  ~PublishedStore() { remove_address_file(path, record); }
+};
+
+Meeting host_and_publish(const Seat& seat, const std::string& path) {
+  AddressRecord record{{host_to_offer(seat), 0}, to_hex(random_bytes(8))};
+  Meeting meeting = host_store(seat, record.endpoint);
+  const auto published = std::make_shared<PublishedStore>(meeting.store, path, record);
+  meeting.store = std::shared_ptr<Store>(published, &published->keys);
+  return meeting;
+}
+
+std::vector<int> derive_ports(const std::string& run_id) {
+  // Above Linux's ephemeral range. Every host must get the same ports, so the hash is spelled out: FNV-1a.
+  constexpr std::uint32_t kFirstPort = 61000;
+  constexpr std::uint32_t kPortCount = 65536 - kFirstPort;
+  constexpr std::uint32_t kStride = 1117;
+  std::uint32_t hash = 2166136261U;
+  for (const char byte : run_id) hash = (hash ^ static_cast<unsigned char>(byte)) * 16777619U;
+  std::vector<int> ports(4);
+  for (std::uint32_t i = 0; i < ports.size(); ++i) {
+    ports[i] = static_cast<int>(kFirstPort + (hash % kPortCount + i * kStride) % kPortCount);
+  }
+  return ports;
+}
+
+// Tries the ports in turn, and leaves the one that it got in `endpoint`.
+Meeting host_on_first_free(const Seat& seat, Endpoint& endpoint, const std::vector<int>& ports) {
+  for (std::size_t i = 0;; ++i) {
+    endpoint.port = ports[i];
+    try {
+      return host_store(seat, endpoint);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unavailable || i + 1 == ports.size()) throw;
+      log_info(error.what(), "; trying another port");
+    }
+  }
+}
+
+}  // namespace
+
+Opener through_file(const Seat& seat, const std::string& path) {
+  return [=](TimePoint deadline, const std::stop_token& stop) {
+    Patience patience(concat("rank 0 to leave its address in ", quote(path)), deadline, stop);
+    for (;;) {
+      std::string reason = "there is no such file yet";
+      if (const auto record = read_address_file(path)) {
+        if (auto meeting = find_marked_store(seat, record->endpoint, record->nonce, deadline, stop, reason)) {
+          meeting->store = std::make_shared<PrefixStore>(record->nonce, meeting->store);
+          return std::move(*meeting);
+        }
+        reason = concat("the file there seems stale: ", reason);
+      }
+      if (seat.rank == 0) return host_and_publish(seat, path);
+      patience.pause(reason);
+    }
+  };
+}
+
+Opener through_mpi(const Seat& seat, MasterSource source, int port) {
+  return [=](TimePoint deadline, const std::stop_token& stop) {
+    const auto parse = [](std::string text) { return parse_endpoint({"rank 0's address", std::move(text)}); };
+    if (seat.rank != 0) return join_store(seat, parse(announce(source, {}, deadline, stop)), deadline, stop);
+    // The others remember the first announcement, so every later round uses the same port.
+    const auto past = past_announcement();
+    Endpoint endpoint = past ? parse(*past) : Endpoint{host_to_offer(seat), 0};
+    Meeting meeting = past ? host_store(seat, endpoint) : host_on_first_free(seat, endpoint, {port, 0});
+    announce(source, endpoint.to_string(), deadline, stop);
+    return meeting;
+  };
+}
+
+Opener through_derived_port(const Seat& seat, const std::string& host) {
+  return [=, ports = derive_ports(seat.run_id)](TimePoint deadline, const std::stop_token& stop) {
+    const std::string mark = concat("rollcall.run-id=", seat.run_id);
+    if (seat.rank == 0) {
+      Endpoint endpoint{host, 0};
+      Meeting meeting = host_on_first_free(seat, endpoint, ports);
+      meeting.store->set(mark, "");
+      return meeting;
+    }
+    Patience patience(concat("rank 0's store on ", quote(host)), deadline, stop);
+    for (;;) {
+      std::vector<std::string> reasons(ports.size());
+      for (std::size_t i = 0; i < ports.size(); ++i) {
+        if (auto meeting = find_marked_store(seat, {host, ports[i]}, mark, deadline, stop, reasons[i])) {
+          return std::move(*meeting);
+        }
+      }
+      patience.pause(reasons.front());
+    }
+  };
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,183 @@
+#include "rendezvous/launcher.h"
+
+#include <rollcall/error.h>
+
+#include "base/text.h"
+
+namespace rollcall::detail {
+namespace {
+
+constexpr int kDefaultMasterPort = 29500;
+
+std::string variable_text(const char* name) { return read_variable(name).value_or(Setting{}).value; }
+
+bool variables_agree(const char* one, const char* other) {
+  return read_variable(one) && variable_text(one) == variable_text(other);
+}
+
+// Any launcher's processes can be handed MASTER_ADDR, which then replaces its own way to find the master.
+MasterSource given_master_or(MasterSource otherwise) {
+  return read_variable("MASTER_ADDR") ? MasterSource::rank_zero : otherwise;
+}
+
+std::optional<Launcher> detect_rollcall_run() {
+  if (!read_variable("ROLLCALL_ATTEMPT") || !read_variable("ROLLCALL_RANK")) return std::nullopt;
+  return Launcher{.name = "rollcall",
+                  .rank = read_variable("ROLLCALL_RANK"),
+                  .world_size = read_variable("ROLLCALL_WORLD_SIZE"),
+                  .attempt = read_variable("ROLLCALL_ATTEMPT"),
+                  .single_host = variables_agree("LOCAL_WORLD_SIZE", "ROLLCALL_WORLD_SIZE")};
+}
+
+Launcher plain_variables() {
+  return {.name = "env",
+          .rank = read_variable("RANK"),
+          .world_size = read_variable("WORLD_SIZE"),
+          .single_host = variables_agree("LOCAL_WORLD_SIZE", "WORLD_SIZE"),
+          .master_source = given_master_or(MasterSource::none)};
+}
+
+std::optional<Launcher> detect_torch_variables() {
+  if (!read_variable("RANK")) return std::nullopt;
+  Launcher launcher = plain_variables();
+  const auto agent_store = read_variable("TORCHELASTIC_USE_AGENT_STORE");
+  if (!agent_store && !read_variable("TORCHELASTIC_RUN_ID")) return launcher;
+  launcher.name = "torchrun";
+  launcher.run_id = variable_text("TORCHELASTIC_RUN_ID");
+  launcher.attempt = read_variable("TORCHELASTIC_RESTART_COUNT");
+  // Each agent keeps a count of its own. Across hosts, the join's generations keep restarts apart.
+  launcher.attempts_agree = launcher.single_host;
+  if (agent_store && agent_store->as_bool() && launcher.master_source != MasterSource::none) {
+    launcher.master_source = MasterSource::torch_agent;
+  }
+  return launcher;
+}
+
+std::optional<Launcher> detect_paddle() {
+  if (!read_variable("PADDLE_TRAINER_ID")) return std::nullopt;
+  return Launcher{.name = "paddle",
+                  .rank = read_variable("PADDLE_TRAINER_ID"),
+                  .world_size = read_variable("PADDLE_TRAINERS_NUM"),
+                  .master_source = read_variable("PADDLE_MASTER_ENDPOINT")
+                                       ? MasterSource::rank_zero
+                                       : given_master_or(MasterSource::none)};
+}
+
+std::optional<Launcher> detect_open_mpi() {
+  if (!read_variable("OMPI_COMM_WORLD_RANK")) return std::nullopt;
+  return Launcher{.name = "openmpi",
+                  .rank = read_variable("OMPI_COMM_WORLD_RANK"),
+                  .world_size = read_variable("OMPI_COMM_WORLD_SIZE"),
+                  .run_id = variable_text("PMIX_NAMESPACE"),
+                  .single_host = variables_agree("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"),
+                  .master_source = given_master_or(read_variable("PMIX_NAMESPACE") ? MasterSource::pmix
+                                                                                   : MasterSource::none)};
+}
+
+std::optional<Launcher> detect_mpich() {
+  // In its port mode Hydra gives no rank, and each process would take itself for a job of one.
+  if (read_variable("PMI_PORT") && read_variable("PMI_ID")) return Launcher{.name = "mpich"};
+  // srun --mpi=pmi2 sets PMI_RANK too, but knows more through its own variables.
+  const bool from_srun = read_variable("SLURM_STEP_NODELIST") && !read_variable("MPI_LOCALNRANKS") &&
+                         variables_agree("PMI_RANK", "SLURM_PROCID") &&
+                         variables_agree("PMI_SIZE", "SLURM_STEP_NUM_TASKS");
+  if (!read_variable("PMI_RANK") || from_srun) return std::nullopt;
+  return Launcher{
+      .name = "mpich",
+      .rank = read_variable("PMI_RANK"),
+      .world_size = read_variable("PMI_SIZE"),
+      .single_host = variables_agree("MPI_LOCALNRANKS", "PMI_SIZE"),
+      .master_source = given_master_or(read_variable("PMI_FD") ? MasterSource::pmi : MasterSource::none)};
+}
+
+std::optional<Launcher> detect_slurm() {
+  // A batch script has SLURM_PROCID too. Only what srun starts has a step.
+  if (!read_variable("SLURM_PROCID") || !read_variable("SLURM_STEP_NODELIST")) return std::nullopt;
+  const auto tasks = read_variable("SLURM_STEP_NUM_TASKS");
+  return Launcher{.name = "slurm",
+                  .rank = read_variable("SLURM_PROCID"),
+                  .world_size = tasks ? tasks : read_variable("SLURM_NTASKS"),
+                  .attempt = read_variable("SLURM_RESTART_COUNT"),
+                  .run_id = concat(variable_text("SLURM_JOB_ID"), '.', variable_text("SLURM_STEP_ID")),
+                  .single_host = variable_text("SLURM_STEP_NUM_NODES") == "1",
+                  .master_source = MasterSource::derived_port};
+}
+
+std::optional<Launcher> detect_kubernetes() {
+  if (!read_variable("JOB_COMPLETION_INDEX")) return std::nullopt;
+  Launcher launcher = plain_variables();
+  launcher.name = "kubernetes";
+  launcher.rank = read_variable("JOB_COMPLETION_INDEX");
+  return launcher;
+}
+
+std::string master_address(const Setting& setting) {
+  std::string host = setting.value;
+  if (host.ends_with('/')) host.pop_back();
+  const bool bare_ipv6 = !host.starts_with('[') && host.find(':') != host.rfind(':');
+  try {
+    return parse_endpoint({setting.name, bare_ipv6 ? concat('[', host, "]:1") : concat(host, ":1")}).host;
+  } catch (const Error&) {
+    setting.reject("must be a host name or an address alone; the port goes in MASTER_PORT");
+  }
+}
+
+}  // namespace
+
+Endpoint Launcher::master() const {
+  if (const auto paddle = read_variable("PADDLE_MASTER_ENDPOINT"); paddle && name == "paddle") {
+    return parse_endpoint(*paddle);
+  }
+  Endpoint endpoint;
+  const auto address = read_variable("MASTER_ADDR");
+  if (address) endpoint.host = master_address(*address);
+  if (const auto port = read_variable("MASTER_PORT")) {
+    endpoint.port = static_cast<int>(port->as_integer(1, 65535));
+  }
+  if (master_source == MasterSource::derived_port) {
+    if (!address)
+      endpoint.host = single_host ? "127.0.0.1" : first_host(*read_variable("SLURM_STEP_NODELIST"));
+    const auto reserved = read_variable("SLURM_STEP_RESV_PORTS");
+    if (endpoint.port == 0 && reserved) {
+      const Setting first{reserved->name, reserved->value.substr(0, reserved->value.find_first_of("-,"))};
+      endpoint.port = static_cast<int>(first.as_integer(1, 65535));
+    }
+  } else if (endpoint.port == 0) {
+    if (address && (name == "env" || name == "torchrun")) address->reject("is set, but MASTER_PORT is not");
+    endpoint.port = kDefaultMasterPort;
+  }
+  return endpoint;
+}
+
+Launcher detect_launcher() {
+  for (const auto detect : {detect_rollcall_run, detect_torch_variables, detect_paddle, detect_open_mpi,
+                            detect_mpich, detect_slurm, detect_kubernetes}) {
+    if (auto launcher = detect()) return std::move(*launcher);
+  }
+  // Job scripts export these for every launcher, so they count only when there is none.
+  return read_variable("WORLD_SIZE") || read_variable("MASTER_ADDR") ? plain_variables() : Launcher{};
+}
+
+std::string first_host(const Setting& node_list) {
+  constexpr std::string_view kProblem = "is not a list of hosts, such as n[01-04,07],gpu1";
+  std::string host;
+  std::string_view rest = trim(node_list.value);
+  while (!rest.empty() && rest[0] != ',') {
+    if (rest[0] != '[') {
+      host += rest[0];
+      rest.remove_prefix(1);
+      continue;
+    }
+    const std::size_t digits_end = rest.find_first_not_of("0123456789", 1);
+    const std::size_t close = rest.find_first_not_of("0123456789,-", 1);
+    if (digits_end == 1 || close == std::string_view::npos || rest[close] != ']') node_list.reject(kProblem);
+    host += rest.substr(1, digits_end - 1);
+    rest.remove_prefix(close + 1);
+  }
+  if (host.empty() || host.find_first_of("] ") != std::string::npos || !is_printable(host)) {
+    node_list.reject(kProblem);
+  }
+  return host;
+}
+
+}  // namespace rollcall::detail

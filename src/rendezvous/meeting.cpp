@@ -1,0 +1,206 @@
+#include "rendezvous/meeting.h"
+
+#include <rollcall/rendezvous.h>
+
+#include <initializer_list>
+#include <limits>
+
+#include "base/log.h"
+#include "rendezvous/discovery.h"
+#include "rendezvous/interfaces.h"
+#include "rendezvous/launcher.h"
+#include "rendezvous/schemes.h"
+
+namespace rollcall::detail {
+namespace {
+
+using MaybeSetting = std::optional<Setting>;
+
+MaybeSetting first_given(std::initializer_list<MaybeSetting> candidates) {
+  for (const MaybeSetting& candidate : candidates) {
+    if (candidate) return candidate;
+  }
+  return std::nullopt;
+}
+
+MaybeSetting from_field(const char* name, std::string_view value) {
+  return trim(value).empty() ? MaybeSetting() : Setting{name, std::string(trim(value))};
+}
+
+MaybeSetting from_field(const char* name, std::optional<int> value) {
+  return value ? Setting{name, std::to_string(*value)} : MaybeSetting();
+}
+
+/// The master's URL, if there is one, and the parameters that every URL takes.
+struct MasterSettings {
+  std::optional<Url> url;
+  MaybeSetting rank, world_size, run_id, timeout;
+
+  // env:// names no master, but its parameters count.
+  void read(const MaybeSetting& setting) {
+    if (url || !setting) return;
+    Url parsed = parse_url(*setting);
+    rank = first_given({rank, parsed.take("rank")});
+    world_size = first_given({world_size, parsed.take("world_size")});
+    run_id = first_given({run_id, parsed.take("run_id")});
+    timeout = first_given({timeout, parsed.take("timeout")});
+    if (parsed.scheme != "env") {
+      url = std::move(parsed);
+      return;
+    }
+    if (!parsed.location.empty() && parsed.location != "/") setting->reject("takes no address; use tcp://");
+    parsed.reject_leftovers();
+  }
+};
+
+LaunchInfo find_place(const MeetingRequest& request, const MasterSettings& master, const Launcher& launcher) {
+  const MaybeSetting rank = first_given(
+      {from_field("rank", request.rank), master.rank, read_variable("ROLLCALL_RANK"), launcher.rank});
+  const MaybeSetting size = first_given({from_field("world_size", request.world_size), master.world_size,
+                                         read_variable("ROLLCALL_WORLD_SIZE"), launcher.world_size});
+  LaunchInfo info{.launcher = launcher.name};
+  if (size) info.world_size = static_cast<int>(size->as_integer(1, kMaxWorldSize));
+  if (rank) info.rank = static_cast<int>(rank->as_integer(0, kMaxWorldSize - 1));
+  if (launcher.attempt) {
+    info.attempt = static_cast<int>(launcher.attempt->as_integer(0, std::numeric_limits<int>::max()));
+  }
+  // Each of these would otherwise split the job, in silence, into jobs of one or into many ranks 0.
+  if (rank && !size && (info.rank > 0 || launcher.name == "kubernetes")) {
+    rank->reject("comes without a world size; set ROLLCALL_WORLD_SIZE");
+  }
+  if (!rank && info.world_size > 1 && launcher.world_size && size->name == launcher.world_size->name) {
+    size->reject("comes without a rank; set RANK or ROLLCALL_RANK");
+  }
+  if (!rank && launcher.name == "mpich") {
+    throw Error(ErrorCode::invalid_argument, "mpiexec gives no rank with -pmi-port; leave that option out");
+  }
+  if (info.rank >= info.world_size) {
+    rank->reject(concat("must be below ", size->name, '=', quote(size->value), ", as ranks start at 0"));
+  }
+  return info;
+}
+
+Opener opener_from_launcher(const Launcher& launcher, const Seat& seat) {
+  const auto at = [&](const char* scheme, const Endpoint& endpoint) {
+    return opener_for(parse_url({"the launcher's master", concat(scheme, endpoint.to_string())}), seat);
+  };
+  // A job of one needs nobody to find it, so it cannot be in the way of another.
+  if (seat.world_size == 1 && launcher.master_source != MasterSource::rank_zero) {
+    return at("tcp://", {"127.0.0.1", 0});
+  }
+  switch (launcher.master_source) {
+    case MasterSource::rank_zero:
+      return at("tcp://", launcher.master());
+    case MasterSource::torch_agent:
+      return at("c10d://", launcher.master());
+    case MasterSource::pmi:
+    case MasterSource::pmix:
+      return through_mpi(seat, launcher.master_source, launcher.master().port);
+    case MasterSource::derived_port: {
+      const Endpoint master = launcher.master();
+      return master.port != 0 ? at("tcp://", master) : through_derived_port(seat, master.host);
+    }
+    case MasterSource::none:
+      break;
+  }
+  throw Error(
+      ErrorCode::invalid_argument,
+      concat("a job of ", seat.world_size,
+             " workers needs a master: set ROLLCALL_MASTER=host:port, or MASTER_ADDR and MASTER_PORT, "
+             "or start it with `rollcall run`"));
+}
+
+std::shared_ptr<Store> with_prefix(const std::string& prefix, std::shared_ptr<Store> store) {
+  return prefix.empty() ? std::move(store) : std::make_shared<PrefixStore>(prefix, std::move(store));
+}
+
+std::string token_or_variable(std::string token) {
+  return token.empty() ? read_variable("ROLLCALL_TOKEN").value_or(Setting{}).value : std::move(token);
+}
+
+}  // namespace
+
+MeetingPlan plan_meeting(const MeetingRequest& request) {
+  MasterSettings master;
+  master.read(from_field("master_endpoint", request.master_endpoint));
+  if (!request.store) master.read(read_variable("ROLLCALL_MASTER"));
+  const Launcher launcher = detect_launcher();
+  const LaunchInfo place = find_place(request, master, launcher);
+
+  // A job that was put together from several launches shares neither their ids nor their layout.
+  const bool is_launchers_job = launcher.world_size && launcher.world_size->value == concat(place.world_size);
+  const MaybeSetting run_id =
+      first_given({from_field("run_id", request.run_id), master.run_id, read_variable("ROLLCALL_RUN_ID")});
+  if (run_id && (run_id->value.size() > 256 || !is_printable(run_id->value))) {
+    run_id->reject("must be at most 256 bytes of UTF-8, without control characters");
+  }
+  const Seat seat{.rank = place.rank,
+                  .world_size = place.world_size,
+                  .run_id = run_id ? run_id->value : (is_launchers_job ? launcher.run_id : ""),
+                  .token = token_or_variable(request.token),
+                  .silence_timeout = request.silence_timeout,
+                  .single_host = is_launchers_job && launcher.single_host};
+  const bool keys_per_attempt = is_launchers_job && launcher.attempts_agree && place.attempt > 0;
+  const std::string prefix = keys_per_attempt ? concat(seat.run_id, '@', place.attempt) : seat.run_id;
+
+  MeetingPlan plan;
+  plan.rank = seat.rank;
+  plan.world_size = seat.world_size;
+  plan.launcher = launcher.name;
+  plan.token = seat.token;
+  plan.run_id = seat.run_id;
+  if (request.join_timeout) {
+    plan.join_timeout = *request.join_timeout;
+  } else if (const auto timeout = first_given({master.timeout, read_variable("ROLLCALL_JOIN_TIMEOUT"),
+                                               read_variable("FLAGS_stop_check_timeout")})) {
+    plan.join_timeout = timeout->as_duration();
+  }
+
+  Opener opener;
+  if (request.store) {
+    opener = [store = request.store](TimePoint, const std::stop_token&) { return meeting_in(store); };
+  } else {
+    opener = master.url ? opener_for(*master.url, seat) : opener_from_launcher(launcher, seat);
+  }
+  const std::string chosen_host = read_variable("ROLLCALL_INTERFACE") ? outward_address() : "";
+  plan.open = [opener, prefix, chosen_host](TimePoint deadline, std::stop_token stop) {
+    Meeting meeting = opener(deadline, stop);
+    meeting.store = with_prefix(prefix, std::move(meeting.store));
+    if (!chosen_host.empty()) meeting.listen_host = meeting.advertised_host = chosen_host;
+    return meeting;
+  };
+  log_info("rank ", seat.rank, " of ", seat.world_size, ", launcher ", launcher.name,
+           master.url ? concat(", master ", master.url->source.value) : "",
+           prefix.empty() ? "" : concat(", run ", prefix));
+  return plan;
+}
+
+std::shared_ptr<Store> visit_store(const Setting& url, Duration timeout, std::string token) {
+  MasterSettings master;
+  master.read(url);
+  master.read(read_variable("ROLLCALL_MASTER"));
+  if (!master.url) url.reject("names no store; give its address");
+  const Seat seat{.rank = -1, .token = token_or_variable(std::move(token))};
+  if (master.timeout) timeout = master.timeout->as_duration();
+  return with_prefix(master.run_id.value_or(Setting{}).value,
+                     opener_for(*master.url, seat)(deadline_after(timeout), {}).store);
+}
+
+}  // namespace rollcall::detail
+
+namespace rollcall {
+
+LaunchInfo launch_info() {
+  detail::MasterSettings master;
+  master.read(detail::read_variable("ROLLCALL_MASTER"));
+  return detail::find_place({}, master, detail::detect_launcher());
+}
+
+Rendezvous rendezvous(std::string url, std::optional<int> rank, std::optional<int> world_size) {
+  const detail::MeetingPlan plan =
+      detail::plan_meeting({.master_endpoint = std::move(url), .rank = rank, .world_size = world_size});
+  detail::Meeting meeting = plan.open(detail::deadline_after(plan.join_timeout), {});
+  return {std::move(meeting.store), plan.rank, plan.world_size, plan.run_id, meeting.hosts_store};
+}
+
+}  // namespace rollcall

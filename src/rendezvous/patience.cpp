@@ -1,0 +1,44 @@
+#include "rendezvous/patience.h"
+
+#include <rollcall/error.h>
+
+#include <condition_variable>
+#include <mutex>
+
+#include "base/log.h"
+
+namespace rollcall::detail {
+namespace {
+
+constexpr std::chrono::seconds kPatienceReportInterval{10};
+constexpr std::chrono::milliseconds kLongestPause{500};
+
+}  // namespace
+
+Patience::Patience(std::string awaited, TimePoint deadline, std::stop_token stop)
+    : awaited_(std::move(awaited)),
+      deadline_(deadline),
+      stop_(std::move(stop)),
+      next_report_(start_ + kPatienceReportInterval) {}
+
+void Patience::check(std::string_view reason) {
+  if (stop_.stop_requested()) throw Error(ErrorCode::cancelled, concat("stopped waiting for ", awaited_));
+  const TimePoint now = Clock::now();
+  if (now < next_report()) return;
+  const std::string story =
+      concat(Duration(now - start_), " for ", awaited_, reason.empty() ? "" : ": ", reason);
+  if (now >= deadline_) throw Error(ErrorCode::timeout, concat("gave up after waiting ", story));
+  log_warn("still waiting after ", story);
+  next_report_ = now + kPatienceReportInterval;
+}
+
+void Patience::pause(std::string_view reason) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_until(lock, stop_, std::min(Clock::now() + delay_, deadline_),
+                                           [] { return false; });
+  delay_ = std::min<Clock::duration>(delay_ * 3 / 2, kLongestPause);
+  check(reason);
+}
+
+}  // namespace rollcall::detail

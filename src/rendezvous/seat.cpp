@@ -1,0 +1,146 @@
+#include "rendezvous/seat.h"
+
+#include <poll.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "net/socket.h"
+#include "rendezvous/interfaces.h"
+
+namespace rollcall::detail {
+namespace {
+
+constexpr Duration kProbeTime{2};
+constexpr const char* kEveryInterface = "::";
+
+// A name that other hosts may resolve differently: Debian maps a host's own name to 127.0.1.1.
+bool is_shared_name(const std::string& host) {
+  const std::string name = to_lower(host);
+  return !numeric_address({host, 0}) && name != "localhost" && name != "localhost." &&
+         !name.ends_with(".localhost") && name != "ip6-localhost";
+}
+
+std::optional<Address> own_address_of(const std::string& host) {
+  try {
+    return local_address(listen_on(Endpoint{host, 0}).get());
+  } catch (const SystemError& error) {
+    if (error.number() == EMFILE || error.number() == ENFILE) throw;
+    return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+// The store's client retries a refused connection, which a probe must not.
+void check_listening(const Endpoint& endpoint, TimePoint deadline) {
+  const std::vector<Address> addresses = resolve(endpoint);
+  for (const Address& address : addresses) {
+    try {
+      const Fd socket = start_connect(address);
+      if (!wait_until_ready(socket.get(), POLLOUT, deadline)) {
+        throw SystemError(concat("cannot connect to ", endpoint.to_string()), ETIMEDOUT);
+      }
+      return finish_connect(socket.get(), address);
+    } catch (const SystemError&) {
+      if (&address == &addresses.back()) throw;
+    }
+  }
+}
+
+Meeting host_or_join(const Seat& seat, Endpoint endpoint, TimePoint deadline, const std::stop_token& stop) {
+  const bool is_here = is_this_host(endpoint.host);
+  std::string problem;
+  if (is_here) {
+    try {
+      return host_store(seat, endpoint);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unavailable) throw;
+      problem = error.what();
+    }
+  }
+  try {
+    return probe_store(seat, endpoint, deadline, stop);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::cancelled) throw;
+    if (error.code() == ErrorCode::unauthenticated || error.code() == ErrorCode::join_conflict) {
+      throw Error(error.code(), concat("rank 0 cannot host the store at ", endpoint.to_string(),
+                                       ", the port is taken by another job's store: ", error.what()));
+    }
+  }
+  if (is_here) {
+    throw Error(ErrorCode::unavailable,
+                concat("rank 0 cannot host the store: ", problem, "; give the job another master port"));
+  }
+  // A name may stand for a forwarder, or not resolve yet.
+  if (is_shared_name(endpoint.host)) return host_store(seat, endpoint);
+  throw Error(ErrorCode::unavailable,
+              concat("rank 0 cannot host the store at ", endpoint.to_string(),
+                     ", which is not an address of this host; start rank 0 on that host or, behind a "
+                     "forwarder, give rank 0 the master 0.0.0.0:",
+                     endpoint.port));
+}
+
+}  // namespace
+
+bool is_this_host(const std::string& host) { return own_address_of(host).has_value(); }
+
+TcpStoreOptions store_options(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,
+                              const std::stop_token& stop) {
+  return {.endpoint = endpoint.to_string(),
+          .token = seat.token,
+          .run_id = seat.rank < 0 ? std::nullopt : std::optional(seat.run_id),
+          .connect_timeout = timeout_until(deadline),
+          .stop = stop,
+          .silence_timeout = seat.silence_timeout};
+}
+
+Meeting meeting_as_client(const Seat& seat, std::shared_ptr<Store> store, const std::string& master_host,
+                          const std::string& local_ip) {
+  const auto local = numeric_address({local_ip, 0});
+  if (local && local->is_loopback() && !seat.single_host && is_shared_name(master_host)) {
+    return {.store = std::move(store), .listen_host = kEveryInterface, .advertised_host = master_host};
+  }
+  return {.store = std::move(store), .listen_host = local_ip, .advertised_host = local_ip};
+}
+
+Meeting host_store(const Seat& seat, Endpoint& endpoint) {
+  Meeting meeting{.store = nullptr,
+                  .hosts_store = true,
+                  .master_hosts_store = true,
+                  .listen_host = kEveryInterface,
+                  .advertised_host = endpoint.host};
+  const auto own = own_address_of(endpoint.host);
+  if (own && (!own->is_loopback() || seat.single_host || !is_shared_name(endpoint.host))) {
+    meeting.listen_host = own->endpoint().host;
+    meeting.advertised_host = own->is_wildcard() ? outward_address() : meeting.listen_host;
+  }
+  TcpStoreOptions options = store_options(seat, {meeting.listen_host, endpoint.port}, kNever, {});
+  options.is_master = true;
+  const auto store = std::make_shared<TcpStore>(options);
+  endpoint.port = parse_endpoint({"the store's endpoint", store->endpoint()}).port;
+  meeting.store = store;
+  return meeting;
+}
+
+Meeting join_store(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,
+                   const std::stop_token& stop) {
+  const auto store = std::make_shared<TcpStore>(store_options(seat, endpoint, deadline, stop));
+  Meeting meeting = meeting_as_client(seat, store, endpoint.host, store->local_ip());
+  meeting.master_hosts_store = true;
+  return meeting;
+}
+
+Meeting probe_store(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,
+                    const std::stop_token& stop) {
+  deadline = std::min(deadline, deadline_after(kProbeTime));
+  check_listening(endpoint, deadline);
+  return join_store(seat, endpoint, deadline, stop);
+}
+
+Meeting meet_at(const Seat& seat, const Endpoint& endpoint, TimePoint deadline, const std::stop_token& stop) {
+  return seat.rank == 0 ? host_or_join(seat, endpoint, deadline, stop)
+                        : join_store(seat, endpoint, deadline, stop);
+}
+
+}  // namespace rollcall::detail
