@@ -1,0 +1,91 @@
+#include "support/network.h"
+
+#include <fstream>
+#include <stdexcept>
+
+#include "base/text.h"
+
+namespace rollcall::test {
+
+using detail::concat;
+
+namespace {
+
+std::string with_sbin(const std::string& script) { return "PATH=$PATH:/usr/sbin:/sbin; " + script; }
+
+std::vector<std::string> namespace_holder(const std::string& set_up) {
+  return {"unshare", "--net", "--mount", "--uts", "sh", "-ec", with_sbin(set_up + "; echo ready; exec cat")};
+}
+
+std::string output_of(const std::vector<std::string>& command) {
+  Process process(command);
+  if (process.wait() != 0) throw std::runtime_error(concat(command.back(), " failed:\n", process.output()));
+  return process.output();
+}
+
+}  // namespace
+
+std::string Network::why_not_permitted() {
+  Process trial({"unshare", "--net", "--mount", "--uts", "true"});
+  return trial.wait() == 0 ? "" : "network namespaces need root: " + trial.output();
+}
+
+Network::Network(int hosts) : bridge_(namespace_holder("ip link add br0 type bridge; ip link set br0 up")) {
+  std::string names;
+  for (int host = 0; host < hosts; ++host) names += concat(address(host), ' ', name(host), '\n');
+  const std::string lookup_order = folder_.path() / "nsswitch.conf";
+  std::ofstream(lookup_order) << "passwd: files\ngroup: files\nhosts: files\n";
+  bridge_.await("ready");
+  for (int host = 0; host < hosts; ++host) {
+    set_names(host, names);
+    hosts_.push_back(std::make_unique<Process>(namespace_holder(concat(
+        "mount --bind '", (folder_.path() / name(host)).string(), "' /etc/hosts; mount --bind '",
+        lookup_order, "' /etc/nsswitch.conf; hostname ", name(host),
+        "; ip link set lo up; ip link add eth0 type veth peer name port", host, " netns ", bridge_.pid(),
+        "; ip address add ", address(host), "/24 dev eth0; ip link set eth0 up; nsenter -n -t ",
+        bridge_.pid(), " ip link set port", host, " master br0 up"))));
+  }
+  for (const auto& host : hosts_) host->await("ready");
+}
+
+std::vector<std::string> Network::on(int host, const std::vector<std::string>& command) const {
+  std::vector<std::string> words{
+      "nsenter", "--net", "--mount", "--uts", "--wd", "--target", concat(hosts_.at(host)->pid())};
+  words.insert(words.end(), command.begin(), command.end());
+  return words;
+}
+
+std::string Network::shell(int host, const std::string& script) const {
+  return output_of(on(host, {"sh", "-ec", with_sbin(script)}));
+}
+
+void Network::set_names(int host, const std::string& lines) const {
+  std::ofstream(folder_.path() / name(host)) << "127.0.0.1 localhost\n" << lines << '\n';
+}
+
+// Dropping on the way out would give the sender an error, which a real partition does not.
+void Network::drop_input(int host, const std::string& match) const {
+  shell(host,
+        concat("nft 'add table inet faults; add chain inet faults in { type filter hook input priority 0; }; "
+               "add rule inet faults in ",
+               match, " drop'"));
+}
+
+void Network::partition(int one, int other) const {
+  drop_input(one, "ip saddr " + address(other));
+  drop_input(other, "ip saddr " + address(one));
+}
+
+void Network::isolate(int host) const {
+  for (int other = 0; other < static_cast<int>(hosts_.size()); ++other) {
+    drop_input(other, other == host ? "iifname eth0" : "ip saddr " + address(host));
+  }
+}
+
+void Network::heal() const {
+  for (int host = 0; host < static_cast<int>(hosts_.size()); ++host) {
+    shell(host, "nft 'add table inet faults; delete table inet faults'");
+  }
+}
+
+}  // namespace rollcall::test

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "support/process.h"
+#include "support/requirements.h"
+
+namespace rollcall::test {
+
+/// Hosts on a bridge. Each has its own network, host name and /etc/hosts, and the bridge has a namespace too,
+/// so nothing here can reach or change the machine's own network. All of it goes away with the test.
+///
+/// Host i is named "host<i>", has the address 10.77.0.<i + 1> on eth0, and at first resolves every host's
+/// name. Failures throw std::runtime_error.
+class Network {
+ public:
+  explicit Network(int hosts);
+
+  /// Why this process cannot make namespaces, or "".
+  static std::string why_not_permitted();
+
+  static std::string name(int host) { return "host" + std::to_string(host); }
+  static std::string address(int host) { return "10.77.0." + std::to_string(host + 1); }
+
+  /// Turns a command into one that runs on a host, for Process. The process id is the command's own.
+  std::vector<std::string> on(int host, const std::vector<std::string>& command) const;
+
+  /// Runs a shell script on a host, and returns its output if it succeeded.
+  std::string shell(int host, const std::string& script) const;
+
+  /// Replaces what a host knows of names, localhost aside, with lines such as "127.0.1.1 host0".
+  void set_names(int host, const std::string& lines) const;
+
+  /// Silently drops all traffic between two hosts, or between one and all the others.
+  void partition(int one, int other) const;
+  void isolate(int host) const;
+
+  /// Ends all partitions.
+  void heal() const;
+
+ private:
+  void drop_input(int host, const std::string& match) const;
+
+  TemporaryFolder folder_;
+  Process bridge_;  // These processes only keep their namespaces alive.
+  std::vector<std::unique_ptr<Process>> hosts_;
+};
+
+}  // namespace rollcall::test
+
+/// Starts a test that uses Network: skips it, saying why, where namespaces cannot be made.
+#define REQUIRE_NETWORK()                                                                         \
+  REQUIRE_PROGRAMS("ip", "nft", "nsenter", "unshare")                                             \
+  if (const std::string reason = ::rollcall::test::Network::why_not_permitted(); !reason.empty()) \
+  GTEST_SKIP() << reason
