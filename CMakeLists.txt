@@ -38,6 +38,7 @@ add_subdirectory(src/store)
 rollcall_add_library(rollcall rollcall)
 target_link_libraries(rollcall PUBLIC rollcall_store PRIVATE CapnProto::capnp-rpc)
 add_subdirectory(src/rendezvous)
+add_subdirectory(src/cli)
 
 if(ROLLCALL_BUILD_TESTS)
   enable_testing()

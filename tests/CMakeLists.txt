@@ -25,3 +25,5 @@ endfunction()
 
 add_subdirectory(base)
 add_subdirectory(store)
+add_subdirectory(rendezvous)
+add_subdirectory(cli)

@@ -50,9 +50,9 @@ struct PublishedStore {
   ~PublishedStore() { remove_address_file(path, record); }
 };
 
-Meeting host_and_publish(const Seat& seat, const std::string& path) {
+Meeting host_and_publish(const Seat& seat, const std::string& path, const std::stop_token& stop) {
   AddressRecord record{{host_to_offer(seat), 0}, to_hex(random_bytes(8))};
-  Meeting meeting = host_store(seat, record.endpoint);
+  Meeting meeting = host_store(seat, record.endpoint, stop);
   const auto published = std::make_shared<PublishedStore>(meeting.store, path, record);
   meeting.store = std::shared_ptr<Store>(published, &published->keys);
   return meeting;
@@ -73,11 +73,12 @@ std::vector<int> derive_ports(const std::string& run_id) {
 }
 
 // Tries the ports in turn, and leaves the one that it got in `endpoint`.
-Meeting host_on_first_free(const Seat& seat, Endpoint& endpoint, const std::vector<int>& ports) {
+Meeting host_on_first_free(const Seat& seat, Endpoint& endpoint, const std::vector<int>& ports,
+                           const std::stop_token& stop) {
   for (std::size_t i = 0;; ++i) {
     endpoint.port = ports[i];
     try {
-      return host_store(seat, endpoint);
+      return host_store(seat, endpoint, stop);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::unavailable || i + 1 == ports.size()) throw;
       log_info(error.what(), "; trying another port");
@@ -99,7 +100,7 @@ Opener through_file(const Seat& seat, const std::string& path) {
         }
         reason = concat("the file there seems stale: ", reason);
       }
-      if (seat.rank == 0) return host_and_publish(seat, path);
+      if (seat.rank == 0) return host_and_publish(seat, path, stop);
       patience.pause(reason);
     }
   };
@@ -112,7 +113,8 @@ Opener through_mpi(const Seat& seat, MasterSource source, int port) {
     // The others remember the first announcement, so every later round uses the same port.
     const auto past = past_announcement();
     Endpoint endpoint = past ? parse(*past) : Endpoint{host_to_offer(seat), 0};
-    Meeting meeting = past ? host_store(seat, endpoint) : host_on_first_free(seat, endpoint, {port, 0});
+    Meeting meeting =
+        past ? host_store(seat, endpoint, stop) : host_on_first_free(seat, endpoint, {port, 0}, stop);
     announce(source, endpoint.to_string(), deadline, stop);
     return meeting;
   };
@@ -123,7 +125,7 @@ Opener through_derived_port(const Seat& seat, const std::string& host) {
     const std::string mark = concat("rollcall.run-id=", seat.run_id);
     if (seat.rank == 0) {
       Endpoint endpoint{host, 0};
-      Meeting meeting = host_on_first_free(seat, endpoint, ports);
+      Meeting meeting = host_on_first_free(seat, endpoint, ports, stop);
       meeting.store->set(mark, "");
       return meeting;
     }

@@ -180,7 +180,7 @@ std::shared_ptr<Store> visit_store(const Setting& url, Duration timeout, std::st
   master.read(url);
   master.read(read_variable("ROLLCALL_MASTER"));
   if (!master.url) url.reject("names no store; give its address");
-  const Seat seat{.rank = -1, .token = token_or_variable(std::move(token))};
+  const Seat seat{.rank = -1, .token = token_or_variable(std::move(token)), .names_run = false};
   if (master.timeout) timeout = master.timeout->as_duration();
   return with_prefix(master.run_id.value_or(Setting{}).value,
                      opener_for(*master.url, seat)(deadline_after(timeout), {}).store);

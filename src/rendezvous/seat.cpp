@@ -53,7 +53,7 @@ Meeting host_or_join(const Seat& seat, Endpoint endpoint, TimePoint deadline, co
   std::string problem;
   if (is_here) {
     try {
-      return host_store(seat, endpoint);
+      return host_store(seat, endpoint, stop);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::unavailable) throw;
       problem = error.what();
@@ -64,20 +64,20 @@ Meeting host_or_join(const Seat& seat, Endpoint endpoint, TimePoint deadline, co
   } catch (const Error& error) {
     if (error.code() == ErrorCode::cancelled) throw;
     if (error.code() == ErrorCode::unauthenticated || error.code() == ErrorCode::join_conflict) {
-      throw Error(error.code(), concat("rank 0 cannot host the store at ", endpoint.to_string(),
+      throw Error(error.code(), concat(seat.role, " 0 cannot host the store at ", endpoint.to_string(),
                                        ", the port is taken by another job's store: ", error.what()));
     }
   }
   if (is_here) {
-    throw Error(ErrorCode::unavailable,
-                concat("rank 0 cannot host the store: ", problem, "; give the job another master port"));
+    throw Error(ErrorCode::unavailable, concat(seat.role, " 0 cannot host the store: ", problem,
+                                               "; give the job another master port"));
   }
   // A name may stand for a forwarder, or not resolve yet.
-  if (is_shared_name(endpoint.host)) return host_store(seat, endpoint);
+  if (is_shared_name(endpoint.host)) return host_store(seat, endpoint, stop);
   throw Error(ErrorCode::unavailable,
-              concat("rank 0 cannot host the store at ", endpoint.to_string(),
-                     ", which is not an address of this host; start rank 0 on that host or, behind a "
-                     "forwarder, give rank 0 the master 0.0.0.0:",
+              concat(seat.role, " 0 cannot host the store at ", endpoint.to_string(),
+                     ", which is not an address of this host; start it on that host or, behind a "
+                     "forwarder, give it the master 0.0.0.0:",
                      endpoint.port));
 }
 
@@ -89,7 +89,7 @@ TcpStoreOptions store_options(const Seat& seat, const Endpoint& endpoint, TimePo
                               const std::stop_token& stop) {
   return {.endpoint = endpoint.to_string(),
           .token = seat.token,
-          .run_id = seat.rank < 0 ? std::nullopt : std::optional(seat.run_id),
+          .run_id = seat.names_run ? std::optional(seat.run_id) : std::nullopt,
           .connect_timeout = timeout_until(deadline),
           .stop = stop,
           .silence_timeout = seat.silence_timeout};
@@ -104,7 +104,7 @@ Meeting meeting_as_client(const Seat& seat, std::shared_ptr<Store> store, const 
   return {.store = std::move(store), .listen_host = local_ip, .advertised_host = local_ip};
 }
 
-Meeting host_store(const Seat& seat, Endpoint& endpoint) {
+Meeting host_store(const Seat& seat, Endpoint& endpoint, const std::stop_token& stop) {
   Meeting meeting{.store = nullptr,
                   .hosts_store = true,
                   .master_hosts_store = true,
@@ -115,7 +115,7 @@ Meeting host_store(const Seat& seat, Endpoint& endpoint) {
     meeting.listen_host = own->endpoint().host;
     meeting.advertised_host = own->is_wildcard() ? outward_address() : meeting.listen_host;
   }
-  TcpStoreOptions options = store_options(seat, {meeting.listen_host, endpoint.port}, kNever, {});
+  TcpStoreOptions options = store_options(seat, {meeting.listen_host, endpoint.port}, kNever, stop);
   options.is_master = true;
   const auto store = std::make_shared<TcpStore>(options);
   endpoint.port = parse_endpoint({"the store's endpoint", store->endpoint()}).port;

@@ -21,6 +21,13 @@ struct Seat {
   std::string token{};
   Duration silence_timeout{30};
   bool single_host = false;
+
+  /// What messages call the thing that `rank` numbers.
+  std::string role = "rank";
+
+  /// Whether a store that another run hosts turns this process away, and this one's store those of other
+  /// runs.
+  bool names_run = true;
 };
 
 /// Opens the store, without the run's key prefix.
@@ -34,7 +41,7 @@ Meeting meeting_as_client(const Seat& seat, std::shared_ptr<Store> store, const 
                           const std::string& local_ip);
 
 /// Runs the server. Sets the port if it was 0. Throws `unavailable` if it cannot listen.
-Meeting host_store(const Seat& seat, Endpoint& endpoint);
+Meeting host_store(const Seat& seat, Endpoint& endpoint, const std::stop_token& stop);
 
 /// Connects, retrying until the deadline.
 Meeting join_store(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,

@@ -1,0 +1,147 @@
+#include "cli/attempt.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "base/text.h"
+#include "cli/processes.h"
+#include "net/socket.h"
+
+namespace rollcall::detail {
+namespace {
+
+// A worker's connections close before it has exited, so those that it drags down can exit sooner. This is how
+// long it gets to show how it ends.
+constexpr Duration kTimeToShowCause{2};
+
+}  // namespace
+
+Attempt::Attempt(const Job& job, Layout layout, int number, OutputRelay& output)
+    : job_(job),
+      layout_(std::move(layout)),
+      number_(number),
+      output_(output),
+      report_name_("rollcall-report-" + to_hex(random_bytes(8))) {}
+
+void Attempt::start() {
+  reports_ =
+      checked_fd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "cannot open a socket");
+  const Address address = unix_address(report_name_);
+  if (::bind(reports_.get(), address.get(), address.length) != 0)
+    throw SystemError("cannot bind a local socket");
+
+  std::map<std::string, std::string> variables{{"ROLLCALL_ATTEMPT", concat(number_)},
+                                               {"ROLLCALL_REPORT_SOCKET", report_name_},
+                                               {"ROLLCALL_WORLD_SIZE", concat(layout_.world_size)},
+                                               {"WORLD_SIZE", concat(layout_.world_size)},
+                                               {"LOCAL_WORLD_SIZE", concat(job_.workers)}};
+  if (!job_.workers_meet_elsewhere) {
+    variables["ROLLCALL_MASTER"] = layout_.master_url;
+    if (!job_.token.empty()) variables["ROLLCALL_TOKEN"] = job_.token;
+  }
+  for (int local_rank = 0; local_rank < job_.workers; ++local_rank) {
+    const int rank = layout_.first_rank + local_rank;
+    variables["RANK"] = variables["ROLLCALL_RANK"] = concat(rank);
+    variables["LOCAL_RANK"] = concat(local_rank);
+    const std::string prefix = job_.prefix_output ? concat('[', rank, "] ") : "";
+    const Fd output = output_.open(STDOUT_FILENO, prefix);
+    const Fd errors = output_.open(STDERR_FILENO, prefix);
+    workers_.push_back(
+        {rank, spawn(job_.command, variables, rank == 0 ? STDIN_FILENO : -1, output.get(), errors.get())});
+    ++running_;
+  }
+}
+
+std::string Attempt::name_of(const Worker& worker) const {
+  return concat("rank ", worker.rank, " (", job_.nodes > 1 ? concat("host ", host_name(), ", ") : "", "pid ",
+                worker.pid, ')');
+}
+
+const Attempt::Worker* Attempt::local_worker(int rank) const {
+  const int index = rank - layout_.first_rank;
+  return index >= 0 && index < static_cast<int>(workers_.size()) ? &workers_[index] : nullptr;
+}
+
+// The first report is the one that matters, so it does no harm that a full queue drops later ones.
+std::optional<int> Attempt::read_lost_rank() {
+  constexpr std::string_view kStart = "lost ";
+  std::array<char, 32> report{};
+  const ssize_t size = ::recv(reports_.get(), report.data(), report.size() - 1, 0);
+  int rank = -1;
+  if (!std::string_view(report.data()).starts_with(kStart)) return std::nullopt;
+  std::from_chars(report.data() + kStart.size(), report.data() + size, rank);
+  return rank >= 0 && rank < layout_.world_size ? std::optional(rank) : std::nullopt;
+}
+
+void Attempt::note_ending(pid_t pid, int wait_status) {
+  const auto worker = std::find_if(workers_.begin(), workers_.end(),
+                                   [&](const Worker& each) { return each.pid == pid && !each.wait_status; });
+  if (worker == workers_.end()) return;
+  worker->wait_status = wait_status;
+  --running_;
+  if (wait_status == 0 || stopping_) return;
+  if (job_.keep_going) output_.say(concat(name_of(*worker), ' ', describe_ending(wait_status)));
+  if (first_to_exit_) return;
+  first_to_exit_ = *worker;
+  lost_before_ = read_lost_rank();
+  if (lost_before_ == worker->rank) lost_before_.reset();
+  decide_at_ = lost_before_ ? deadline_after(kTimeToShowCause) : Clock::now();
+}
+
+std::optional<Failure> Attempt::take_first_failure() {
+  if (decide_at_ == kNever) return std::nullopt;
+  const Worker* lost = lost_before_ ? local_worker(*lost_before_) : nullptr;
+  const bool cause_is_known = lost != nullptr && lost->wait_status;
+  if (!cause_is_known && Clock::now() < decide_at_) return std::nullopt;
+  decide_at_ = kNever;
+  const auto failure_of = [this](const Worker& worker) {
+    return Failure{shell_status(*worker.wait_status),
+                   concat(name_of(worker), ' ', describe_ending(*worker.wait_status))};
+  };
+  if (cause_is_known && lost->wait_status != 0) return failure_of(*lost);
+  Failure failure = failure_of(*first_to_exit_);
+  if (lost_before_) {
+    failure.text =
+        concat(lost != nullptr ? name_of(*lost) : concat("rank ", *lost_before_),
+               cause_is_known ? " exited without calling shutdown()" : " was lost to the other workers",
+               ", and then ", failure.text);
+  }
+  return failure;
+}
+
+void Attempt::signal(int number) const {
+  for (const Worker& worker : workers_) {
+    if (worker.wait_status) continue;
+    if (::getpgid(worker.pid) != worker.pid) ::kill(worker.pid, number);  // It has left its group.
+    ::kill(-worker.pid, number);
+  }
+}
+
+void Attempt::stop(int number) {
+  if (stopping_ && number != SIGKILL) return;
+  stopping_ = true;
+  decide_at_ = kNever;
+  kill_at_ = number == SIGKILL ? kNever : deadline_after(job_.grace);
+  signal(number);
+  signal(SIGCONT);  // A stopped process would not act on it.
+}
+
+TimePoint Attempt::advance() {
+  if (Clock::now() >= kill_at_ && running_ > 0) {
+    std::vector<int> ranks;
+    for (const Worker& worker : workers_) {
+      if (!worker.wait_status) ranks.push_back(worker.rank);
+    }
+    output_.say(concat("killing ", format_ranks(ranks), ", still running ", job_.grace,
+                       " after being asked to stop"));
+    stop(SIGKILL);
+  }
+  return running_ > 0 ? std::min(kill_at_, decide_at_) : decide_at_;
+}
+
+bool Attempt::is_over() const { return running_ == 0 && decide_at_ == kNever; }
+
+}  // namespace rollcall::detail

@@ -1,0 +1,348 @@
+// The nodes' keys, all under kNodeKeys:
+//
+//   node/K             claimed by node K: its worker count, the settings that all must share, its host and
+//   pid arrived            how many nodes have claimed theirs; the last posts `started` event/I the job's
+//   history; a node posts by claiming the first free index beat/K             a counter that node K raises,
+//   and node 0 watches <attempt>/failed   claimed by the node that may post `failed` <attempt>/gone/K   node
+//   K has no workers left; <attempt>/gone counts these, and the last posts `ended` left/K, over       node K
+//   needs the store no more; the job is over
+
+#include "cli/cluster.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <functional>
+#include <mutex>
+
+#include "base/system.h"
+#include "net/socket.h"
+#include "rendezvous/patience.h"
+#include "rendezvous/seat.h"
+
+namespace rollcall::detail {
+namespace {
+
+constexpr const char* kNodeKeys = "rollcall.run.v1";
+constexpr Duration kLingerTime{5};
+
+using Kind = ClusterEvent::Kind;
+
+std::string encode_event(Kind kind, const Failure& failure = {}) {
+  return concat(static_cast<int>(kind), ' ', failure.status, ' ', failure.text);
+}
+
+int number_in(std::string_view word, int highest) {
+  return static_cast<int>(Setting{"a record in the store", std::string(word)}.as_integer(0, highest));
+}
+
+ClusterEvent decode_event(std::string_view text) {
+  auto words = split(text, ' ');
+  words.resize(std::max<std::size_t>(words.size(), 2));
+  const auto kind = static_cast<Kind>(number_in(words[0], static_cast<int>(Kind::aborted)));
+  text.remove_prefix(std::min(text.size(), words[0].size() + words[1].size() + 2));
+  return {kind, {number_in(words[1], 255), std::string(text)}};
+}
+
+struct NodeRecord {
+  int workers = 0;
+  std::string settings;
+  std::string owner;
+
+  std::string encode() const { return concat(workers, '\n', settings, '\n', owner); }
+
+  static NodeRecord decode(std::string_view text) {
+    auto lines = split(text, '\n');
+    lines.resize(3);
+    return {number_in(lines[0], kMaxWorldSize), std::string(lines[1]), std::string(lines[2])};
+  }
+};
+
+}  // namespace
+
+class Cluster::Member {
+ public:
+  explicit Member(Job job) : job_(std::move(job)) {}
+
+  void run() {
+    try {
+      const TimePoint deadline = deadline_after(job_.join_timeout);
+      join(deadline);
+      joined_ = true;
+      follow_events(deadline);
+      leave();
+    } catch (const Error& error) {
+      const bool lost_master = started_ && error.code() == ErrorCode::unavailable;
+      deliver({Kind::aborted, {1, concat(lost_master ? "node 0 is lost: " : "", error.what())}});
+    }
+    store_.reset();
+    has_left_.ring();
+  }
+
+  // These are for the supervisor's thread. Tasks run on the member's own.
+  void submit(std::function<void()> task) {
+    const std::lock_guard lock(mutex_);
+    tasks_.push_back(std::move(task));
+    interruption_.request_stop();
+  }
+
+  void stop() {
+    submit([this] { running_ = false; });
+    if (joined_) wait_until_ready(has_left_.fd(), POLLIN, deadline_after(kLingerTime));
+    leaving_.request_stop();
+  }
+
+  int fd() const { return has_events_.fd(); }
+
+  std::vector<ClusterEvent> take_events() {
+    const std::lock_guard lock(mutex_);
+    has_events_.clear();
+    return std::exchange(events_, {});
+  }
+
+  Layout layout() const {
+    const std::lock_guard lock(mutex_);
+    return layout_;
+  }
+
+  void post(Kind kind, const Failure& failure = {}) {
+    const std::string text = encode_event(kind, failure);
+    for (int index = next_event_; !store_->compare_set(concat("event/", index), "", text).swapped;) ++index;
+  }
+
+  void post_failure(int attempt, const Failure& failure) {
+    if (claim(concat(attempt, "/failed"))) post(Kind::failed, failure);
+  }
+
+  void mark_gone(int attempt, int node) {
+    if (claim(concat(attempt, "/gone/", node)) && store_->add(concat(attempt, "/gone"), 1) == job_.nodes) {
+      post(Kind::ended);
+    }
+  }
+
+  int node_rank() const { return job_.node_rank; }
+
+ private:
+  struct Pulse {
+    std::string count;
+    Duration silence{0};
+    bool lost = false;
+  };
+
+  bool claim(const std::string& key) { return store_->compare_set(key, "", "claimed").swapped; }
+
+  Store::Keys keys_of_all_nodes(const char* kind) const {
+    Store::Keys keys(job_.nodes);
+    for (int node = 0; node < job_.nodes; ++node) keys[node] = concat(kind, '/', node);
+    return keys;
+  }
+
+  void deliver(ClusterEvent event) {
+    const std::lock_guard lock(mutex_);
+    events_.push_back(std::move(event));
+    has_events_.ring();
+  }
+
+  void connect(TimePoint deadline) {
+    const Seat seat{.rank = job_.node_rank,
+                    .world_size = job_.nodes,
+                    .token = job_.token,
+                    .silence_timeout = job_.peer_timeout,
+                    .single_host = job_.nodes == 1,
+                    .role = "node",
+                    .names_run = false};
+    master_ = job_.master;
+    const Meeting meeting = master_.port == 0 ? host_store(seat, master_, leaving_.get_token())
+                                              : meet_at(seat, master_, deadline, leaving_.get_token());
+    hosts_store_ = meeting.hosts_store;
+    if (hosts_store_) master_.host = meeting.advertised_host;
+    store_ = std::make_shared<PrefixStore>(kNodeKeys, meeting.store);
+  }
+
+  void join(TimePoint deadline) {
+    const NodeRecord own{job_.workers,
+                         concat("--nnodes ", job_.nodes, " --max-restarts ", job_.max_restarts,
+                                job_.keep_going ? " --keep-going" : ""),
+                         concat("host ", host_name(), ", pid ", ::getppid())};
+    Patience patience("the previous job to free the master's port", deadline, leaving_.get_token());
+    for (connect(deadline); !hosts_store_ && store_->check({"over"}); connect(deadline)) {
+      store_.reset();
+      patience.pause("");
+    }
+    if (job_.node_rank == 0 && !hosts_store_ && !store_->check({"node/0"})) {
+      throw Error(ErrorCode::unavailable, concat("node 0 cannot host the store at ", master_.to_string(),
+                                                 ": the port is taken by another store"));
+    }
+    store_->set(concat("beat/", job_.node_rank), "0");
+    const CompareSetResult seat = store_->compare_set(concat("node/", job_.node_rank), "", own.encode());
+    if (!seat.swapped) {
+      refuse(concat("--node-rank ", job_.node_rank, " was given twice: to ",
+                    NodeRecord::decode(seat.value).owner, ", and to ", own.owner));
+    }
+    const NodeRecord first = NodeRecord::decode(store_->get("node/0", timeout_until(deadline)));
+    if (first.settings != own.settings) {
+      refuse(concat("node ", job_.node_rank, " (", own.owner, ") has ", own.settings, ", but node 0 (",
+                    first.owner, ") has ", first.settings));
+    }
+    if (store_->add("arrived", 1) < job_.nodes) return;
+    std::string counts;
+    for (const std::string& record : store_->multi_get(keys_of_all_nodes("node"))) {
+      counts += concat(NodeRecord::decode(record).workers, ' ');
+    }
+    post(Kind::started, {0, counts});
+  }
+
+  // A job that is still gathering ends too. One that has started is unharmed, as its first event is taken.
+  [[noreturn]] void refuse(const std::string& why) {
+    store_->compare_set("event/0", "", encode_event(Kind::aborted, {1, why}));
+    throw Error(ErrorCode::join_conflict, why);
+  }
+
+  void start(std::string_view counts) {
+    Layout layout{.master_url = concat("tcp://", master_.to_string(), "?hosted=true")};
+    int node = 0;
+    for (const std::string_view count : split(trim(counts), ' ')) {
+      if (node++ == job_.node_rank) layout.first_rank = layout.world_size;
+      layout.world_size += number_in(count, kMaxWorldSize);
+      if (layout.world_size > kMaxWorldSize) {
+        throw Error(ErrorCode::invalid_argument,
+                    concat("a job can have at most ", kMaxWorldSize, " workers"));
+      }
+    }
+    started_ = true;
+    const std::lock_guard lock(mutex_);
+    layout_ = std::move(layout);
+  }
+
+  void follow_events(TimePoint join_deadline) {
+    const Duration interval =
+        job_.peer_timeout > forever ? std::min(Duration(1), job_.peer_timeout / 5) : Duration(1);
+    Patience gathering("the other nodes", join_deadline, {});
+    TimePoint next_tick = job_.nodes == 1 ? kNever : deadline_after(interval);
+    for (;;) {
+      const std::stop_token interruption = run_tasks();
+      if (!running_) return;
+      try {
+        ClusterEvent event =
+            decode_event(store_->get(concat("event/", next_event_), timeout_until(next_tick), interruption));
+        ++next_event_;
+        if (event.kind == Kind::started) start(event.failure.text);
+        if (event.kind == Kind::ended) ++attempt_;
+        deliver(std::move(event));
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::cancelled) throw;
+      }
+      if (Clock::now() < next_tick) continue;
+      next_tick = deadline_after(interval);
+      store_->add(concat("beat/", job_.node_rank), 1);
+      if (!started_) check_gathering(gathering);
+      if (started_ && hosts_store_) check_pulses(interval);
+    }
+  }
+
+  std::stop_token run_tasks() {
+    std::unique_lock lock(mutex_);
+    const auto batch = std::exchange(tasks_, {});
+    interruption_ = {};
+    std::stop_token token = interruption_.get_token();
+    lock.unlock();
+    for (const auto& task : batch) task();
+    return token;
+  }
+
+  void check_gathering(Patience& patience) {
+    if (Clock::now() < patience.next_report()) return;
+    std::vector<int> absent;
+    for (const std::string& key : store_->missing(keys_of_all_nodes("node"))) {
+      absent.push_back(number_in(key.substr(key.find('/') + 1), kMaxWorldSize));
+    }
+    try {
+      patience.check(concat("missing node ", format_ranks(absent)));
+    } catch (const Error& error) {
+      store_->compare_set("event/0", "", encode_event(Kind::aborted, {1, error.what()}));
+    }
+  }
+
+  // Silence is counted in ticks, so that none builds up while this process is itself stopped.
+  void check_pulses(Duration interval) {
+    const Store::Values counts = store_->multi_get(keys_of_all_nodes("beat"));
+    pulses_.resize(counts.size());
+    for (int node = 1; node < job_.nodes; ++node) {
+      Pulse& pulse = pulses_[node];
+      pulse.silence = pulse.count == counts[node] ? pulse.silence + interval : Duration(0);
+      pulse.count = counts[node];
+      if (pulse.lost || job_.peer_timeout <= forever || pulse.silence < job_.peer_timeout) continue;
+      pulse.lost = true;
+      store_->set(concat("left/", node), "");
+      const Failure loss{
+          1, concat("node ", node, " (", NodeRecord::decode(store_->get(concat("node/", node))).owner,
+                    ") is lost: it has been silent for ", job_.peer_timeout)};
+      if (job_.keep_going) {
+        post_failure(attempt_, loss);
+        mark_gone(attempt_, node);
+      } else {
+        post(Kind::aborted, loss);
+      }
+    }
+  }
+
+  void leave() {
+    store_->multi_set({"over", concat("left/", job_.node_rank)}, {"", ""});
+    if (!hosts_store_) return;
+    Store::Keys present = store_->list_keys("node/");
+    for (std::string& key : present) key.replace(0, key.find('/'), "left");
+    store_->wait(present, forever);
+  }
+
+  const Job job_;
+  std::stop_source leaving_;  // Fails whatever the store is doing.
+  std::atomic<bool> joined_{false};
+  Doorbell has_left_;
+  Doorbell has_events_;
+
+  mutable std::mutex mutex_;  // Guards these four.
+  std::vector<std::function<void()>> tasks_;
+  std::stop_source interruption_;
+  std::vector<ClusterEvent> events_;
+  Layout layout_;
+
+  // The rest belongs to the member's thread.
+  std::shared_ptr<Store> store_;
+  Endpoint master_;
+  bool hosts_store_ = false;
+  bool started_ = false;
+  bool running_ = true;
+  int next_event_ = 0;
+  int attempt_ = 0;
+  std::vector<Pulse> pulses_;
+};
+
+Cluster::Cluster(const Job& job)
+    : member_(std::make_unique<Member>(job)),
+      thread_(start_thread("rollcall-nodes", [this] { member_->run(); })) {}
+
+Cluster::~Cluster() {
+  member_->stop();
+  thread_.join();
+}
+
+int Cluster::fd() const { return member_->fd(); }
+
+std::vector<ClusterEvent> Cluster::take_events() { return member_->take_events(); }
+
+Layout Cluster::layout() const { return member_->layout(); }
+
+void Cluster::report_failure(int attempt, const Failure& failure) {
+  member_->submit([this, attempt, failure] { member_->post_failure(attempt, failure); });
+}
+
+void Cluster::report_workers_gone(int attempt) {
+  member_->submit([this, attempt] { member_->mark_gone(attempt, member_->node_rank()); });
+}
+
+void Cluster::abort(const Failure& failure) {
+  member_->submit([this, failure] { member_->post(Kind::aborted, failure); });
+}
+
+}  // namespace rollcall::detail

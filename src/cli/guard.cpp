@@ -1,0 +1,85 @@
+#include "cli/guard.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <iostream>
+
+#include "cli/processes.h"
+
+namespace rollcall::detail {
+namespace {
+
+// Otherwise a pipe or socket could be given one of these numbers, and be taken for the terminal.
+void fill_standard_descriptors() {
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0)
+      throw SystemError("cannot open /dev/null");
+  }
+}
+
+sigset_t block_forwarded_signals() {
+  const bool under_nohup = std::signal(SIGHUP, SIG_IGN) == SIG_IGN;
+  return block_signals({SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT,
+                        under_nohup ? SIGTERM : SIGHUP});
+}
+
+[[noreturn]] void run_inner(const std::function<int(int)>& body, int signals) {
+  ::setsid();  // Out of reach of whatever is sent to the outer process's group.
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  std::signal(SIGPIPE, SIG_IGN);
+  int status = 1;
+  try {
+    status = body(signals);
+  } catch (const std::exception& error) {
+    std::cerr << "rollcall: " << error.what() << '\n';
+  }
+  kill_descendants();
+  std::exit(status);
+}
+
+}  // namespace
+
+int run_guarded(const std::function<int(int signals)>& body) {
+  fill_standard_descriptors();
+  const sigset_t forwarded = block_forwarded_signals();
+  const std::set<pid_t> inherited_children = list_children();  // Those of a shell that has exec'd this.
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw SystemError("cannot make a socket pair");
+  }
+  const pid_t inner = ::fork();
+  if (inner < 0) throw SystemError("cannot start a process");
+  ::close(ends[inner == 0 ? 0 : 1]);
+  if (inner == 0) run_inner(body, ends[1]);
+
+  const Fd signals(ends[0]);
+  int status = 0;
+  bool interrupted = false;
+  while (::waitpid(inner, &status, WNOHANG) == 0) {
+    const int number = ::sigwaitinfo(&forwarded, nullptr);
+    if (number <= 0 || number == SIGCHLD) continue;
+    const auto byte = static_cast<char>(number);
+    ::send(signals.get(), &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    interrupted |= number == SIGINT;
+    if (number == SIGTSTP) ::raise(SIGSTOP);
+  }
+  if (WIFSIGNALED(status)) {
+    kill_descendants(inherited_children);
+    std::cerr << "rollcall: the workers' supervisor " << describe_ending(status) << ", so they were killed\n";
+  }
+  if (interrupted && shell_status(status) == 128 + SIGINT) {
+    // A shell leaves a loop only if the command died of the signal.
+    sigset_t interrupt = block_signals({SIGINT});
+    ::raise(SIGINT);
+    ::pthread_sigmask(SIG_UNBLOCK, &interrupt, nullptr);
+  }
+  return shell_status(status);
+}
+
+}  // namespace rollcall::detail

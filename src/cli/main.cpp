@@ -1,0 +1,114 @@
+#include <rollcall/error.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <functional>
+#include <iostream>
+
+#include "cli/commands.h"
+
+namespace rollcall::detail {
+namespace {
+
+constexpr int kUsageStatus = 2;
+
+/// What the chosen subcommand does.
+using Action = std::function<int()>;
+
+void add_run(CLI::App& app, RunArguments& arguments, Action& action) {
+  CLI::App* run =
+      app.add_subcommand("run", "Start this host's workers: run -n N [OPTIONS] -- PROGRAM ARGS...");
+  run->add_option("-n,--nproc-per-node", arguments.workers, "How many workers to start on this host")
+      ->type_name("N")
+      ->required();
+  run->add_option("--nnodes", arguments.nodes, "How many hosts the job has; run this command once on each")
+      ->type_name("M");
+  run->add_option("--node-rank", arguments.node_rank,
+                  "This host's number, from 0 (default: the launcher's rank)")
+      ->type_name("K");
+  run->add_option("--master", arguments.master, "Where node 0 hosts the store (one host: a free local port)")
+      ->type_name("HOST:PORT");
+  CLI::Option* restarts =
+      run->add_option("--max-restarts", arguments.max_restarts, "After a failure, start all workers again")
+          ->type_name("R");
+  run->add_flag("--keep-going", arguments.keep_going, "Let the other workers go on after a failure")
+      ->excludes(restarts);
+  run->add_option("--grace", arguments.grace, "How long a worker gets to stop before it is killed (10s)")
+      ->type_name("TIME");
+  run->add_flag("--no-prefix", arguments.no_prefix, "Do not put the rank before each line of output");
+  run->prefix_command();
+  run->callback([&, run] {
+    const std::vector<std::string> words = run->remaining();
+    if (!words.empty() && words[0].starts_with('-')) throw CLI::ExtrasError(std::vector{words[0]});
+    arguments.command.insert(arguments.command.begin(), words.begin(), words.end());
+    action = [&] { return run_command(arguments); };
+  });
+}
+
+void add_store(CLI::App& app, StoreArguments& arguments, Action& action) {
+  CLI::App* store = app.add_subcommand("store", "Serve a store, or look into one")->require_subcommand(1);
+  const auto add = [&](const char* name, const char* description, int (*command)(const StoreArguments&)) {
+    return store->add_subcommand(name, description)->callback([&arguments, &action, command] {
+      action = [&arguments, command] { return command(arguments); };
+    });
+  };
+  CLI::App* serve = add("serve", "Run a stand-alone store until interrupted", store_serve_command);
+  serve->add_option("--listen", arguments.listen, "Port 0 takes a free one (127.0.0.1:29500)")
+      ->type_name("HOST:PORT");
+
+  CLI::App* get = add("get", "Print a key's value, waiting for it to exist", store_get_command);
+  get->add_option("key", arguments.key)->required();
+  get->add_flag("--raw", arguments.raw, "Add no newline");
+  CLI::App* set = add("set", "Set a key", store_set_command);
+  set->add_option("key", arguments.key)->required();
+  set->add_option_function<std::string>(
+      "value", [&](const std::string& value) { arguments.value = value; }, "Default: the standard input");
+  CLI::App* list = add("list", "Print the keys, one a line", store_list_command);
+  list->add_option("prefix", arguments.key, "Only the keys that start with this");
+  for (CLI::App* client : {get, set, list}) {
+    client->add_option("--master", arguments.master, "HOST:PORT or a rendezvous URL (ROLLCALL_MASTER)")
+        ->type_name("URL");
+    client->add_option("--timeout", arguments.timeout, "How long to wait for the store or the key (10s)")
+        ->type_name("TIME");
+  }
+}
+
+int parse_and_run(std::vector<std::string> words) {
+  CLI::App app("Starts rollcall jobs and looks into them. A token is read from ROLLCALL_TOKEN.", "rollcall");
+  app.set_version_flag("--version", "rollcall " ROLLCALL_VERSION);
+  app.require_subcommand(0, 1);
+  Action action;
+  RunArguments run;
+  add_run(app, run, action);
+  StoreArguments store;
+  add_store(app, store, action);
+
+  // The program's own arguments must reach it untouched, so CLI11 never sees them.
+  const auto dashes = std::find(words.begin(), words.end(), "--");
+  if (dashes != words.end() && words[0] == "run") {
+    run.command.assign(dashes, words.end());
+    words.erase(dashes, words.end());
+  }
+  std::reverse(words.begin(), words.end());
+  try {
+    app.parse(words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageStatus;
+  }
+  if (!run.command.empty() && run.command[0] == "--") run.command.erase(run.command.begin());
+  if (action) return action();
+  std::cerr << app.help();
+  return kUsageStatus;
+}
+
+}  // namespace
+}  // namespace rollcall::detail
+
+int main(int argc, char** argv) {
+  try {
+    return rollcall::detail::parse_and_run({argv + 1, argv + argc});
+  } catch (const rollcall::Error& error) {
+    std::cerr << "rollcall: " << error.what() << '\n';
+    return error.code() == rollcall::ErrorCode::invalid_argument ? rollcall::detail::kUsageStatus : 1;
+  }
+}

@@ -1,0 +1,152 @@
+#include "cli/processes.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "base/text.h"
+
+namespace rollcall::detail {
+namespace {
+
+const rlimit& original_descriptor_limit() {
+  static const rlimit original = [] {
+    rlimit limit{};
+    ::getrlimit(RLIMIT_NOFILE, &limit);
+    return limit;
+  }();
+  return original;
+}
+
+std::vector<char*> null_terminated(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+std::vector<std::string> merged_environment(const std::map<std::string, std::string>& variables) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    if (!variables.contains(text.substr(0, text.find('=')))) entries.push_back(text);
+  }
+  for (const auto& [name, value] : variables) entries.push_back(concat(name, '=', value));
+  return entries;
+}
+
+}  // namespace
+
+sigset_t block_signals(std::initializer_list<int> numbers) {
+  sigset_t set;
+  ::sigemptyset(&set);
+  for (const int number : numbers) ::sigaddset(&set, number);
+  ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
+  for (const int number : numbers) std::signal(number, SIG_DFL);
+  return set;
+}
+
+void raise_descriptor_limit() {
+  const rlimit raised{original_descriptor_limit().rlim_max, original_descriptor_limit().rlim_max};
+  ::setrlimit(RLIMIT_NOFILE, &raised);
+}
+
+pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::string>& variables, int input,
+            int output, int errors) {
+  std::vector<std::string> environment = merged_environment(variables);
+  const std::vector<char*> argv = null_terminated(command);
+  const std::vector<char*> envp = null_terminated(environment);
+  const rlimit& limit = original_descriptor_limit();
+  const Fd nothing = checked_fd(::open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null");
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw SystemError("cannot make a pipe");
+  const Fd exec_result(ends[0]);
+  Fd exec_report(ends[1]);
+  const pid_t parent = ::getpid();
+  const pid_t pid = ::fork();
+  if (pid < 0) throw SystemError("cannot start a process");
+  if (pid == 0) {  // Other threads may have held locks, so only system calls from here on.
+    ::setpgid(0, 0);
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (::getppid() != parent) ::_exit(1);
+    ::dup2(input >= 0 ? input : nothing.get(), STDIN_FILENO);
+    ::dup2(output, STDOUT_FILENO);
+    ::dup2(errors, STDERR_FILENO);
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+    std::signal(SIGPIPE, SIG_DFL);
+    sigset_t none;
+    ::sigemptyset(&none);
+    ::sigprocmask(SIG_SETMASK, &none, nullptr);
+    ::execvpe(argv[0], argv.data(), envp.data());
+    const int number = errno;
+    ::_exit(::write(exec_report.get(), &number, sizeof number) > 0 ? 127 : 126);
+  }
+  exec_report = Fd();
+  int number = 0;
+  if (TEMP_FAILURE_RETRY(::read(exec_result.get(), &number, sizeof number)) <= 0) return pid;
+  ::waitpid(pid, nullptr, 0);
+  const bool is_here = command[0].find('/') == std::string::npos && ::access(argv[0], X_OK) == 0;
+  throw SystemError(
+      concat("cannot run ", quote(command[0]), is_here ? " (for the one here, put ./ first)" : ""), number);
+}
+
+std::set<pid_t> list_children() {
+  std::set<pid_t> children;
+  siginfo_t any{};
+  if (::waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0) return children;  // It has none.
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.find_first_not_of("0123456789") != std::string::npos) continue;
+    std::string stat;
+    std::getline(std::ifstream(entry.path() / "stat"), stat, '\0');
+    // "pid (name) state parent ...", where the name may hold anything.
+    const std::size_t name_end = stat.rfind(')');
+    if (name_end == std::string::npos) continue;
+    const auto fields = split(std::string_view(stat).substr(name_end), ' ');
+    if (fields.size() > 2 && fields[2] == std::to_string(::getpid())) children.insert(std::stoi(name));
+  }
+  return children;
+}
+
+void kill_descendants(const std::set<pid_t>& spared) {
+  for (;;) {
+    std::set<pid_t> children = list_children();
+    // One that has become another user's cannot be killed, and must not be waited for.
+    std::erase_if(children,
+                  [&](pid_t child) { return spared.contains(child) || ::kill(child, SIGKILL) != 0; });
+    if (children.empty()) return;
+    for (const pid_t child : children) ::waitpid(child, nullptr, 0);
+  }
+}
+
+std::string signal_name(int number) {
+  static const std::map<int, const char*> names{
+      {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},
+      {SIGTRAP, "SIGTRAP"}, {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},
+      {SIGKILL, "SIGKILL"}, {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"},
+      {SIGPIPE, "SIGPIPE"}, {SIGALRM, "SIGALRM"}, {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"}};
+  const auto found = names.find(number);
+  return found != names.end() ? found->second : concat("signal ", number);
+}
+
+std::string describe_ending(int wait_status) {
+  if (WIFEXITED(wait_status)) return concat("exited with status ", WEXITSTATUS(wait_status));
+  return concat("was killed by ", signal_name(WTERMSIG(wait_status)),
+                WCOREDUMP(wait_status) ? " (core dumped)" : "");
+}
+
+int shell_status(int wait_status) {
+  return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <initializer_list>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/system.h"
+
+namespace rollcall::detail {
+
+/// Gives these signals their default action and blocks them in the calling thread, for sigwait or signalfd.
+sigset_t block_signals(std::initializer_list<int> numbers);
+
+/// Raises this process's limit as far as it may. Those that spawn() starts get the original one.
+void raise_descriptor_limit();
+
+/// Starts a program in a process group of its own, which dies if the calling thread does. It gets this
+/// process's environment with `variables` on top. An `input` of -1 is /dev/null. Throws SystemError.
+pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::string>& variables, int input,
+            int output, int errors);
+
+/// The processes whose parent this one is.
+std::set<pid_t> list_children();
+
+/// Kills and reaps children until only the spared ones are left. In a subreaper, that ends every descendant.
+void kill_descendants(const std::set<pid_t>& spared = {});
+
+/// "SIGKILL".
+std::string signal_name(int number);
+
+/// From a waitpid() status: "exited with status 3" or "was killed by SIGSEGV", and what a shell would report.
+std::string describe_ending(int wait_status);
+int shell_status(int wait_status);
+
+}  // namespace rollcall::detail

@@ -1,0 +1,231 @@
+// `rollcall run` on one host, with shell scripts for workers.
+
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/text.h"
+#include "net/socket.h"
+#include "support/command.h"
+
+namespace rollcall::test {
+namespace {
+
+using detail::concat;
+
+// In a script, `signal KEY` and `await KEY` order the workers' steps through the job's store.
+std::string with_steps(const std::string& script) {
+  const std::string store = concat('\'', built_program("rollcall"), "' store ");
+  return concat("signal() { ", store, "set $1 x; }; await() { ", store, "get --timeout 30 $1 >/dev/null; }; ",
+                script);
+}
+
+/// A process that a script has named as "<label>=<pid>".
+class Named {
+ public:
+  Named(Process& run, const std::string& label)
+      : pid_(std::stoi(run.await(label + "="))),
+        handle_(detail::checked_fd(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)), label)) {}
+
+  pid_t pid() const { return pid_; }
+  bool ends() const {
+    return detail::wait_until_ready(handle_.get(), POLLIN, detail::deadline_after(Duration(10)));
+  }
+
+ private:
+  pid_t pid_;
+  detail::Fd handle_;
+};
+
+constexpr const char* kFamily =
+    "echo supervisor=$PPID; echo worker$RANK=$$; sleep 60 & echo child$RANK=$!; "
+    "(setsid sleep 60 & echo daemon$RANK=$!); wait";
+
+std::vector<Named> family_of(Process& run) {
+  std::vector<Named> family;
+  for (const char* label : {"supervisor", "worker0", "worker1", "child0", "child1", "daemon0", "daemon1"}) {
+    family.emplace_back(run, label);
+  }
+  return family;
+}
+
+TEST(Run, TellsEachWorkerItsPlace) {
+  Process run(run_script({"-n", "3"},
+                         "echo $RANK $ROLLCALL_RANK $WORLD_SIZE $ROLLCALL_WORLD_SIZE $LOCAL_RANK "
+                         "$LOCAL_WORLD_SIZE $ROLLCALL_ATTEMPT ${#ROLLCALL_TOKEN} >&2"),
+              {{"RANK", "7"}});
+  EXPECT_TRUE(
+      ends_with(run, 0, {"[0] 0 0 3 3 0 3 0 32\n", "[1] 1 1 3 3 1 3 0 32\n", "[2] 2 2 3 3 2 3 0 32\n"}));
+}
+
+TEST(Run, ItsStoreAdmitsOnlyItsWorkers) {
+  Process run(run_script({"-n", "1"}, with_steps("signal key && echo master=$ROLLCALL_MASTER; read line")));
+  EXPECT_TRUE(ends_with(Process(command({"store", "list", "--master", run.await("master=")})), 1, {"token"}));
+  run.tell("");
+  EXPECT_TRUE(ends_with(run, 0));
+}
+
+TEST(Run, LeavesAnInheritedMasterToTheWorkers) {
+  Process run(run_script({"-n", "1"}, "echo $ROLLCALL_MASTER/$ROLLCALL_TOKEN/"),
+              {{"ROLLCALL_MASTER", "etcd://e:1"}});
+  EXPECT_TRUE(ends_with(run, 0, {"[0] etcd://e:1//\n"}));
+}
+
+TEST(Run, PassesArgumentsUntouchedAndInputToRankZero) {
+  Process dashes(command({"run", "-n", "1", "--no-prefix", "--", "printf", "<%s>", "[a,b]", "", "--", "-n"}));
+  EXPECT_TRUE(ends_with(dashes, 0, {"<[a,b]><><--><-n>"}));
+  Process bare(command({"run", "-n", "1", "printf", "<%s>", "-n", "--help", "store", "--", "x"}));
+  EXPECT_TRUE(ends_with(bare, 0, {"<-n><--help><store><--><x>"}));
+  Process reader(run_script({"-n", "2"}, "read line; echo got $line."));
+  reader.tell("word");
+  EXPECT_TRUE(ends_with(reader, 0, {"[0] got word.\n", "[1] got .\n"}));
+}
+
+TEST(Run, KeepsLinesWhole) {
+  Process run(run_script(
+      {"-n", "2"}, with_steps("if [ $RANK = 0 ]; then printf be; signal a; await b; printf 'gun\\nlast'; "
+                              "else await a; printf 'other\\r\\n\\n'; signal b; fi")));
+  EXPECT_TRUE(ends_with(run, 0, {"[0] begun\n", "[1] other\r\n[1] \n", "[0] last\n"}));
+
+  Process flood(
+      run_script({"-n", "3"}, "for i in 1 2 3; do head -c 300000 /dev/zero | tr '\\0' $RANK; echo; done"));
+  ASSERT_TRUE(ends_with(flood, 0));
+  const std::string output = flood.output();
+  const auto lines = detail::split(output, '\n');
+  for (const char rank : {'0', '1', '2'}) {
+    EXPECT_EQ(std::count(lines.begin(), lines.end(), concat('[', rank, "] ", std::string(300000, rank))), 3);
+  }
+
+  Process endless(run_script({"-n", "1"}, "head -c 3000000 /dev/zero | tr '\\0' x"));
+  ASSERT_TRUE(ends_with(endless, 0));
+  EXPECT_TRUE(endless.output() == concat("[0] ", std::string(3000000, 'x'), '\n'));
+}
+
+TEST(Run, ShowsAProgressLineWhileItIsDrawn) {
+  Process run(run_script({"-n", "1"}, "printf '\\r1%%\\r2%%'; read line; printf '\\r3%%\\n'"));
+  const auto deadline = detail::deadline_after(kPatience);
+  while (!run.output().ends_with("2%") && detail::Clock::now() < deadline) ::poll(nullptr, 0, 10);
+  EXPECT_EQ(run.output(), "\r[0] 1%\r[0] 2%");
+  run.tell("");
+  EXPECT_TRUE(ends_with(run, 0, {"[0] 2%\r[0] 3%\n"}));
+}
+
+TEST(Run, GivesWorkersATerminalIfItHasOne) {
+  const std::string inner =
+      concat('\'', built_program("rollcall"), "' run -n 1 -- sh -c 'test -t 1 && echo yes'");
+  EXPECT_TRUE(ends_with(Process({"script", "-qec", inner, "/dev/null"}), 0, {"[0] yes"}));
+}
+
+TEST(Run, EndsWhenItsReaderDoes) {
+  Process pipeline({"sh", "-c", "\"$0\" run -n 2 -- yes | head -1", built_program("rollcall")});
+  EXPECT_TRUE(ends_with(pipeline, 0, {"] y\n", "SIGPIPE"}));
+}
+
+TEST(Run, NamesTheFirstFailureAndStopsTheRest) {
+  Process run(
+      run_script({"-n", "3"}, with_steps("if [ $RANK = 1 ]; then await 0; await 2; echo dying; exit 5; fi; "
+                                         "trap 'echo stopped; exit 9' TERM; sleep 60 & signal $RANK; wait")));
+  EXPECT_TRUE(ends_with(
+      run, 5, {"[1] dying\n", "[0] stopped", "[2] stopped", "first, rank 1 (pid ", "exited with status 5"}));
+  EXPECT_LT(run.output().find("dying"), run.output().find("rollcall: rank 1"));
+  EXPECT_TRUE(ends_with(Process(run_script({"-n", "1"}, "kill -KILL $$")), 137, {"was killed by SIGKILL"}));
+}
+
+TEST(Run, KillsAWorkerThatWillNotStop) {
+  Process run(run_script(
+      {"-n", "2", "--grace", "100ms"},
+      with_steps("if [ $RANK = 0 ]; then await deaf; exit 3; fi; trap '' TERM; signal deaf; sleep 60")));
+  EXPECT_TRUE(ends_with(run, 3, {"killing rank 1"}));
+}
+
+TEST(Run, KeepsGoingWhenAskedTo) {
+  Process run(run_script({"-n", "2", "--keep-going"}, "[ $RANK = 0 ] || exit 4; read line; echo finished"));
+  run.await("exited with status 4");
+  run.tell("");
+  EXPECT_TRUE(ends_with(run, 4, {"[0] finished\n", "first, rank 1"}));
+}
+
+TEST(Run, RestartsAllWorkersUpToTheLimit) {
+  const std::string script = with_steps(
+      "echo attempt $ROLLCALL_ATTEMPT; [ $ROLLCALL_ATTEMPT = 2 ] && exit; "
+      "if [ $RANK = 0 ]; then signal $ROLLCALL_ATTEMPT; exec sleep 60; fi; await $ROLLCALL_ATTEMPT; exit 6");
+  EXPECT_TRUE(
+      ends_with(Process(run_script({"-n", "2", "--max-restarts", "2"}, script)), 0,
+                {"[0] attempt 1", "[0] attempt 2", "[1] attempt 2", "restart 2 of 2, because rank 1"}));
+  Process short_of_one(run_script({"-n", "2", "--max-restarts", "1"}, script));
+  EXPECT_TRUE(ends_with(short_of_one, 6, {"[1] attempt 1"}));
+  EXPECT_EQ(short_of_one.output().find("attempt 2"), std::string::npos);
+}
+
+TEST(Run, ForwardsSignals) {
+  Process run(run_script(
+      {"-n", "2", "--max-restarts", "3"},
+      "trap 'echo usr1' USR1; trap 'echo term' TERM; echo ready; while :; do sleep 1 & wait; done"));
+  run.await("[0] ready");
+  run.await("[1] ready");
+  for (const auto& [number, word] : {std::pair{SIGUSR1, "usr1"}, {SIGTERM, "term"}}) {
+    run.signal(number);
+    run.await(concat("[0] ", word));
+    run.await(concat("[1] ", word));
+  }
+  run.signal(SIGTERM);  // The second one does not wait for the grace to pass.
+  EXPECT_TRUE(ends_with(run, 128 + SIGTERM, {"got SIGTERM"}));
+  EXPECT_EQ(run.output().find("killing"), std::string::npos);
+}
+
+TEST(Run, LeavesNoProcessHoweverItEnds) {
+  const std::vector<std::function<void(Process&, pid_t)>> endings{
+      [](Process& run, pid_t) { run.signal(SIGINT); }, [](Process& run, pid_t) { run.signal(SIGKILL); },
+      [](Process& run, pid_t) { ::kill(-run.pid(), SIGKILL); },
+      [](Process&, pid_t supervisor) { ::kill(supervisor, SIGKILL); }};
+  for (const auto& end : endings) {
+    Process run(run_script({"-n", "2"}, kFamily));
+    const std::vector<Named> family = family_of(run);
+    end(run, family[0].pid());
+    EXPECT_GT(run.wait(), 128);
+    for (const Named& member : family) EXPECT_TRUE(member.ends()) << member.pid() << " of " << run.output();
+  }
+}
+
+TEST(Run, LeavesNoProcessAfterASuccessOrWithItsOutputBlocked) {
+  Process run(run_script({"-n", "1"}, "setsid sleep 60 & echo daemon=$!; read line"));
+  const Named daemon(run, "daemon");
+  run.tell("");
+  EXPECT_TRUE(ends_with(run, 0));
+  EXPECT_TRUE(daemon.ends());
+
+  // The worker's pid travels on descriptor 3, past the relay, and only once the pipes have filled up.
+  Process blocked({"sh", "-c",
+                   "exec 3>&1; \"$0\" run -n 1 -- sh -c 'timeout 0.3 yes; echo supervisor=$PPID >&3; "
+                   "echo worker=$$ >&3; exec sleep 60' | sleep 60",
+                   built_program("rollcall")});
+  const Named supervisor(blocked, "supervisor");
+  const Named worker(blocked, "worker");
+  Process parent({"cut", "-d ", "-f4", concat("/proc/", supervisor.pid(), "/stat")});
+  ::kill(std::stoi(parent.await("")), SIGKILL);
+  EXPECT_TRUE(worker.ends());
+  EXPECT_TRUE(supervisor.ends());
+}
+
+TEST(Run, ExplainsMistakes) {
+  const auto run = [](Words words) {
+    words.insert(words.begin(), "run");
+    return Process(command(words));
+  };
+  EXPECT_TRUE(ends_with(run({"-n", "2", "--max-restarts", "9", "--", "./absent"}), 127,
+                        {"cannot run './absent'", "No such file"}));
+  EXPECT_TRUE(ends_with(run({"-n", "2", "--", "/etc/passwd"}), 126, {"Permission denied"}));
+  EXPECT_TRUE(ends_with(run({"-n", "2"}), 2, {"say what to run"}));
+  EXPECT_TRUE(ends_with(run({"-n", "0", "true"}), 2, {"-n='0'"}));
+  EXPECT_TRUE(ends_with(run({"-n", "2", "--keep-goin", "--", "true"}), 2, {"--keep-goin"}));
+  EXPECT_TRUE(ends_with(run({"-n", "2", "--nnodes", "2", "true"}), 2, {"--node-rank"}));
+  EXPECT_TRUE(
+      ends_with(run({"-n", "2", "--nnodes", "2", "--node-rank", "2", "true"}), 2, {"--node-rank='2'"}));
+  EXPECT_TRUE(ends_with(run({"-n", "2", "--nnodes", "2", "--node-rank", "1", "true"}), 2, {"--master"}));
+}
+
+}  // namespace
+}  // namespace rollcall::test
