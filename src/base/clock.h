@@ -11,6 +11,13 @@ using TimePoint = Clock::time_point;
 
 inline constexpr TimePoint kNever = TimePoint::max();
 
+/// The deadline to give a condition variable. Some builds of libstdc++, conda-forge's among them, move it to
+/// the system clock, where kNever overflows into the past and the wait spins.
+inline TimePoint waitable(TimePoint deadline) {
+  constexpr TimePoint kFarEnough{std::chrono::years(150)};
+  return deadline < kFarEnough ? deadline : kFarEnough;
+}
+
 /// When `timeout` expires. Zero or less, and anything too long for the clock, is kNever.
 inline TimePoint deadline_after(Duration timeout) {
   constexpr Duration kCentury{100.0 * 365 * 24 * 3600};

@@ -73,7 +73,7 @@ void StoreChannel::await(std::unique_lock<std::mutex>& lock, Call& call, TimePoi
                          const std::stop_token& stop) {
   while (!call.reply && !failure_ && !stop.stop_requested() && Clock::now() < deadline) {
     if (attendant_ != nullptr) {
-      call.changed.wait_until(lock, deadline);
+      call.changed.wait_until(lock, waitable(deadline));
     } else {
       attendant_ = &call;
       attend(lock, deadline);

@@ -28,7 +28,7 @@ struct MemoryStore::State {
     std::unique_lock lock(mutex);
     const KeyTable::Wait wait(table, keys, until, finish);
     if (wait.is_over()) finish();
-    changed.wait_until(lock, detail::deadline_after(timeout),
+    changed.wait_until(lock, detail::waitable(detail::deadline_after(timeout)),
                        [&] { return wait.is_over() || stop.stop_requested(); });
     if (wait.is_over()) return values;
     if (stop.stop_requested()) throw detail::wait_cancelled(keys);

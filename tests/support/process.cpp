@@ -116,7 +116,7 @@ std::string Process::await(std::string_view text, Duration limit) {
   std::unique_lock lock(mutex_);
   std::size_t start = 0;
   std::size_t end = std::string::npos;
-  changed_.wait_until(lock, detail::deadline_after(limit), [&] {
+  changed_.wait_until(lock, detail::waitable(detail::deadline_after(limit)), [&] {
     start = output_.find(text);
     if (start != std::string::npos) end = output_.find('\n', start + text.size());
     return end != std::string::npos || status_;
@@ -127,7 +127,8 @@ std::string Process::await(std::string_view text, Duration limit) {
 
 int Process::wait(Duration limit) {
   std::unique_lock lock(mutex_);
-  if (!changed_.wait_until(lock, detail::deadline_after(limit), [&] { return status_.has_value(); })) {
+  if (!changed_.wait_until(lock, detail::waitable(detail::deadline_after(limit)),
+                           [&] { return status_.has_value(); })) {
     throw std::runtime_error(concat("process ", pid_, " still runs after ", limit, "; it wrote:\n", output_));
   }
   return *status_;
