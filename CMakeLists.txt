@@ -20,7 +20,9 @@ endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 
 find_package(Threads REQUIRED)
-find_package(CapnProto CONFIG REQUIRED)
+if(NOT TARGET CapnProto::capnp)  # Its package cannot be loaded twice, and a parent project may have done so.
+  find_package(CapnProto CONFIG REQUIRED)
+endif()
 find_package(spdlog CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 

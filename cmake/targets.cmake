@@ -20,6 +20,9 @@ function(rollcall_set_options target)
   target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${ROLLCALL_WERROR}>:-Werror>)
   # GCC 12 reports both inside std::string and std::optional when it optimises.
   target_compile_options(${target} PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-restrict>")
+  if(CMAKE_UNITY_BUILD)  # GCC then takes each source for a header, where private types would be a fault.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  endif()
 endfunction()
 
 # Lets a target include the private headers, as "layer/file.h" and "schema/file.capnp.h".
