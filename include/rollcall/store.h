@@ -234,6 +234,100 @@ class TcpStore final : public Store {
   const std::unique_ptr<State> state_;
 };
 
+/// The fields mean what they do in TcpStoreOptions.
+struct C10dStoreOptions {
+  std::string endpoint{};
+  Duration connect_timeout{300};
+  std::stop_token stop{};
+  Duration silence_timeout{30};
+
+  /// Lowered to PyTorch's: 8191 bytes for a key, 8 MiB for a value.
+  StoreLimits limits = StoreLimits::from_environment();
+};
+
+/// A client of PyTorch's TCPStore server, which sees the keys that its Python clients see. It has no thread,
+/// and a connection for each call that runs at once. Once one has broken, every call fails as `unavailable`.
+class C10dStore final : public Store {
+ public:
+  /// Blocks until it is connected. Throws as TcpStore's constructor does.
+  explicit C10dStore(const C10dStoreOptions& options);
+  ~C10dStore() override;
+
+  /// The numeric address of this end of its first connection.
+  const std::string& local_ip() const;
+
+ private:
+  void do_set(const Keys& keys, const Values& values) override;
+  Values do_get(const Keys& keys, Duration timeout, std::stop_token stop) override;
+  void do_wait(const Keys& keys, Duration timeout, std::stop_token stop) override;
+  Keys do_missing(const Keys& keys) override;
+  std::int64_t do_add(const std::string& key, std::int64_t delta) override;
+  CompareSetResult do_compare_set(const std::string& key, const std::string& expected,
+                                  const std::string& desired) override;
+  void do_append(const std::string& key, const std::string& value) override;
+  std::int64_t do_delete(const Keys& keys) override;
+  Keys do_list(const std::string& prefix) override;
+
+  struct State;
+  const std::unique_ptr<State> state_;
+};
+
+struct EtcdStoreOptions {
+  /// The members' client addresses: "host:port", "http://host:port" or "https://host:port". The first form
+  /// means https if one of the three files is given.
+  std::vector<std::string> endpoints{};
+
+  /// In etcd, a key is this, a slash, and the key.
+  std::string prefix{};
+
+  /// PEM files: the authority to trust in place of the system's, and this client's certificate and key.
+  std::string ca_file{};
+  std::string cert_file{};
+  std::string key_file{};
+
+  /// The keys expire this long after the last store with this prefix has gone. `forever` keeps them.
+  Duration lease_ttl{60};
+
+  /// As in TcpStoreOptions.
+  Duration connect_timeout{300};
+  std::stop_token stop{};
+
+  /// How long a call keeps trying the members before it fails as `unavailable`.
+  Duration silence_timeout{30};
+
+  /// A value's is lowered to 1 MiB, to fit etcd's own.
+  StoreLimits limits = StoreLimits::from_environment();
+};
+
+/// A store in an etcd cluster. Calls move on to another member when one fails, and each write is applied once
+/// all the same. It has one thread, which renews the lease. A build with ROLLCALL_WITH_ETCD off leaves it
+/// out, and does not define ROLLCALL_HAS_ETCD.
+class EtcdStore final : public Store {
+ public:
+  /// Blocks until the cluster answers. Throws as TcpStore's constructor does.
+  explicit EtcdStore(const EtcdStoreOptions& options);
+  ~EtcdStore() override;
+
+  /// The numeric address of this end of its first connection.
+  const std::string& local_ip() const;
+
+ private:
+  void do_set(const Keys& keys, const Values& values) override;
+  Values do_get(const Keys& keys, Duration timeout, std::stop_token stop) override;
+  void do_wait(const Keys& keys, Duration timeout, std::stop_token stop) override;
+  Keys do_missing(const Keys& keys) override;
+  std::int64_t do_add(const std::string& key, std::int64_t delta) override;
+  CompareSetResult do_compare_set(const std::string& key, const std::string& expected,
+                                  const std::string& desired) override;
+  void do_append(const std::string& key, const std::string& value) override;
+  std::int64_t do_delete(const Keys& keys) override;
+  Keys do_list(const std::string& prefix) override;
+  std::int64_t do_count(const std::string& prefix) override;
+
+  struct State;
+  const std::unique_ptr<State> state_;
+};
+
 /// Blocks until all of `world_size` ranks have called it with this name. A name can be used again and again,
 /// always with the same world size. Rank 0 returns last, so it may then close a store that it hosts.
 ///

@@ -2,7 +2,7 @@
 # What the scripts need, and how they get it. The names are Debian 12's.
 
 build_packages=(g++ cmake ninja-build mold pkgconf capnproto libcapnp-dev libspdlog-dev libssl-dev libcli11-dev
-  zlib1g-dev libgtest-dev libgmock-dev)
+  libcurl4-openssl-dev nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev)
 demo_packages=(dataset-fashion-mnist)
 test_packages=("${demo_packages[@]}" git dpkg-dev file iproute2 nftables)
 integration_packages=(etcd-server openssl openmpi-bin libopenmpi-dev mpich slurmctld slurmd slurm-client munge)

@@ -21,8 +21,6 @@ StoreChannel::StoreChannel(Fd socket, std::string endpoint, Duration silence_tim
 
 StoreReply StoreChannel::call(const StoreRequestView& request, Duration timeout,
                               const std::stop_token& stop) {
-  // How long the server gets, once the time is up, to say which keys are missing or to deliver after all.
-  constexpr std::chrono::seconds kLastWord{1};
   const TimePoint deadline = deadline_after(timeout);
   Call call;
   const std::stop_callback on_stop(stop, [&] {

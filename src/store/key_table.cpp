@@ -50,6 +50,13 @@ std::vector<std::string_view> KeyTable::list(std::string_view prefix) const {
   return keys;
 }
 
+void KeyTable::offer(std::string_view key) {
+  for (auto it = waiters_.lower_bound(key); it != waiters_.end() && it->first == key; ++it) {
+    if (it->second.wait->until_ == Wait::Until::each_offered)
+      return it->second.wait->tick_off(it->second.index);
+  }
+}
+
 void KeyTable::wake(std::string_view key) {
   // Looks the key up afresh each time, since ending one wait may remove others.
   for (auto it = waiters_.lower_bound(key); it != waiters_.end() && it->first == key;

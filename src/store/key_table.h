@@ -30,6 +30,9 @@ class KeyTable {
 
   bool erase(std::string_view key);
 
+  /// Lets the oldest wait that takes offers count the key as present.
+  void offer(std::string_view key);
+
   /// The keys that start with `prefix`, valid until the table changes.
   std::vector<std::string_view> list(std::string_view prefix) const;
   std::size_t size() const { return entries_.size(); }
@@ -52,8 +55,9 @@ class KeyTable {
 class KeyTable::Wait {
  public:
   enum class Until {
-    each_seen,    ///< Each key has existed at some moment.
-    all_present,  ///< They all exist at once.
+    each_seen,     ///< Each key has existed at some moment.
+    all_present,   ///< They all exist at once.
+    each_offered,  ///< Each key has existed, or has been named to offer().
   };
 
   /// If it is not over at once, `on_over` runs inside the write that ends it. That function may read the

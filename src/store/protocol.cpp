@@ -14,7 +14,6 @@ namespace {
 static_assert(static_cast<int>(StoreOperation::stats) == static_cast<int>(wire::StoreOperation::STATS));
 static_assert(static_cast<int>(StoreOutcome::failed) == static_cast<int>(wire::StoreOutcome::FAILED));
 
-constexpr std::size_t kMostKeysInRequest = std::size_t{1} << 22;
 constexpr std::size_t kRequestHeadLimit = 2 * 4 * kMostKeysInRequest + 4096;
 constexpr std::size_t kReplyHeadLimit = std::size_t{1} << 30;
 
@@ -101,10 +100,7 @@ StoreStats to_stats(std::vector<std::uint64_t> numbers) {
 }
 
 void write_request(OutputQueue& out, std::uint64_t id, const StoreRequestView& request) {
-  if (request.keys.size() > kMostKeysInRequest) {
-    throw Error(ErrorCode::too_large, concat("a store request with ", request.keys.size(),
-                                             " keys is over the limit of ", kMostKeysInRequest));
-  }
+  check_key_count(request.keys.size());
   const std::array lists{request.keys, request.values};
   write_head<wire::StoreRequest>(out, [&](wire::StoreRequest::Builder head) {
     head.setVersion(wire::STORE_VERSION);

@@ -19,6 +19,12 @@ std::string format_keys(const Keys& keys) {
 
 }  // namespace
 
+void check_key_count(std::size_t count) {
+  if (count <= kMostKeysInRequest) return;
+  throw Error(ErrorCode::too_large,
+              concat("a store request with ", count, " keys is over the limit of ", kMostKeysInRequest));
+}
+
 void check_key_size(std::size_t size, const StoreLimits& limits) {
   if (size <= limits.key_bytes) return;
   throw Error(ErrorCode::too_large, concat("a store key of ", size, " bytes is over the limit of ",

@@ -10,7 +10,13 @@ namespace rollcall::detail {
 using Keys = Store::Keys;
 using Values = Store::Values;
 
-/// Both throw too_large.
+inline constexpr std::size_t kMostKeysInRequest = std::size_t{1} << 22;
+
+/// How long a server gets, once a wait's time is up, to say which keys are missing or to deliver after all.
+inline constexpr std::chrono::seconds kLastWord{1};
+
+/// All three throw too_large.
+void check_key_count(std::size_t count);
 void check_key_size(std::size_t size, const StoreLimits& limits);
 void check_value_size(std::size_t size, const StoreLimits& limits);
 

@@ -7,12 +7,14 @@
 
 #include "base/log.h"
 #include "net/async_socket.h"
+#include "store/c10d_protocol.h"
 
 namespace rollcall::detail {
 
 struct StoreServer::State {
   void accept(kj::Own<AsyncSocket> socket);
   void admit_client(int fd, const Greeting& greeting);
+  void admit_c10d_client(int fd);
   void flush_all();
 
   Loop& loop;
@@ -22,6 +24,7 @@ struct StoreServer::State {
   const std::unique_ptr<StoreService> service;
   std::array<char, 64 << 10> buffer{};  // Every connection reads into this one.
   bool said_full = false;
+  bool said_c10d_refused = false;
   std::list<Connection> connections{};
   kj::Canceler tasks{};  // The acceptor's, and one for each connection.
 };
@@ -35,7 +38,8 @@ class StoreServer::Connection final : public Outlet {
 
   // Ends only by failing.
   kj::Promise<void> serve() {
-    auto greeted = socket_->peek().then([this](char) { return greet(); });
+    auto greeted = socket_->peek().then(
+        [this](char first) { return first == kC10dOpening.front() ? greet_c10d(kC10dOpening) : greet(); });
     return server_.loop.within(server_.handshake_limits.time, "the handshake", kj::mv(greeted)).then([this] {
       break_when_unreachable(fd(), kForgetUnreachableAfter);
       return write().exclusiveJoin(read());
@@ -48,6 +52,7 @@ class StoreServer::Connection final : public Outlet {
   }
 
   int fd() const { return socket_->fd(); }
+  bool is_admitted() const { return session_ != nullptr; }
 
   // Whether nothing is left to send.
   bool flush() {
@@ -79,6 +84,25 @@ class StoreServer::Connection final : public Outlet {
     return done.attach(kj::mv(handshake)).then([this] { session_ = server_.service->open(*this); });
   }
 
+  // Reads no further than the opening, of which `rest` is still to come.
+  kj::Promise<void> greet_c10d(std::string_view rest) {
+    return catch_errors([&]() -> kj::Promise<void> {
+      while (!rest.empty()) {
+        const std::size_t got = receive_some(fd(), server_.buffer.data(), rest.size());
+        if (got == 0) return socket_->when_readable().then([this, rest] { return greet_c10d(rest); });
+        if (!rest.starts_with(std::string_view(server_.buffer.data(), got))) {
+          throw Error(ErrorCode::unavailable,
+                      "it speaks neither rollcall's protocol nor that of PyTorch 2.2 or later");
+        }
+        rest.remove_prefix(got);
+      }
+      server_.admit_c10d_client(fd());
+      session_ = server_.service->open_c10d(*this);
+      if (!session_) throw Error(ErrorCode::unavailable, "PyTorch's protocol is not served here");
+      return kj::READY_NOW;
+    });
+  }
+
   kj::Promise<void> read() {
     return catch_errors([this] {
       auto again = [this] { return read(); };
@@ -100,7 +124,12 @@ class StoreServer::Connection final : public Outlet {
 
   void consume(std::string_view input) {
     consuming_ = true;
-    while (!input.empty() && output_.size() <= kMostUnsent) session_->consume(input);
+    try {
+      while (!input.empty() && output_.size() <= kMostUnsent) session_->consume(input);
+    } catch (const Error&) {
+      flush();  // The requests before the bad one have been carried out.
+      throw;
+    }
     consuming_ = false;
     unread_ = input;
     if (!flush()) wake(writer_);
@@ -130,8 +159,9 @@ void StoreServer::State::accept(kj::Own<AsyncSocket> socket) {
   const auto connection = connections.emplace(connections.end(), *this, kj::mv(socket));
   auto served = connection->serve().catch_([connection](kj::Exception&& exception) {
     if (error_number(exception) != 0) return;  // It hung up.
-    log_info("the store closed its connection from ", describe_peer(connection->fd()), ": ",
-             exception.getDescription().cStr());
+    log_line(connection->is_admitted() ? LogLevel::warn : LogLevel::info,
+             concat("the store closed its connection from ", describe_peer(connection->fd()), ": ",
+                    exception.getDescription().cStr()));
   });
   // A continuation runs only after the promises before it, which use the socket, are gone.
   loop.spawn(tasks.wrap(served.then([this, connection] {
@@ -154,6 +184,13 @@ void StoreServer::State::admit_client(int fd, const Greeting& greeting) {
       "raise the limit there with ulimit -n, or use parallel:// to connect once per host");
   if (!std::exchange(said_full, true)) log_error(problem);
   throw Error(ErrorCode::overloaded, problem);
+}
+
+void StoreServer::State::admit_c10d_client(int fd) {
+  if (token.empty()) return admit_client(fd, {});
+  const std::string problem = "PyTorch's store protocol cannot prove a token, and this store has one";
+  if (!std::exchange(said_c10d_refused, true)) log_warn("refused ", describe_peer(fd), ": ", problem);
+  throw Error(ErrorCode::unauthenticated, problem);
 }
 
 void StoreServer::State::flush_all() {

@@ -33,6 +33,9 @@ class StoreService {
   virtual ~StoreService() = default;
   virtual std::unique_ptr<StoreSession> open(Outlet& outlet) = 0;
 
+  /// A session in PyTorch's protocol, past its opening bytes. Null if the service does not speak it.
+  virtual std::unique_ptr<StoreSession> open_c10d(Outlet&) { return nullptr; }
+
   /// The server counts connections and bytes, and the sessions the rest.
   StoreStats stats;
 };

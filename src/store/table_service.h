@@ -1,5 +1,6 @@
 #pragma once
 
+#include "store/c10d_service.h"
 #include "store/key_table.h"
 #include "store/session.h"
 
@@ -11,6 +12,7 @@ class TableService final : public StoreService {
   explicit TableService(const StoreLimits& limits) : limits_(limits) {}
 
   std::unique_ptr<StoreSession> open(Outlet& outlet) override;
+  std::unique_ptr<StoreSession> open_c10d(Outlet& outlet) override { return c10d_.open(outlet); }
 
  private:
   class Session;
@@ -19,6 +21,7 @@ class TableService final : public StoreService {
 
   // Holds the keys as PyTorch's clients send them: a user's key has a slash in front.
   KeyTable table_;
+  C10dService c10d_{table_, limits_, stats};
 };
 
 }  // namespace rollcall::detail

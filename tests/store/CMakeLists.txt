@@ -9,5 +9,12 @@ add_executable(store_test_server server_main.cpp)
 rollcall_set_options(store_test_server)
 target_link_libraries(store_test_server PRIVATE rollcall::store)
 
-rollcall_add_test(store_test SOURCES tcp_store_test.cpp LIBRARIES store_conformance)
+rollcall_add_test(store_test SOURCES c10d_test.cpp tcp_store_test.cpp LIBRARIES store_conformance)
 add_dependencies(store_test store_test_server)
+
+rollcall_add_test(store_peers_test SOURCES torch_test.cpp LIBRARIES store_conformance LABEL integration TIMEOUT 150)
+target_compile_definitions(store_peers_test PRIVATE TORCH_PEER="${CMAKE_CURRENT_SOURCE_DIR}/torch_peer.py")
+add_dependencies(store_peers_test rollcall_cli)
+if(ROLLCALL_HAS_ETCD)
+  target_sources(store_peers_test PRIVATE etcd_test.cpp)
+endif()

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+
+#include "store/etcd/http.h"
+#include "store/etcd/messages.h"
+#include "store/pool.h"
+
+namespace rollcall::detail {
+
+/// What ends a call early: `timeout` is thrown at the deadline, and `cancelled` on a stop request.
+struct EtcdBounds {
+  TimePoint deadline = kNever;
+  std::stop_token stop{};
+};
+
+/// The members of an etcd cluster, of which one at a time gets the requests. For any thread.
+class EtcdCluster {
+ public:
+  struct Reply : EtcdAnswer {
+    /// Whether the request may have been sent more than once, so that etcd may yet carry out an earlier copy.
+    bool repeated = false;
+  };
+
+  /// Blocks until a member with a leader answers.
+  explicit EtcdCluster(EtcdStoreOptions options);
+
+  const std::string& local_ip() const { return local_ip_; }
+
+  /// Sends a request to member after member until one carries it out or refuses it for good. Throws that
+  /// refusal, unless its code is `tolerated`, or `unavailable` when the members have had their time.
+  Reply call(std::string_view path, const std::string& body, const EtcdBounds& bounds = {},
+             int tolerated = 0);
+
+  Reply transact(const EtcdTransaction& transaction, const EtcdBounds& bounds = {}) {
+    return call("/v3/kv/txn", transaction.to_json(), bounds);
+  }
+
+  /// Watches a range of keys for writes, and gives each object of the stream to `wants_more` until that says
+  /// no, the stream breaks or the deadline comes. A frozen member cannot be told from a quiet one, so it also
+  /// returns after a few seconds.
+  void watch(std::string_view first, std::string_view last, const EtcdBounds& bounds,
+             const std::function<bool(const EtcdAnswer&)>& wants_more);
+
+  /// Sleeps, unless a stop request ends that.
+  void pause(Duration duration, const EtcdBounds& bounds = {});
+
+  /// Makes pending and later calls throw this.
+  void fail(const Error& error);
+
+ private:
+  void connect();
+  std::optional<EtcdAnswer> attempt(HttpClient& client, std::string_view path, const std::string& body,
+                                    TimePoint deadline, const std::stop_token& stop, std::string& problem);
+  void pump(HttpClient& client, TimePoint deadline, const std::stop_token& stop,
+            const std::function<bool()>& go_on);
+  void check_running(const std::stop_token& stop);
+  Error refusal(const EtcdAnswer& answer) const;
+  std::unique_ptr<HttpClient> borrow();
+
+  const EtcdStoreOptions options_;
+  const std::vector<std::string> urls_;
+  const std::string name_;  // For messages.
+  std::string local_ip_;
+  std::atomic<std::size_t> member_{0};  // The one in use.
+  IdlePool<HttpClient> clients_;
+  std::mutex mutex_;  // Guards the failure.
+  std::optional<Error> failure_;
+  std::stop_source failed_;
+  const std::stop_callback<std::function<void()>> on_stop_;
+};
+
+}  // namespace rollcall::detail
