@@ -183,7 +183,8 @@ class Cluster::Member {
     const NodeRecord first = NodeRecord::decode(store_->get("node/0", timeout_until(deadline)));
     if (first.settings != own.settings) {
       refuse(concat("node ", job_.node_rank, " (", own.owner, ") has ", own.settings, ", but node 0 (",
-                    first.owner, ") has ", first.settings));
+                    first.owner, ") has ", first.settings),
+             {concat("left/", job_.node_rank)});
     }
     if (store_->add("arrived", 1) < job_.nodes) return;
     std::string counts;
@@ -194,8 +195,9 @@ class Cluster::Member {
   }
 
   // A job that is still gathering ends too. One that has started is unharmed, as its first event is taken.
-  [[noreturn]] void refuse(const std::string& why) {
+  [[noreturn]] void refuse(const std::string& why, const Store::Keys& farewell = {}) {
     store_->compare_set("event/0", "", encode_event(Kind::aborted, {1, why}));
+    for (const std::string& key : farewell) store_->set(key, "");
     throw Error(ErrorCode::join_conflict, why);
   }
 
@@ -279,7 +281,7 @@ class Cluster::Member {
           1, concat("node ", node, " (", NodeRecord::decode(store_->get(concat("node/", node))).owner,
                     ") is lost: it has been silent for ", job_.peer_timeout)};
       if (job_.keep_going) {
-        post_failure(attempt_, loss);
+        post(Kind::failed, loss);
         mark_gone(attempt_, node);
       } else {
         post(Kind::aborted, loss);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdio>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -36,6 +37,7 @@ struct Sink {
   Cursor* cursor;
   bool is_terminal = ::isatty(fd) != 0;
   bool has_no_reader = false;
+  bool has_complained = false;
 
   void write(std::string_view text) {
     while (!text.empty()) {
@@ -46,6 +48,11 @@ struct Sink {
         wait_until_ready(fd, POLLOUT, kNever);
       } else if (errno != EINTR) {
         has_no_reader = errno == EPIPE;
+        // A full disk should not end the job, but neither should it go unmentioned.
+        if (!has_no_reader && !std::exchange(has_complained, true)) {
+          const SystemError problem("rollcall: the workers' output is being lost");
+          std::fprintf(stderr, "%s\n", problem.what());
+        }
         return;
       }
     }

@@ -94,11 +94,11 @@ class Supervisor {
       case ClusterEvent::Kind::started:
         return start_attempt();
       case ClusterEvent::Kind::failed:
-        failure_ = event.failure;
-        if (job_.keep_going) return;
-        if (attempt_) output_.say(concat(failure_->text, "; stopping the other workers"));
-        if (attempt_) attempt_->stop(SIGTERM);
-        return;
+        if (!failure_) failure_ = event.failure;
+        if (job_.keep_going && job_.nodes > 1) output_.say(concat("going on, though ", event.failure.text));
+        if (job_.keep_going || !attempt_) return;
+        output_.say(concat(failure_->text, "; stopping the other workers"));
+        return attempt_->stop(SIGTERM);
       case ClusterEvent::Kind::ended:
         is_over_ = !failure_ || restarts_ == job_.max_restarts;
         if (is_over_) return;

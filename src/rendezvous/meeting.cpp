@@ -110,8 +110,10 @@ Opener opener_from_launcher(const Launcher& launcher, const Seat& seat) {
              "or start it with `rollcall run`"));
 }
 
-std::shared_ptr<Store> with_prefix(const std::string& prefix, std::shared_ptr<Store> store) {
-  return prefix.empty() ? std::move(store) : std::make_shared<PrefixStore>(prefix, std::move(store));
+Meeting with_prefix(const std::string& prefix, Meeting meeting) {
+  if (!prefix.empty() && !meeting.is_prefixed)
+    meeting.store = std::make_shared<PrefixStore>(prefix, meeting.store);
+  return meeting;
 }
 
 std::string token_or_variable(std::string token) {
@@ -134,14 +136,14 @@ MeetingPlan plan_meeting(const MeetingRequest& request) {
   if (run_id && (run_id->value.size() > 256 || !is_printable(run_id->value))) {
     run_id->reject("must be at most 256 bytes of UTF-8, without control characters");
   }
-  const Seat seat{.rank = place.rank,
-                  .world_size = place.world_size,
-                  .run_id = run_id ? run_id->value : (is_launchers_job ? launcher.run_id : ""),
-                  .token = token_or_variable(request.token),
-                  .silence_timeout = request.silence_timeout,
-                  .single_host = is_launchers_job && launcher.single_host};
+  Seat seat{.rank = place.rank,
+            .world_size = place.world_size,
+            .run_id = run_id ? run_id->value : (is_launchers_job ? launcher.run_id : ""),
+            .token = token_or_variable(request.token),
+            .silence_timeout = request.silence_timeout,
+            .single_host = is_launchers_job && launcher.single_host};
   const bool keys_per_attempt = is_launchers_job && launcher.attempts_agree && place.attempt > 0;
-  const std::string prefix = keys_per_attempt ? concat(seat.run_id, '@', place.attempt) : seat.run_id;
+  seat.key_prefix = keys_per_attempt ? concat(seat.run_id, '@', place.attempt) : seat.run_id;
 
   MeetingPlan plan;
   plan.rank = seat.rank;
@@ -163,15 +165,14 @@ MeetingPlan plan_meeting(const MeetingRequest& request) {
     opener = master.url ? opener_for(*master.url, seat) : opener_from_launcher(launcher, seat);
   }
   const std::string chosen_host = read_variable("ROLLCALL_INTERFACE") ? outward_address() : "";
-  plan.open = [opener, prefix, chosen_host](TimePoint deadline, std::stop_token stop) {
-    Meeting meeting = opener(deadline, stop);
-    meeting.store = with_prefix(prefix, std::move(meeting.store));
+  plan.open = [opener, prefix = seat.key_prefix, chosen_host](TimePoint deadline, std::stop_token stop) {
+    Meeting meeting = with_prefix(prefix, opener(deadline, stop));
     if (!chosen_host.empty()) meeting.listen_host = meeting.advertised_host = chosen_host;
     return meeting;
   };
   log_info("rank ", seat.rank, " of ", seat.world_size, ", launcher ", launcher.name,
            master.url ? concat(", master ", master.url->source.value) : "",
-           prefix.empty() ? "" : concat(", run ", prefix));
+           seat.key_prefix.empty() ? "" : concat(", run ", seat.key_prefix));
   return plan;
 }
 
@@ -180,10 +181,12 @@ std::shared_ptr<Store> visit_store(const Setting& url, Duration timeout, std::st
   master.read(url);
   master.read(read_variable("ROLLCALL_MASTER"));
   if (!master.url) url.reject("names no store; give its address");
-  const Seat seat{.rank = -1, .token = token_or_variable(std::move(token)), .names_run = false};
+  const Seat seat{.rank = -1,
+                  .key_prefix = master.run_id.value_or(Setting{}).value,
+                  .token = token_or_variable(std::move(token)),
+                  .names_run = false};
   if (master.timeout) timeout = master.timeout->as_duration();
-  return with_prefix(master.run_id.value_or(Setting{}).value,
-                     opener_for(*master.url, seat)(deadline_after(timeout), {}).store);
+  return with_prefix(seat.key_prefix, opener_for(*master.url, seat)(deadline_after(timeout), {})).store;
 }
 
 }  // namespace rollcall::detail

@@ -45,6 +45,9 @@ struct Meeting {
   /// The host on which a worker listens by default, which may be a wildcard, and the one that others dial.
   std::string listen_host;
   std::string advertised_host;
+
+  /// For rendezvous alone: whether the back end has applied the run's key prefix itself.
+  bool is_prefixed = false;
 };
 
 struct MeetingPlan {

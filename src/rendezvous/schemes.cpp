@@ -2,6 +2,7 @@
 
 #include <rollcall/rendezvous.h>
 
+#include <algorithm>
 #include <mutex>
 #include <set>
 
@@ -39,12 +40,72 @@ Opener file_scheme(Url& url, const Seat& seat) {
   return through_file(seat, std::string(path));
 }
 
+Opener c10d_scheme(Url& url, const Seat& seat) {
+  return
+      [=, endpoint = master_endpoint_in(url, seat, true)](TimePoint deadline, const std::stop_token& stop) {
+        const auto store =
+            std::make_shared<C10dStore>(C10dStoreOptions{.endpoint = endpoint.to_string(),
+                                                         .connect_timeout = timeout_until(deadline),
+                                                         .stop = stop,
+                                                         .silence_timeout = seat.silence_timeout});
+        return meeting_as_client(seat, store, endpoint.host, store->local_ip());
+      };
+}
+
+#ifdef ROLLCALL_HAS_ETCD
+Opener etcd_scheme(Url& url, const Seat& seat) {
+  const auto text_of = [&](const char* name) { return url.take(name).value_or(Setting{}).value; };
+  EtcdStoreOptions options{.ca_file = text_of("ca_file"),
+                           .cert_file = text_of("cert_file"),
+                           .key_file = text_of("key_file"),
+                           .silence_timeout = seat.silence_timeout};
+  if (seat.rank < 0) options.lease_ttl = forever;  // What a visitor sets should stay.
+  if (const auto ttl = url.take("lease_ttl")) options.lease_ttl = ttl->as_duration();
+  const auto tls = url.take("tls");
+  const char* protocol = tls && tls->as_bool() ? "https://" : "";
+
+  const std::size_t slash = std::min(url.location.find('/'), url.location.size());
+  std::vector<Endpoint> members;
+  for (const std::string_view member : split(std::string_view(url.location).substr(0, slash), ',')) {
+    options.endpoints.push_back(protocol + members.emplace_back(url.endpoint(member)).to_string());
+  }
+  // The run is part of etcd's own prefix, because a prefix is what has a lease.
+  const std::string path = url.location.substr(slash);
+  for (const std::string_view part : split(path, '/')) {
+    if (!part.empty()) options.prefix += concat(options.prefix.empty() ? "" : "/", part);
+  }
+  if (options.prefix.empty()) options.prefix = "rollcall";
+  if (!seat.key_prefix.empty()) options.prefix += concat('/', seat.key_prefix);
+
+  return [=](TimePoint deadline, const std::stop_token& stop) {
+    EtcdStoreOptions timed = options;
+    timed.connect_timeout = timeout_until(deadline);
+    timed.stop = stop;
+    const auto store = std::make_shared<EtcdStore>(timed);
+    // If it was reached over loopback, the member on this host has the name that others know the host by.
+    const auto local = std::find_if(members.begin(), members.end(),
+                                    [](const Endpoint& member) { return is_this_host(member.host); });
+    Meeting meeting =
+        meeting_as_client(seat, store, local != members.end() ? local->host : "localhost", store->local_ip());
+    meeting.is_prefixed = true;
+    return meeting;
+  };
+}
+#else
+Opener etcd_scheme(Url& url, const Seat& /*seat*/) {
+  url.source.reject("needs a build of rollcall with ROLLCALL_WITH_ETCD on");
+}
+#endif
+
 using BuiltInScheme = Opener (*)(Url&, const Seat&);
 
 struct Schemes {
   // env:// is replaced by another URL before it gets here.
-  const std::map<std::string, BuiltInScheme> built_in{
-      {"env", nullptr}, {"file", file_scheme}, {"tcp", tcp_scheme}};
+  const std::map<std::string, BuiltInScheme> built_in{{"c10d", c10d_scheme},
+                                                      {"env", nullptr},
+                                                      {"etcd", etcd_scheme},
+                                                      {"file", file_scheme},
+                                                      {"tcp", tcp_scheme}};
   std::mutex mutex;  // Guards `registered`.
   std::map<std::string, RendezvousHandler> registered;
 };
@@ -96,8 +157,13 @@ Opener opener_for(Url url, const Seat& seat) {
 }
 
 Meeting meeting_in(std::shared_ptr<Store> store) {
-  const auto* tcp = dynamic_cast<const TcpStore*>(store.get());
-  const std::string host = tcp != nullptr ? tcp->local_ip() : "127.0.0.1";
+  std::string host = "127.0.0.1";
+  if (const auto* tcp = dynamic_cast<const TcpStore*>(store.get())) host = tcp->local_ip();
+  if (const auto* c10d = dynamic_cast<const C10dStore*>(store.get())) host = c10d->local_ip();
+#ifdef ROLLCALL_HAS_ETCD
+  if (const auto* etcd = dynamic_cast<const EtcdStore*>(store.get())) host = etcd->local_ip();
+#endif
+
   return {.store = std::move(store), .listen_host = host, .advertised_host = host};
 }
 

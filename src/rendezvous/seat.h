@@ -18,6 +18,9 @@ struct Seat {
   int rank = 0;
   int world_size = 1;
   std::string run_id{};
+
+  /// What keeps this attempt's keys apart from others in the same store. It may be empty.
+  std::string key_prefix{};
   std::string token{};
   Duration silence_timeout{30};
   bool single_host = false;
@@ -30,7 +33,7 @@ struct Seat {
   bool names_run = true;
 };
 
-/// Opens the store, without the run's key prefix.
+/// Opens the store. Unless the result says otherwise, the key prefix is still to be applied.
 using Opener = std::function<Meeting(TimePoint deadline, const std::stop_token& stop)>;
 
 TcpStoreOptions store_options(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,

@@ -124,6 +124,11 @@ TEST(Run, EndsWhenItsReaderDoes) {
   EXPECT_TRUE(ends_with(pipeline, 0, {"] y\n", "SIGPIPE"}));
 }
 
+TEST(Run, SaysSoWhenOutputCannotBeWritten) {
+  Process run({"sh", "-c", "\"$0\" run -n 2 -- echo word >/dev/full", built_program("rollcall")});
+  EXPECT_TRUE(ends_with(run, 0, {"output is being lost: No space left"}));
+}
+
 TEST(Run, NamesTheFirstFailureAndStopsTheRest) {
   Process run(
       run_script({"-n", "3"}, with_steps("if [ $RANK = 1 ]; then await 0; await 2; echo dying; exit 5; fi; "

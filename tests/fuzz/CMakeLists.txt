@@ -44,3 +44,5 @@ rollcall_add_fuzzer(endpoint)
 rollcall_add_fuzzer(framing)
 rollcall_add_fuzzer(handshake SOURCES net/handshake.cpp LIBRARIES OpenSSL::Crypto)
 rollcall_add_fuzzer(settings)
+rollcall_add_fuzzer(rendezvous SOURCES net/socket.cpp rendezvous/address_file.cpp rendezvous/launcher.cpp
+                    rendezvous/pmi.cpp rendezvous/url.cpp)

@@ -74,6 +74,29 @@ TEST(Meeting, RunsAndAttemptsInAHostedStoreHaveTheirOwnKeys) {
   EXPECT_EQ(server.list_keys(), (Store::Keys{"a/word", "a@1/word"}));
 }
 
+TEST(Meeting, TorchrunsAgentHostsTheStoreUnlessItSaysOtherwise) {
+  TcpStore agent({.endpoint = "127.0.0.1:0", .is_master = true});  // It speaks PyTorch's protocol too.
+  const test::ScopedEnvironment torchrun(
+      {{"RANK", "0"},
+       {"WORLD_SIZE", "2"},
+       {"LOCAL_WORLD_SIZE", "2"},
+       {"MASTER_ADDR", "localhost"},
+       {"MASTER_PORT", concat(parse_endpoint({"agent", agent.endpoint()}).port)},
+       {"TORCHELASTIC_USE_AGENT_STORE", "True"},
+       {"TORCHELASTIC_RUN_ID", "run"},
+       {"TORCHELASTIC_RESTART_COUNT", "2"}});
+  const Rendezvous place = rendezvous("env://");
+  EXPECT_FALSE(place.hosts_store);
+  place.store->set("word", "");
+  EXPECT_EQ(agent.list_keys(), Store::Keys{"run@2/word"});
+  EXPECT_EQ(launch_info().launcher, "torchrun");
+
+  const ReservedPort port;
+  const test::ScopedEnvironment unshared(
+      {{"TORCHELASTIC_USE_AGENT_STORE", "False"}, {"MASTER_PORT", concat(port.port())}});
+  EXPECT_TRUE(rendezvous("env://").hosts_store);
+}
+
 TEST(Meeting, AMissingMasterEndsInATimeoutOrAStop) {
   const ReservedPort port;
   EXPECT_ERROR(open_as(1, port.endpoint(), Duration(0.1)), timeout, port.endpoint());
