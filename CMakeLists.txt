@@ -32,14 +32,15 @@ include(cmake/targets.cmake)
 rollcall_add_library(rollcall_store store)
 target_link_libraries(rollcall_store PUBLIC Threads::Threads
                       PRIVATE CapnProto::capnp CapnProto::kj-async spdlog::spdlog OpenSSL::Crypto)
+rollcall_add_library(rollcall rollcall)
+target_link_libraries(rollcall PUBLIC rollcall_store PRIVATE CapnProto::capnp-rpc)
+
 add_subdirectory(schema)
 add_subdirectory(src/base)
 add_subdirectory(src/net)
 add_subdirectory(src/store)
-
-rollcall_add_library(rollcall rollcall)
-target_link_libraries(rollcall PUBLIC rollcall_store PRIVATE CapnProto::capnp-rpc)
 add_subdirectory(src/rendezvous)
+add_subdirectory(src/rpc)
 add_subdirectory(src/cli)
 
 if(ROLLCALL_BUILD_TESTS)

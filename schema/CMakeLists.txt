@@ -1,2 +1,6 @@
 rollcall_add_schema(rollcall_store handshake)
 rollcall_add_schema(rollcall_store store)
+rollcall_add_schema(rollcall worker_info)
+rollcall_add_schema(rollcall job)
+rollcall_add_schema(rollcall lane)
+rollcall_add_schema(rollcall worker)

@@ -1,0 +1,176 @@
+#pragma once
+
+#include <rollcall/function.h>
+#include <rollcall/future.h>
+#include <rollcall/options.h>
+#include <rollcall/worker_info.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace rollcall {
+namespace detail {
+class AgentCore;
+}
+
+enum class CallbackId : std::uint64_t {};
+
+/// One worker of a job. Several can live in one process. Every member is safe to call from any thread; those
+/// that need the job throw not_initialized before join() and after shutdown().
+class Agent {
+ public:
+  /// Does not block, and does not look at the options yet.
+  explicit Agent(Options options = {});
+  Agent(Agent&& other) noexcept;
+  Agent& operator=(Agent&& other) noexcept;
+
+  /// Without shutdown(), the worker leaves at once and the others count it as lost: its calls fail, its
+  /// running handlers are told that they are cancelled, and it waits for those, never for peers.
+  ~Agent();
+
+  /// Blocks until every worker has joined. Throws invalid_argument for a bad setting, join_conflict if
+  /// processes disagree about the job, `timeout` naming the missing ranks, `unauthenticated`, worker_lost or
+  /// `unavailable`. It may be called again after a failure or after shutdown().
+  void join();
+
+  /// Keeps serving until every worker has called it and no call or continuation is left anywhere, for however
+  /// long that takes. Once all have entered, new calls from the application's own threads fail. It always
+  /// releases everything, and then throws worker_lost if a worker was lost or `unavailable` if the store was.
+  /// From a handler or continuation it throws invalid_argument and does nothing.
+  void shutdown(ShutdownOptions options = {});
+
+  /// Blocks until every worker has called it, for however long that takes. Throws worker_lost if one is lost,
+  /// and `unavailable` if one is in shutdown() instead.
+  void barrier();
+
+  bool is_initialized() const;
+
+  /// These throw unknown_worker.
+  WorkerInfo get_worker_info(std::string_view name) const;
+  WorkerInfo get_worker_info(int rank) const;
+  WorkerInfo get_current_worker_info() const;
+
+  /// In rank order, lost workers included.
+  std::vector<WorkerInfo> get_all_worker_infos() const;
+
+  int rank() const;
+  int world_size() const;
+  bool is_master() const { return rank() == 0; }
+
+  /// Workers on one host are numbered in rank order, and hosts in the order of their lowest ranks.
+  int local_rank() const;
+  int local_world_size() const;
+  int host_rank() const;
+  int num_hosts() const;
+  bool is_local_master() const { return local_rank() == 0; }
+
+  /// False once the worker is known to be lost, which is final. Does not block.
+  bool is_alive(const Target& worker) const;
+
+  /// Runs `callback` on a pool thread once for each lost worker, those lost earlier too, until shutdown().
+  CallbackId on_worker_lost(std::function<void(const WorkerInfo&)> callback);
+
+  /// Waits for the callback if it is running on another thread. An unknown id is ignored.
+  void remove_callback(CallbackId id);
+
+  /// What carries calls to that worker: "shm", "tcp", "capnp", "local" for oneself, or "" before the first
+  /// call.
+  std::string transport_to(const Target& worker) const;
+
+  /// Runs `handler` for calls to `function` until unserve() or shutdown(): on pool threads, many at once and
+  /// in no promised order. It may return a Future of the result. Serve before join(), or after it and then
+  /// pass a barrier(). Throws invalid_argument if the name is in use.
+  template <class Result, class... Parameters, class Handler>
+  void serve(const Function<Result(Parameters...)>& function, Handler handler) {
+    add_handler(function.id(),
+                detail::make_handler<detail::Unwrapped<Result>, Parameters...>(std::move(handler)));
+  }
+
+  /// Refuses new calls, waits for the running ones and destroys the handler. Does nothing if there is none.
+  /// Throws invalid_argument from within that handler.
+  template <class Signature>
+  void unserve(const Function<Signature>& function) {
+    remove_handler(function.id());
+  }
+
+  /// Runs a function on a worker, at most once, and blocks for its result. Large arguments are sent from
+  /// where they lie. Throws an Error that names the worker and the function.
+  template <class Result, class... Parameters>
+  detail::Unwrapped<Result> rpc_sync(const Target& target, const Function<Result(Parameters...)>& function,
+                                     detail::Argument<Parameters>... arguments) {
+    return call<true, detail::Unwrapped<Result>, Parameters...>(target, function.id(), arguments...);
+  }
+
+  template <class Result, class... Parameters>
+  detail::Unwrapped<Result> rpc_sync(const Target& target, Result (*function)(Parameters...),
+                                     detail::Argument<Parameters>... arguments) {
+    return call<true, detail::Unwrapped<Result>, Parameters...>(target, detail::name_of(function),
+                                                                arguments...);
+  }
+
+  /// Starts a call. The arguments are copied, a Buffer aside. It blocks only while the window to that worker
+  /// is full, and in a handler or continuation fails as `overloaded` instead. It throws not_initialized,
+  /// unknown_worker, and unknown_function for a function that this process has not registered; every other
+  /// failure comes through the future.
+  template <class Result, class... Parameters>
+  Future<detail::Unwrapped<Result>> rpc_async(const Target& target,
+                                              const Function<Result(Parameters...)>& function,
+                                              detail::Argument<Parameters>... arguments) {
+    return call<false, detail::Unwrapped<Result>, Parameters...>(target, function.id(), arguments...);
+  }
+
+  template <class Result, class... Parameters>
+  Future<detail::Unwrapped<Result>> rpc_async(const Target& target, Result (*function)(Parameters...),
+                                              detail::Argument<Parameters>... arguments) {
+    return call<false, detail::Unwrapped<Result>, Parameters...>(target, detail::name_of(function),
+                                                                 arguments...);
+  }
+
+  /// For the library's own use.
+  detail::AgentCore& core() const;
+
+ private:
+  friend class detail::AgentCore;
+
+  /// A handle that owns nothing, for the free functions and this_call().
+  explicit Agent(detail::AgentCore* core) : core_(core) {}
+
+  void add_handler(const detail::FunctionName& name, std::shared_ptr<detail::Handler> handler);
+  void remove_handler(const detail::FunctionName& name);
+
+  /// With `wait`, the state is done on return and the arguments are no longer in use.
+  std::shared_ptr<detail::State> send(const Target& target, const detail::FunctionName& name,
+                                      const detail::Signature& signature, detail::Payload&& arguments,
+                                      bool wait);
+
+  template <bool Wait, class Result, class... Parameters>
+  std::conditional_t<Wait, Result, Future<Result>> call(const Target& target,
+                                                        const detail::FunctionName& name,
+                                                        detail::Argument<Parameters>... arguments) {
+    if constexpr (detail::check_types<Result, Parameters...>()) {
+      Future<Result> future(send(target, name, detail::signature_of<Result, Parameters...>(),
+                                 detail::encode_arguments<Parameters...>(Wait, arguments...), Wait));
+      if constexpr (Wait) {
+        return future.get();
+      } else {
+        return future;
+      }
+    } else {
+      __builtin_unreachable();
+    }
+  }
+
+  std::shared_ptr<detail::AgentCore> owned_;
+  detail::AgentCore* core_ = nullptr;
+};
+
+/// The agent that runs this thread's handler, continuation or coroutine; on any other thread, the default
+/// agent, which init_rpc() joins. The free functions all use it.
+Agent& current_agent();
+
+}  // namespace rollcall

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <rollcall/worker_info.h>
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <utility>
+
+namespace rollcall {
+
+class Agent;
+
+namespace detail {
+class IncomingCall;
+}
+
+/// What a handler can know about its call. Copies may go to other threads, and are valid until the call's
+/// result is complete.
+class CallContext {
+ public:
+  explicit CallContext(std::shared_ptr<const detail::IncomingCall> call) : call_(std::move(call)) {}
+
+  /// Who called. A client that is no worker has rank -1.
+  WorkerInfo caller() const;
+
+  /// When the caller stops waiting. Calls that the handler makes end by then too.
+  std::optional<std::chrono::steady_clock::time_point> deadline() const;
+
+  /// Whether the result is no longer wanted: the call was cancelled, its deadline has passed, or the caller
+  /// or this worker has gone. Nothing interrupts a handler, so a long one should look now and then.
+  bool cancelled() const;
+
+  /// The agent that runs the handler.
+  Agent& agent() const;
+
+ private:
+  std::shared_ptr<const detail::IncomingCall> call_;
+};
+
+/// The call that this thread is handling. Throws invalid_argument outside a handler, or outside a
+/// continuation or coroutine that a handler started and whose call is still open.
+CallContext this_call();
+
+}  // namespace rollcall

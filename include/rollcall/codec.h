@@ -1,0 +1,182 @@
+#pragma once
+
+#include <rollcall/detail/payload.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace rollcall {
+
+/// Specialise this to let a type of your own be an argument or a result:
+///
+///     template <>
+///     struct rollcall::Codec<Celsius> {
+///       static std::string describe() { return "celsius"; }   // Both sides must agree on it.
+///       static void encode(Writer& out, const Celsius& value) { out.write(value.degrees()); }
+///       static Celsius decode(Reader& in) { return Celsius(in.read<double>()); }
+///     };
+///
+/// A codec runs on the thread that makes the call, runs the handler or takes the result, on many at once.
+template <class T>
+struct Codec {};
+
+namespace detail {
+
+template <class... Types>
+struct TypeList {};
+
+/// The base of the library's own codecs. It lists the types inside, and promises that encode() hands over
+/// only memory that belongs to the value, which may therefore be borrowed.
+template <class... Inner>
+struct BuiltInCodec {
+  using Parts = TypeList<std::remove_cv_t<Inner>...>;
+};
+
+template <class T>
+concept HasBuiltInCodec = requires {
+  typename Codec<T>::Parts;
+};
+
+}  // namespace detail
+
+/// Where a codec puts a value.
+class Writer {
+ public:
+  /// With `may_borrow`, large arrays are referred to, and must outlive the payload.
+  Writer(detail::Payload& payload, bool may_borrow) : payload_(payload), may_borrow_(may_borrow) {}
+
+  /// Writes a value of any supported type.
+  template <class T>
+  void write(const T& value) {
+    if constexpr (detail::HasBuiltInCodec<T>) {
+      Codec<T>::encode(*this, value);
+    } else {
+      Writer copying(payload_, false);  // A codec from elsewhere may write temporaries.
+      Codec<T>::encode(copying, value);
+    }
+  }
+
+  /// Copies bytes as they are, with no length before them.
+  void write_bytes(const void* data, std::size_t size) {
+    if (size != 0) std::memcpy(payload_.extend(size), data, size);
+  }
+
+  /// Pads to `alignment` and writes the bytes. If they are many, and have an owner, they are not copied.
+  void write_array(std::span<const std::byte> bytes, std::size_t alignment,
+                   std::shared_ptr<const void> owner = {});
+
+ private:
+  detail::Payload& payload_;
+  bool may_borrow_;
+};
+
+/// Where a codec takes a value from. Reading past the end throws invalid_argument.
+class Reader {
+ public:
+  explicit Reader(const detail::Payload& payload) : payload_(payload), bytes_(payload.bytes()) {}
+
+  /// Reads a value of any supported type.
+  template <class T>
+  T read() {
+    return Codec<T>::decode(*this);
+  }
+
+  /// The next `size` bytes. Copy what must outlive decode().
+  std::span<const std::byte> read_bytes(std::size_t size) {
+    if (size > remaining()) fail("it ends too early");
+    return bytes_.subspan(std::exchange(position_, position_ + size), size);
+  }
+
+  /// The counterpart of write_array(), for `count` elements whose size is also their alignment.
+  std::span<const std::byte> read_array(std::uint64_t count, std::size_t element_size);
+
+  std::size_t remaining() const { return bytes_.size() - position_; }
+
+  /// Throws invalid_argument: the bytes are not a value of the type.
+  [[noreturn]] void fail(std::string_view problem);
+  bool has_failed() const { return failed_; }
+
+  void expect_end() {
+    if (remaining() != 0) fail("bytes are left over");
+  }
+
+  /// What keeps the bytes alive, or null where sharing `size` of them would pin much more than that.
+  std::shared_ptr<const void> owner_for(std::size_t size) const;
+
+  /// Held while decoding a type that may contain itself, so that no input can exhaust the stack.
+  class Nesting {
+   public:
+    explicit Nesting(Reader& reader) : reader_(reader) {
+      if (++reader_.depth_ > 1000) reader_.fail("it nests more than 1000 structs deep");
+    }
+    Nesting(const Nesting&) = delete;
+    ~Nesting() { --reader_.depth_; }
+
+   private:
+    Reader& reader_;
+  };
+
+ private:
+  const detail::Payload& payload_;
+  std::span<const std::byte> bytes_;
+  std::size_t position_ = 0;
+  int depth_ = 0;
+  bool failed_ = false;
+};
+
+namespace detail {
+
+template <class T>
+concept HasCodec = requires {
+  &Codec<T>::encode;
+};
+
+template <class T>
+inline constexpr bool kIsView = false;
+template <class T>
+inline constexpr bool kIsView<std::span<T>> = true;
+template <>
+inline constexpr bool kIsView<std::string_view> = true;
+
+/// Whether T and all that it contains have codecs, and are no views unless those are allowed.
+template <bool ViewsAllowed, class T, class... Outer>
+constexpr bool can_travel() {
+  if constexpr ((std::is_same_v<T, Outer> || ...)) {
+    return true;  // A struct that contains itself.
+  } else if constexpr (kIsView<T> && !ViewsAllowed) {
+    return false;
+  } else if constexpr (HasBuiltInCodec<T>) {
+    return []<class... Inner>(TypeList<Inner...>) {
+      return (can_travel<ViewsAllowed, Inner, T, Outer...>() && ...);
+    }(typename Codec<T>::Parts{});
+  } else {
+    return HasCodec<T>;
+  }
+}
+
+/// "name<a,b>".
+std::string describe_as(std::string_view name, std::initializer_list<std::string> parts);
+
+template <class T>
+std::string describe() {
+  return Codec<std::remove_cv_t<T>>::describe();
+}
+
+/// Decodes a payload that holds exactly one value.
+template <class T>
+T decode(const Payload& payload) {
+  Reader in(payload);
+  T value = in.read<T>();
+  in.expect_end();
+  return value;
+}
+
+}  // namespace detail
+}  // namespace rollcall

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <rollcall/detail/signature.h>
+
+#include <functional>
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+// The step from a typed function to one that takes and returns bytes.
+namespace rollcall::detail {
+
+/// The future that a handler returned, with the arguments that it may still refer to.
+class DeferredResult {
+ public:
+  virtual ~DeferredResult() = default;
+  virtual State& state() const = 0;
+
+  /// Once the state is done. Throws its failure.
+  virtual Payload encode() const = 0;
+};
+
+class Handler {
+ public:
+  explicit Handler(const Signature& signature) : signature_(signature) {}
+  virtual ~Handler() = default;
+
+  const Signature& signature() const { return signature_; }
+
+  /// Either fills `result` and returns null, or returns the result to come. Throws what the function throws.
+  virtual std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) = 0;
+
+ private:
+  const Signature& signature_;
+};
+
+/// Large arrays in the result are sent from where they lie, so the payload takes the result over.
+template <class Result>
+Payload encode_result(Result result) {
+  Payload payload;
+  if constexpr (std::is_trivially_copyable_v<Result>) {
+    Writer(payload, false).write(result);
+  } else {
+    const auto kept = std::make_shared<const Result>(std::move(result));
+    Writer(payload, true).write(*kept);
+    payload.keep_alive(kept);
+  }
+  return payload;
+}
+
+template <class Callable, class Result, class... Parameters>
+class TypedHandler final : public Handler {
+  using Arguments = std::tuple<DecodedType<Parameters>...>;
+
+  struct Deferred final : DeferredResult {
+    explicit Deferred(Arguments&& decoded) : arguments(std::move(decoded)) {}
+    State& state() const override { return future.state(); }
+    Payload encode() const override {
+      return encoded([&] { return value_of(future); });
+    }
+
+    Arguments arguments;
+    Future<Result> future;
+  };
+
+  template <class Compute>
+  static Payload encoded(Compute compute) {
+    if constexpr (std::is_void_v<Result>) {
+      compute();
+      return {};
+    } else {
+      return encode_result<Result>(compute());
+    }
+  }
+
+  // A span parameter gets a span even where a vector stands behind it; the rest are moved.
+  template <class Parameter, class Value>
+  static decltype(auto) pass(Value& value) {
+    if constexpr (std::is_same_v<std::remove_cvref_t<Parameter>, Value>) {
+      return std::move(value);
+    } else {
+      return std::remove_cvref_t<Parameter>(value);
+    }
+  }
+
+ public:
+  explicit TypedHandler(Callable callable)
+      : Handler(signature_of<Result, Parameters...>()), callable_(std::move(callable)) {}
+
+  std::unique_ptr<DeferredResult> run(Reader& in, Payload& result) override {
+    Arguments arguments = in.read<Arguments>();
+    in.expect_end();
+    const auto call = [this](auto&... values) -> decltype(auto) {
+      return std::invoke(callable_, pass<Parameters>(values)...);
+    };
+    if constexpr (kIsFuture<std::invoke_result_t<Callable&, std::remove_cvref_t<Parameters>...>>) {
+      auto deferred = std::make_unique<Deferred>(std::move(arguments));
+      deferred->future = std::apply(call, deferred->arguments);
+      return deferred;
+    } else {
+      result = encoded([&]() -> decltype(auto) { return std::apply(call, arguments); });
+      return nullptr;
+    }
+  }
+
+ private:
+  Callable callable_;
+};
+
+template <class Result, class... Parameters, class Callable>
+std::shared_ptr<Handler> make_handler(Callable callable) {
+  constexpr bool kFits = std::is_invocable_v<Callable&, std::remove_cvref_t<Parameters>...>;
+  static_assert(kFits, "rollcall: the handler cannot be called with the function's parameters");
+  if constexpr (check_types<Result, Parameters...>() && kFits) {
+    return std::make_shared<TypedHandler<Callable, Result, Parameters...>>(std::move(callable));
+  } else {
+    return nullptr;
+  }
+}
+
+}  // namespace rollcall::detail

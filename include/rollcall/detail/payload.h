@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace rollcall::detail {
+
+/// The encoded arguments or result of a call: bytes of its own, with large arrays spliced in by reference.
+/// One that has been received is flat, meaning that it has no splices.
+class Payload {
+ public:
+  /// An array of this many bytes is spliced instead of copied, and a payload of this many travels in pieces.
+  static constexpr std::size_t kLarge = std::size_t{64} << 10;
+
+  Payload() noexcept {}  // NOLINT(modernize-use-equals-default): that would let `Payload{}` zero the storage.
+  Payload(Payload&& other) noexcept { *this = std::move(other); }
+  Payload& operator=(Payload&& other) noexcept;
+
+  static Payload copy_of(std::span<const std::byte> bytes);
+  static Payload copy_of(std::string_view text) { return copy_of(std::as_bytes(std::span(text))); }
+
+  std::size_t size() const { return own_size_ + spliced_size_; }
+
+  /// Adds `count` bytes at the end, for the caller to fill.
+  std::byte* extend(std::size_t count) {
+    if (count > capacity_ - own_size_) grow(count);
+    return own() + std::exchange(own_size_, own_size_ + count);
+  }
+
+  /// Adds bytes by reference. Without an owner they are borrowed: the caller must keep them alive.
+  void splice(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
+
+  bool is_borrowed() const { return borrowed_; }
+
+  /// Gives all that is borrowed an owner.
+  void keep_alive(const std::shared_ptr<const void>& owner);
+
+  /// Appends, to `parts`, where the bytes from `offset` to `offset + count` lie.
+  void gather(std::size_t offset, std::size_t count, std::vector<std::span<const std::byte>>& parts) const;
+  void copy_to(std::byte* destination, std::size_t offset, std::size_t count) const;
+
+  /// Copies the splices in.
+  void flatten();
+
+  // For a flat payload only.
+  std::span<const std::byte> bytes() const { return {block_ ? block_.get() : inline_.data(), own_size_}; }
+  std::span<std::byte> bytes() { return {own(), own_size_}; }
+  std::string_view text() const { return {reinterpret_cast<const char*>(bytes().data()), own_size_}; }
+  const std::shared_ptr<std::byte>& block() const { return block_; }
+
+ private:
+  static constexpr std::size_t kInline = 48;
+
+  struct Splice {
+    std::size_t after;  // How many of the payload's own bytes come before it.
+    std::span<const std::byte> bytes;
+    std::shared_ptr<const void> owner;
+  };
+
+  std::byte* own() { return block_ ? block_.get() : inline_.data(); }
+  void grow(std::size_t count);
+
+  alignas(16) std::array<std::byte, kInline> inline_;
+  std::shared_ptr<std::byte> block_;  // Replaces inline_ once that is too small.
+  std::size_t capacity_ = kInline;
+  std::size_t own_size_ = 0;
+  std::size_t spliced_size_ = 0;
+  std::vector<Splice> splices_;
+  bool borrowed_ = false;
+};
+
+}  // namespace rollcall::detail

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <rollcall/fields.h>
+#include <rollcall/future.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+// How a function is told apart from others, and which types it may have.
+namespace rollcall::detail {
+
+/// 64-bit FNV-1a. Lanes carry names and signatures as these hashes.
+constexpr std::uint64_t hash_text(std::string_view text) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  return hash;
+}
+
+struct FunctionName {
+  constexpr explicit FunctionName(std::string_view name) : text(name), hash(hash_text(name)) {}
+
+  std::string_view text;
+  std::uint64_t hash;
+};
+
+/// A function's types as every compiler spells them: "(i32,i32)->i32".
+struct Signature {
+  Signature(std::initializer_list<std::string> parameters, std::string_view result);
+
+  std::string text;
+  std::uint64_t hash;
+};
+
+/// What an argument is decoded to. A span of values that are not plain views a vector of them.
+template <class T>
+struct Decoded {
+  using Type = T;
+  static void write(Writer& out, const T& value) { out.write(value); }
+};
+template <class T>
+requires(!Plain<T>) struct Decoded<std::span<const T>> {
+  using Type = std::vector<T>;
+  static void write(Writer& out, std::span<const T> values) { write_list(out, values); }
+};
+template <class Parameter>
+using DecodedType = typename Decoded<std::remove_cvref_t<Parameter>>::Type;
+
+/// What a caller passes for a parameter. It takes no part in deduction, so arguments convert.
+template <class Parameter>
+using Argument = const std::type_identity_t<std::remove_cvref_t<Parameter>>&;
+
+/// Returns whether the types are supported, having said what is wrong if not. Callers go on only if they are,
+/// which keeps the compiler's report short.
+template <class Result, class... Parameters>
+constexpr bool check_types() {
+  constexpr bool kNoOutput = ((!std::is_lvalue_reference_v<Parameters> ||
+                               std::is_const_v<std::remove_reference_t<Parameters>>)&&...);
+  constexpr bool kParameters = (can_travel<true, DecodedType<Parameters>>() && ...);
+  constexpr bool kResult = can_travel<true, DecodedType<ValueOf<Result>>>();
+  constexpr bool kNoView = can_travel<false, ValueOf<Result>>();
+  static_assert(kNoOutput,
+                "rollcall: a non-const reference parameter cannot change the caller's value; return it");
+  static_assert(kParameters, "rollcall: unsupported parameter type; give it ROLLCALL_FIELDS or a Codec");
+  static_assert(kResult, "rollcall: unsupported result type; give it ROLLCALL_FIELDS or a Codec");
+  static_assert(!kResult || kNoView,
+                "rollcall: a view cannot be a result; return a string, a vector or a Buffer");
+  return kNoOutput && kParameters && kNoView;
+}
+
+template <class Result, class... Parameters>
+const Signature& signature_of() {
+  // Never destroyed, as pool threads may outlive main().
+  static const Signature* const signature =
+      new Signature({describe<DecodedType<Parameters>>()...}, describe<ValueOf<Result>>());
+  return *signature;
+}
+
+template <class... Parameters>
+Payload encode_arguments(bool may_borrow, Argument<Parameters>... arguments) {
+  Payload payload;
+  [[maybe_unused]] Writer out(payload, may_borrow);
+  (Decoded<std::remove_cvref_t<Parameters>>::write(out, arguments), ...);
+  return payload;
+}
+
+}  // namespace rollcall::detail

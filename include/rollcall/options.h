@@ -1,0 +1,76 @@
+#pragma once
+
+#include <rollcall/duration.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace rollcall {
+
+class Store;
+
+/// How a worker joins its job. A field that is set beats its variable, which beats the launcher's value.
+/// New fields go last.
+struct Options {
+  /// ROLLCALL_NAME. Unique in the job: 1 to 256 bytes of UTF-8 without control characters. Default:
+  /// worker<rank>.
+  std::string name{};
+
+  /// ROLLCALL_RANK and ROLLCALL_WORLD_SIZE. Default: the launcher's, else 0 and 1.
+  std::optional<int> rank{};
+  std::optional<int> world_size{};
+
+  /// ROLLCALL_MASTER. Where the job meets: host:port, [v6]:port or a rendezvous URL. Default: the launcher's.
+  std::string master_endpoint{};
+
+  /// ROLLCALL_WORKER_ENDPOINT. Where to listen. Default: PADDLE_WORKER_ENDPOINT, else a free port on the
+  /// local address of the store connection.
+  std::string worker_endpoint{};
+
+  /// ROLLCALL_ADVERTISE. What the others dial; port 0 stands for the listening port. Default: where it
+  /// listens.
+  std::string advertised_endpoint{};
+
+  /// ROLLCALL_JOIN_TIMEOUT. How long to wait for the others. Default: FLAGS_stop_check_timeout, else 900 s.
+  std::optional<Duration> join_timeout{};
+
+  /// ROLLCALL_PEER_TIMEOUT. The silence after which a worker is lost. Default: 30 s.
+  std::optional<Duration> peer_timeout{};
+
+  /// ROLLCALL_TOKEN. A secret that every connection must prove it knows. Default: none.
+  std::string token{};
+
+  /// ROLLCALL_TRANSPORT. What carries this worker's calls: "shm", "tcp", "capnp", or the default, "auto",
+  /// which takes the first of those that works for each peer.
+  std::string transport{};
+
+  /// A store to meet in, in place of master_endpoint.
+  std::shared_ptr<Store> store{};
+
+  /// ROLLCALL_RUN_ID. Keeps apart jobs that use one store at the same time. Default: the launcher's.
+  std::string run_id{};
+
+  /// ROLLCALL_HANDLER_THREADS. How many handlers and continuations may run at once. Threads start only when
+  /// they are needed. Default: 64, or the number of cores if that is more.
+  std::optional<int> handler_threads{};
+
+  /// ROLLCALL_MAX_BLOCKED_THREADS. How many more may wait in nested calls. Beyond that, a call made by a
+  /// handler or continuation fails as `overloaded`. Default: 256.
+  std::optional<int> max_blocked_threads{};
+
+  /// ROLLCALL_MAX_CALL_BYTES. The limit on the arguments, and on the result, of one call. Default: 16 GiB.
+  std::optional<std::uint64_t> max_call_bytes{};
+
+  /// ROLLCALL_WINDOW_BYTES. The credit for unanswered calls to one peer. Each call counts 2 KiB more than its
+  /// arguments, and small and large calls have a window each. Default: 128 MiB.
+  std::optional<std::uint64_t> window_bytes{};
+};
+
+struct ShutdownOptions {
+  /// Return normally even if other workers were lost.
+  bool allow_lost = false;
+};
+
+}  // namespace rollcall

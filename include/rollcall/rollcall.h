@@ -1,0 +1,111 @@
+#pragma once
+
+#include <rollcall/agent.h>
+#include <rollcall/buffer.h>
+#include <rollcall/call_context.h>
+#include <rollcall/coroutine.h>
+#include <rollcall/error.h>
+#include <rollcall/launch_info.h>
+
+#include <concepts>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+// The whole RPC interface. Each free function is the member of that name on current_agent(): agent.h says
+// what it blocks on and throws.
+namespace rollcall {
+
+/// Joins the default agent to its job, as Agent::join() does. Throws invalid_argument if it has joined
+/// already.
+void init_rpc(Options options);
+
+/// The same with every setting from the variables and the launcher. With none, it is a job of one on
+/// loopback.
+void init_rpc();
+
+// A template, or init_rpc({.rank = 0}) would be ambiguous to GCC 12.
+template <std::convertible_to<std::string_view> Name>
+void init_rpc(const Name& name, std::optional<int> rank = {}, std::optional<int> world_size = {},
+              std::string master_endpoint = {}) {
+  init_rpc(Options{.name = std::string(std::string_view(name)),
+                   .rank = rank,
+                   .world_size = world_size,
+                   .master_endpoint = std::move(master_endpoint)});
+}
+
+/// init_rpc() with a destructor. If shutdown() was not reached, it leaves the job as ~Agent does, so handlers
+/// stop before anything that was declared earlier is destroyed.
+class Scope {
+ public:
+  explicit Scope(Options options = {});
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope();
+
+ private:
+  std::uint64_t membership_;  // Which of the default agent's joins this one was.
+};
+
+inline void shutdown(ShutdownOptions options = {}) { current_agent().shutdown(options); }
+inline void barrier() { current_agent().barrier(); }
+inline bool is_initialized() { return current_agent().is_initialized(); }
+
+inline WorkerInfo get_worker_info(std::string_view name) { return current_agent().get_worker_info(name); }
+inline WorkerInfo get_worker_info(int rank) { return current_agent().get_worker_info(rank); }
+inline WorkerInfo get_current_worker_info() { return current_agent().get_current_worker_info(); }
+inline std::vector<WorkerInfo> get_all_worker_infos() { return current_agent().get_all_worker_infos(); }
+
+inline int rank() { return current_agent().rank(); }
+inline int world_size() { return current_agent().world_size(); }
+inline int local_rank() { return current_agent().local_rank(); }
+inline int local_world_size() { return current_agent().local_world_size(); }
+inline int host_rank() { return current_agent().host_rank(); }
+inline int num_hosts() { return current_agent().num_hosts(); }
+inline bool is_master() { return current_agent().is_master(); }
+inline bool is_local_master() { return current_agent().is_local_master(); }
+
+inline bool is_alive(const Target& worker) { return current_agent().is_alive(worker); }
+inline CallbackId on_worker_lost(std::function<void(const WorkerInfo&)> callback) {
+  return current_agent().on_worker_lost(std::move(callback));
+}
+inline void remove_callback(CallbackId id) { current_agent().remove_callback(id); }
+inline std::string transport_to(const Target& worker) { return current_agent().transport_to(worker); }
+
+template <class Signature, class Handler>
+void serve(const Function<Signature>& function, Handler handler) {
+  current_agent().serve(function, std::move(handler));
+}
+
+template <class Signature>
+void unserve(const Function<Signature>& function) {
+  current_agent().unserve(function);
+}
+
+template <class Result, class... Parameters>
+detail::Unwrapped<Result> rpc_sync(const Target& target, const Function<Result(Parameters...)>& function,
+                                   detail::Argument<Parameters>... arguments) {
+  return current_agent().rpc_sync(target, function, arguments...);
+}
+
+template <class Result, class... Parameters>
+detail::Unwrapped<Result> rpc_sync(const Target& target, Result (*function)(Parameters...),
+                                   detail::Argument<Parameters>... arguments) {
+  return current_agent().rpc_sync(target, function, arguments...);
+}
+
+template <class Result, class... Parameters>
+Future<detail::Unwrapped<Result>> rpc_async(const Target& target,
+                                            const Function<Result(Parameters...)>& function,
+                                            detail::Argument<Parameters>... arguments) {
+  return current_agent().rpc_async(target, function, arguments...);
+}
+
+template <class Result, class... Parameters>
+Future<detail::Unwrapped<Result>> rpc_async(const Target& target, Result (*function)(Parameters...),
+                                            detail::Argument<Parameters>... arguments) {
+  return current_agent().rpc_async(target, function, arguments...);
+}
+
+}  // namespace rollcall

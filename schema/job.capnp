@@ -1,0 +1,67 @@
+# What workers put into the store to join, to pass barriers and to leave. docs/wire-formats.md lists the keys.
+@0x8eb7688d8228e084;
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("rollcall::wire");
+
+using import "handshake.capnp".Failure;
+using import "worker_info.capnp".Loss;
+using import "worker_info.capnp".WorkerInfo;
+
+# Of this file, worker.capnp, lane.capnp and the encoding of values. All workers of a job must agree on it.
+const protocolVersion :UInt32 = 1;
+
+# A process's claim to a rank.
+struct Member {
+  protocol @0 :UInt32;
+  info @1 :WorkerInfo;
+  worldSize @2 :Int32;
+  hostId @3 :Data;
+  hostName @4 :Data;
+  pid @5 :Int32;
+  nonce @6 :UInt64;
+
+  # Rank 0's only: the prefix of this job's keys.
+  generation @7 :Text;
+}
+
+# In rank order.
+struct Table {
+  workers @0 :List(WorkerInfo);
+  hosts @1 :List(UInt32);  # Numbered from 0, in order of appearance.
+  nonces @2 :List(UInt64);
+}
+
+# How joining ended. The first to be written stands.
+struct Outcome {
+  union {
+    superseded @0 :Void;
+    failure @1 :Failure;
+    table :group {
+      firstChunk @2 :Data;  # Of the bytes of a Table message.
+      chunks @3 :UInt32;
+    }
+  }
+}
+
+# A worker's part in a round.
+struct Arrival {
+  leaving @0 :Bool;
+
+  # While draining: how many calls and continuations it has had, all of which have ended.
+  activity @1 :UInt64;
+}
+
+# Rank 0's answer to a round.
+struct Release {
+  enum Step {
+    pass @0;      # All were in a barrier.
+    mismatch @1;  # Some were in a barrier, and those in `leavers` were leaving.
+    drain @2;     # All are leaving, and another round follows.
+    depart @3;    # Nothing is left to do.
+  }
+
+  step @0 :Step;
+  leavers @1 :List(Int32);
+  losses @2 :List(Loss);
+}

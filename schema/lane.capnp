@@ -1,0 +1,44 @@
+# What a lane carries: a run of Frame messages in standard stream framing. The lane's version is the job's
+# protocol version. docs/wire-formats.md gives the rules.
+@0xc709edf3a9b966c1;
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("rollcall::wire");
+
+struct Frame {
+  entries @0 :List(Entry);
+
+  # The payloads of those entries that carry theirs inline, back to back.
+  data @1 :Data;
+}
+
+struct Entry {
+  enum Kind {
+    call @0;
+    reply @1;
+
+    # The caller no longer wants the result. The call is still answered.
+    cancel @2;
+
+    # The next `size` bytes of the payload that is arriving in pieces follow the frame, raw. It is the last entry.
+    piece @3;
+
+    # The call will never be whole. It is answered as cancelled.
+    abandon @4;
+  }
+
+  kind @0 :Kind;
+  id @1 :UInt64;
+  size @2 :UInt64;  # Of the whole payload, or of this piece.
+
+  # The payload is not inline. Only one such payload is under way at a time.
+  inPieces @3 :Bool;
+
+  # For a reply: 0, or 1 plus the position in rollcall::ErrorCode, in which case the payload is the reason.
+  failure @4 :UInt16;
+
+  # For a call: the 64-bit FNV-1a hashes of the function's name and of its signature.
+  function @5 :UInt64;
+  signature @6 :UInt64;
+  timeoutNanoseconds @7 :UInt64;  # 0 for none.
+}

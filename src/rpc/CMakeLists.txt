@@ -1,0 +1,12 @@
+target_sources(rollcall PRIVATE
+  agent.cpp agent_core.cpp config.cpp exit_freeze.cpp loss_callbacks.cpp runtime.cpp
+  calls/call.cpp calls/dispatcher.cpp calls/handlers.cpp calls/incoming_call.cpp calls/link.cpp calls/links.cpp
+  calls/registry.cpp calls/state.cpp
+  control/control.cpp control/dialer.cpp control/server.cpp control/watch.cpp control/watcher.cpp
+  job/join.cpp job/losses.cpp job/records.cpp job/roster.cpp job/rounds.cpp
+  threads/poller.cpp threads/pool.cpp threads/spin.cpp threads/timers.cpp
+  transports/calling_lane.cpp transports/capnp_callee.cpp transports/capnp_caller.cpp transports/lane.cpp
+  transports/lane_reader.cpp transports/lane_writer.cpp transports/local_transport.cpp
+  transports/rpc_connection.cpp transports/serving_lane.cpp transports/shm_region.cpp transports/shm_stream.cpp
+  transports/tcp_stream.cpp
+  values/blocks.cpp values/codec.cpp values/payload.cpp)

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <rollcall/detail/signature.h>
+#include <rollcall/error.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "base/clock.h"
+
+// What passes between the two ends of a call, whatever carries it.
+namespace rollcall::detail {
+
+struct CallHeader {
+  std::uint64_t id = 0;  // Unique among the calls on one connection.
+  std::uint64_t function = 0;
+  std::uint64_t signature = 0;
+  TimePoint deadline = kNever;
+};
+
+/// On a failure the payload is the text of the reason, to which the caller adds the worker and the function.
+struct Reply {
+  static Reply failure(ErrorCode code, std::string_view reason) { return {code, Payload::copy_of(reason)}; }
+
+  std::optional<ErrorCode> error;
+  Payload payload;
+};
+
+enum class Urgency {
+  may_hold,      ///< More is likely to follow, so it may wait a moment to share a write.
+  now,           ///< Write it now.
+  sender_waits,  ///< The same, and this thread is about to poll the connection itself.
+};
+
+/// The caller's end of one connection to one worker. It answers every call through Link::settle(), or else
+/// reports Link::broke(). Safe for any thread.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  /// "shm", "tcp", "capnp" or "local".
+  virtual std::string_view name() const = 0;
+
+  /// Queues a call. It runs under the link's lock, so it must not block or call the link.
+  virtual void send(const CallHeader& header, std::string_view name, const Signature& signature,
+                    Payload&& arguments) = 0;
+
+  /// Starts what has been queued on its way.
+  virtual void flush(Urgency /*urgency*/) {}
+
+  /// Tells the callee that a call is no longer wanted. It is still answered.
+  virtual void cancel(std::uint64_t id) = 0;
+
+  /// On return, the call's borrowed arguments are no longer in use.
+  virtual void withdraw(std::uint64_t /*id*/) {}
+
+  /// Lets a waiting thread read replies itself until `state` is done, if that is possible and soon.
+  virtual void attend(const State& /*state*/, TimePoint /*deadline*/) {}
+
+  /// Says whether any thread needs replies to be read for it promptly. It runs under the link's lock.
+  virtual void set_demand(bool /*demanded*/) {}
+
+  virtual void close() = 0;
+};
+
+/// The callee's end. Safe for any thread, also after the connection has closed.
+class ReplySink {
+ public:
+  virtual ~ReplySink() = default;
+  virtual void send_reply(std::uint64_t id, Reply&& reply, Urgency urgency) = 0;
+
+  /// The session has ended.
+  virtual void disconnect() {}
+};
+
+/// What a call takes of the window. The fixed part bounds how many small ones are in flight.
+inline std::uint64_t credit_for(std::uint64_t argument_bytes) { return argument_bytes + 2048; }
+
+/// How a deadline crosses a wire: as the nanoseconds that are left, with 0 for none.
+inline std::uint64_t nanoseconds_until(TimePoint deadline) {
+  if (deadline == kNever) return 0;
+  const TimePoint now = Clock::now();
+  return deadline > now ? static_cast<std::uint64_t>((deadline - now).count()) : 1;
+}
+
+inline TimePoint deadline_in_nanoseconds(std::uint64_t left) {
+  return deadline_after(std::chrono::duration<double, std::nano>(static_cast<double>(left)));
+}
+
+/// The reason for a `too_large` failure. `what` is "the arguments" or "the result".
+std::string too_large_reason(std::string_view what, std::uint64_t size, std::uint64_t limit);
+
+/// Makes room for a payload that is about to arrive. Returns the reason if it is over the limit or does not
+/// fit.
+std::optional<std::string> reserve_payload(Payload& payload, std::string_view what, std::uint64_t size,
+                                           std::uint64_t limit);
+
+}  // namespace rollcall::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <rollcall/function.h>
+
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "base/clock.h"
+
+namespace rollcall::detail {
+
+/// The functions that one agent can run: those it serves, and the registered ones. Safe for any thread.
+class Handlers {
+ public:
+  struct Entry {
+    const std::string name;
+    const std::shared_ptr<Handler> handler;
+
+    // Guarded by Handlers::mutex_.
+    std::uint64_t calls = 0;
+    int running = 0;
+    bool is_slow = true;  // Until it has been timed.
+    bool removed = false;
+  };
+
+  /// The right to run a handler once. It keeps the entry alive until it is given to finish().
+  struct Lease {
+    Entry* entry = nullptr;
+    bool expect_long = false;
+    bool timed = false;  // Quick handlers are timed only now and then, as reading the clock would show.
+  };
+
+  /// Throws invalid_argument if the name is in use.
+  void serve(const FunctionName& name, std::shared_ptr<Handler> handler);
+
+  /// Waits for the running calls. Throws invalid_argument from within one of them.
+  void unserve(const FunctionName& name);
+
+  /// Forgets every handler. None may be running.
+  void clear();
+
+  /// A lease without an entry if there is no such function.
+  Lease start(std::uint64_t name_hash);
+
+  /// `ran_for` is how long the handler held its thread, if it was timed.
+  void finish(const Lease& lease, Clock::duration ran_for);
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<Entry>> entries_;
+  std::condition_variable finished_;
+};
+
+}  // namespace rollcall::detail

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "rpc/calls/call.h"
+#include "rpc/calls/handlers.h"
+
+namespace rollcall::detail {
+
+class Session;
+
+/// One call on the callee, from its arrival until its reply. The thread that runs it owns it; if the handler
+/// returns a future, whoever takes it out of the dispatcher's deferred calls owns it next.
+class IncomingCall final : public Task, public std::enable_shared_from_this<IncomingCall> {
+ public:
+  IncomingCall(std::shared_ptr<Session> session, const CallHeader& header, Payload&& arguments);
+
+  void run() noexcept override;
+
+  /// Ends a deferred call with the outcome of its future, which is done.
+  void finish_deferred();
+
+  /// Ends the call without a reply, as this worker is leaving. The caller learns that when the connection
+  /// closes.
+  void abandon();
+
+  // Any thread may use these.
+  void cancel() { cancelled_ = true; }
+  bool is_cancelled() const {
+    return cancelled_ || (header_.deadline != kNever && Clock::now() >= header_.deadline);
+  }
+  const CallHeader& header() const { return header_; }
+  Session& session() const { return *session_; }
+  const Handlers::Entry* entry() const { return lease_.entry; }
+
+  /// The open call on whose behalf this thread runs, or null.
+  static IncomingCall* current();
+  static std::shared_ptr<IncomingCall> share_current();
+
+  /// Makes a call, or none, the current one.
+  class Entered {
+   public:
+    explicit Entered(IncomingCall* call);
+    Entered(const Entered&) = delete;
+    ~Entered();
+
+   private:
+    IncomingCall* previous_;
+  };
+
+ private:
+  std::optional<Reply> check_admission();
+  void run_handler();
+  void defer();
+  void finish(Reply&& reply);
+  void release_handler();
+
+  const std::shared_ptr<Session> session_;
+  const CallHeader header_;
+  Payload arguments_;
+  Handlers::Lease lease_;
+  Clock::duration ran_for_{};
+  std::shared_ptr<Handler> deferring_handler_;  // A suspended coroutine refers to its closure.
+  std::unique_ptr<DeferredResult> deferred_;
+  std::atomic<bool> cancelled_{false};
+  std::atomic<bool> finished_{false};
+};
+
+}  // namespace rollcall::detail

@@ -1,0 +1,30 @@
+#include "rpc/calls/links.h"
+
+namespace rollcall::detail {
+
+Links::Links(std::shared_ptr<const Roster> roster, std::shared_ptr<Pool> pool, Connector& connector,
+             CallLimits limits)
+    : roster_(std::move(roster)),
+      pool_(std::move(pool)),
+      connector_(connector),
+      limits_(limits),
+      by_rank_(roster_->size()) {}
+
+Link& Links::add(int rank) {
+  const std::lock_guard lock(mutex_);
+  if (Link* const link = find(rank)) return *link;
+  Link& link = *links_.emplace_back(std::make_shared<Link>((*roster_)[rank], pool_, connector_, limits_));
+  if (closed_) link.close(*closed_);
+  by_rank_[rank] = &link;
+  return link;
+}
+
+void Links::close_all(const Error& cause) {
+  std::unique_lock lock(mutex_);
+  if (!closed_) closed_ = cause;
+  const std::vector<std::shared_ptr<Link>> links = links_;
+  lock.unlock();
+  for (const std::shared_ptr<Link>& link : links) link->close(cause);
+}
+
+}  // namespace rollcall::detail

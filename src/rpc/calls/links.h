@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "rpc/calls/link.h"
+#include "rpc/job/roster.h"
+
+namespace rollcall::detail {
+
+/// A worker's links, each made on first use and kept as long as this object. Safe for any thread.
+class Links {
+ public:
+  Links(std::shared_ptr<const Roster> roster, std::shared_ptr<Pool> pool, Connector& connector,
+        CallLimits limits);
+
+  Link& to(int rank) {
+    Link* const link = find(rank);
+    return link != nullptr ? *link : add(rank);
+  }
+
+  /// Null if it has not been used.
+  Link* find(int rank) const { return by_rank_[rank].load(std::memory_order_acquire); }
+
+  /// Closes every link, those made later too.
+  void close_all(const Error& cause);
+
+ private:
+  Link& add(int rank);
+
+  const std::shared_ptr<const Roster> roster_;
+  const std::shared_ptr<Pool> pool_;
+  Connector& connector_;
+  const CallLimits limits_;
+  std::vector<std::atomic<Link*>> by_rank_;
+
+  std::mutex mutex_;  // Guards the two below, and writes to by_rank_.
+  std::vector<std::shared_ptr<Link>> links_;
+  std::optional<Error> closed_;
+};
+
+}  // namespace rollcall::detail

@@ -1,0 +1,249 @@
+#include "rpc/control/control.h"
+
+#include <future>
+#include <list>
+
+#include "base/log.h"
+#include "net/message.h"
+#include "rpc/control/server.h"
+#include "rpc/transports/capnp_transport.h"
+#include "rpc/transports/transports.h"
+#include "rpc/values/blocks.h"
+
+namespace rollcall::detail {
+namespace {
+
+constexpr Duration kTimeToAnswerAProbe{2};
+
+// A watch from before the table or after the last barrier, which reports to a callback.
+class Lookout final : private Watch::Observer {
+ public:
+  Lookout(const ControlState& state, const WorkerInfo& worker, bool known_alive,
+          std::function<void(const std::string&)> on_lost)
+      : known_alive_(known_alive),
+        on_lost_(std::move(on_lost)),
+        watch_(state.dialer, worker, state.config.peer_timeout, *this) {}
+
+ private:
+  void on_answer(int, wire::Worker::PingResults::Reader) override { known_alive_ = true; }
+  void on_gone(int, const std::string& reason, Duration) override {
+    if (known_alive_) on_lost_(reason);
+  }
+
+  bool known_alive_;
+  std::function<void(const std::string&)> on_lost_;
+  Watch watch_;
+};
+
+// Runs `start` on the loop and blocks for the promise that it returns. A failure, or the loop stopping, is
+// false.
+template <class Start>
+bool await_on_loop(Loop& loop, Start start) {
+  auto result = std::make_shared<std::promise<bool>>();
+  std::future<bool> outcome = result->get_future();
+  loop.post([&loop, &start, result = std::move(result)] {
+    loop.spawn(kj::evalNow([&] { return start(); }).then([result](bool value) { result->set_value(value); }));
+  });
+  try {
+    return outcome.get();
+  } catch (const std::future_error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+// Everything that lives on the loop's thread.
+class Control::Plane {
+ public:
+  Plane(const std::shared_ptr<Loop>& loop, const Config& config, Fd listener, Dispatcher& dispatcher,
+        Losses& losses)
+      : state{loop, config, dispatcher, losses, Dialer{*loop, config.plan.token, config.plan.rank}},
+        server_(state, std::move(listener)),
+        housekeeping_(keep_house().eagerlyEvaluate(nullptr)) {}
+
+  void connect(const std::shared_ptr<Link>& link) {
+    if (state.watcher.get() == nullptr)
+      return link->reset(Error(ErrorCode::not_initialized, "the job has ended"), false);
+    state.watcher->add_task(
+        state.watcher->check(link->worker().rank).then([this, link](bool answered) -> kj::Promise<void> {
+          if (!answered) return kj::READY_NOW;
+          return open_best(link).catch_([this, link](kj::Exception&& failure) {
+            reset_if_alive(link, concat("cannot connect to that worker: ", failure.getDescription().cStr()),
+                           false);
+          });
+        }));
+  }
+
+  void reset_if_alive(const std::shared_ptr<Link>& link, const std::string& reason, bool retry_unsent) {
+    const Error cause(ErrorCode::unavailable, reason);
+    if (state.watcher.get() == nullptr) return link->reset(cause, false);
+    state.watcher->add_task(
+        state.watcher->check(link->worker().rank).then([link, cause, retry_unsent](bool answered) {
+          if (answered) link->reset(cause, retry_unsent);
+        }));
+  }
+
+  ControlState state;
+  std::list<Lookout> lookouts;
+
+ private:
+  using Opener = kj::Promise<void> (Plane::*)(const std::shared_ptr<Link>&);
+
+  kj::Promise<void> open_best(const std::shared_ptr<Link>& link) {
+    switch (state.config.transport) {
+      case TransportChoice::shm:
+        return open_first_of({&Plane::open_shm}, link);
+      case TransportChoice::tcp:
+        return open_first_of({&Plane::open_tcp}, link);
+      case TransportChoice::capnp:
+        return open_first_of({&Plane::open_capnp}, link);
+      case TransportChoice::automatic:
+        break;
+    }
+    return open_first_of({&Plane::open_shm, &Plane::open_tcp, &Plane::open_capnp}, link);
+  }
+
+  kj::Promise<void> open_first_of(std::vector<Opener> openers, const std::shared_ptr<Link>& link) {
+    auto opened =
+        state.loop->within(state.config.handshake.time, "connecting", (this->*openers.front())(link));
+    openers.erase(openers.begin());
+    if (openers.empty()) return opened;
+    return opened.catch_([this, openers, link](kj::Exception&& failure) {
+      log_line(openers.front() == &Plane::open_capnp ? LogLevel::warn : LogLevel::debug,
+               concat("falling back to a slower transport to ", quote(link->worker().name), ": ",
+                      failure.getDescription().cStr()));
+      return open_first_of(openers, link);
+    });
+  }
+
+  // Whether two workers can share memory is found out by trying: only then does the socket's name lead
+  // anywhere.
+  kj::Promise<void> open_shm(const std::shared_ptr<Link>& link) {
+    return state.watcher->client(link->worker().rank)
+        .openLaneRequest()
+        .send()
+        .then([this, link](auto&& offer) {
+          return state.dialer.dial(unix_address(as_view(offer.getSocketName())), link->worker().rank,
+                                   Purpose::lane);
+        })
+        .then([this, link](kj::Own<AsyncSocket> socket) {
+          auto offered = socket->peek();
+          return offered.then([this, link, socket = kj::mv(socket)](char) mutable {
+            return catch_errors([&]() -> kj::Promise<void> {
+              open_calling_lane(accept_shm_stream(socket->release(), state.config.single_copy), link);
+              return kj::READY_NOW;
+            });
+          });
+        })
+        .catch_([](kj::Exception&& failure) -> kj::Promise<void> {
+          return to_kj(Error(ErrorCode::unavailable,
+                             concat("the two cannot share memory (", failure.getDescription().cStr(), ')')));
+        });
+  }
+
+  kj::Promise<void> open_tcp(const std::shared_ptr<Link>& link) {
+    return state.dialer.dial(link->worker(), Purpose::lane).then([this, link](kj::Own<AsyncSocket> socket) {
+      break_when_unreachable(socket->fd(), state.config.unreachable_timeout());
+      return catch_errors([&]() -> kj::Promise<void> {
+        open_calling_lane(make_tcp_stream(socket->release()), link);
+        return kj::READY_NOW;
+      });
+    });
+  }
+
+  kj::Promise<void> open_capnp(const std::shared_ptr<Link>& link) {
+    return state.dialer.dial(link->worker(), Purpose::control)
+        .then([this, link](kj::Own<AsyncSocket> socket) {
+          break_when_unreachable(socket->fd(), state.config.unreachable_timeout());
+          open_capnp_transport(state.loop, kj::mv(socket), link);
+        });
+  }
+
+  kj::Promise<void> keep_house() {
+    return state.loop->sleep(Duration(1)).then([this] {
+      state.dispatcher.pool().warn_if_stuck();
+      release_blocks_unused_since(Clock::now() - std::chrono::seconds(5));
+      return keep_house();
+    });
+  }
+
+  ControlServer server_;
+  kj::Promise<void> housekeeping_;
+};
+
+Control::Control(const Config& config, Fd listener, Dispatcher& dispatcher, Losses& losses)
+    : loop_(std::make_shared<Loop>("rollcall-ctrl")) {
+  loop_->run([&] {
+    auto plane = kj::heap<Plane>(loop_, config, std::move(listener), dispatcher, losses);
+    plane_ = plane.get();
+    loop_->spawn(kj::Promise<void>(kj::NEVER_DONE).attach(kj::mv(plane)));
+  });
+}
+
+Control::~Control() { stop(); }
+
+void Control::stop() { loop_->stop(); }
+
+void Control::start(std::shared_ptr<const Roster> roster, Links& links) {
+  loop_->run([&] {
+    ControlState& state = plane_->state;
+    state.roster = std::move(roster);
+    state.watcher =
+        kj::heap<Watcher>(state.dialer, state.config.peer_timeout, *state.roster, state.losses, links);
+  });
+}
+
+void Control::note_loss(int rank) {
+  loop_->post([this, rank] {
+    if (plane_->state.watcher.get() != nullptr) plane_->state.watcher->note_loss(rank);
+  });
+}
+
+void Control::check_master() {
+  await_on_loop(*loop_, [this]() -> kj::Promise<bool> {
+    if (plane_->state.watcher.get() == nullptr) return false;
+    return plane_->state.watcher->check(0);
+  });
+}
+
+void Control::enter_generation(const std::string& generation) {
+  loop_->run([&] { plane_->state.dialer.generation = generation; });
+}
+
+bool Control::answers(const Member& master) {
+  return await_on_loop(*loop_, [&] {
+    Dialer dialer = plane_->state.dialer;
+    dialer.generation = master.generation;
+    return loop_->within(kTimeToAnswerAProbe, "asking rank 0", dialer.dial(master.info, Purpose::control))
+        .then([](kj::Own<AsyncSocket>) { return true; });
+  });
+}
+
+void Control::watch(const WorkerInfo& worker, bool known_alive,
+                    std::function<void(const std::string&)> on_lost) {
+  loop_->post([this, worker, known_alive, on_lost = std::move(on_lost)] {
+    plane_->lookouts.emplace_back(plane_->state, worker, known_alive, on_lost);
+  });
+}
+
+void Control::end_watches() {
+  await_on_loop(*loop_, [this]() -> kj::Promise<bool> {
+    plane_->lookouts.clear();
+    plane_->state.watcher = nullptr;
+    return true;
+  });
+}
+
+void Control::connect(std::shared_ptr<Link> link) {
+  loop_->post([this, link = std::move(link)] { plane_->connect(link); });
+}
+
+void Control::diagnose(std::shared_ptr<Link> link, const Error& cause) {
+  loop_->post([this, link = std::move(link), cause] {
+    plane_->reset_if_alive(
+        link, concat("that worker is alive, but the call may or may not have run: ", cause.what()), true);
+  });
+}
+
+}  // namespace rollcall::detail

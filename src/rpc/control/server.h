@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "rpc/calls/dispatcher.h"
+#include "rpc/config.h"
+#include "rpc/control/watcher.h"
+
+namespace rollcall::detail {
+
+/// What the control plane knows of its worker. For the loop's thread.
+struct ControlState {
+  std::shared_ptr<Loop> loop;
+  const Config& config;
+  Dispatcher& dispatcher;
+  Losses& losses;
+  Dialer dialer;
+
+  /// Null until the table has come.
+  std::shared_ptr<const Roster> roster{};
+
+  /// Null until then, and again after the last barrier.
+  kj::Own<Watcher> watcher{};
+};
+
+/// A worker's port. The first byte of a connection tells a stock Cap'n Proto client from a worker, whose
+/// handshake then asks for a control connection or a lane. For the loop's thread.
+class ControlServer final : private kj::TaskSet::ErrorHandler {
+ public:
+  ControlServer(ControlState& state, Fd listener);
+
+ private:
+  class Visit;
+
+  void listen(Fd listener, bool is_local);
+  kj::Promise<void> serve(kj::Own<AsyncSocket> socket, bool is_local);
+  kj::Promise<void> serve_worker(kj::Own<AsyncSocket> socket, bool is_local, Duration time_left);
+  kj::Promise<void> serve_rpc(kj::Own<AsyncSocket> socket, int rank, Duration time_left);
+  void admit(const Greeting& greeting, bool is_local) const;
+  const std::string& local_socket_name();
+  void taskFailed(kj::Exception&& exception) override;
+
+  ControlState& state_;
+  std::string local_socket_name_;  // Empty until a peer asks for shared memory.
+  kj::TaskSet tasks_{*this};
+};
+
+}  // namespace rollcall::detail

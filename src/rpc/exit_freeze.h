@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "rpc/threads/pool.h"
+
+namespace rollcall::detail {
+
+/// If the process exits while the pool still runs, stops it from starting handlers before the statics that
+/// they use are destroyed.
+void freeze_at_exit(const std::shared_ptr<Pool>& pool);
+
+}  // namespace rollcall::detail

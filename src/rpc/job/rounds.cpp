@@ -1,0 +1,208 @@
+#include "rpc/job/rounds.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+
+namespace rollcall::detail {
+
+Rounds::Rounds(const Job& job, const std::string& generation, std::stop_token abandoned)
+    : job_(job), keys_(generation), abandoned_(std::move(abandoned)) {}
+
+void Rounds::barrier() {
+  check_losses(Purpose::barrier);
+  const Release release = run_round(Purpose::barrier);
+  if (release.step == Release::Step::pass) return;
+  check_losses(Purpose::barrier);
+  const bool is_known = !release.leavers.empty() && job_.roster.has_rank(release.leavers[0]);
+  throw Error(
+      ErrorCode::unavailable,
+      concat("the barrier cannot open: ", describe_ranks(release.leavers), " called shutdown() instead"),
+      is_known ? job_.roster[release.leavers[0]].name : "");
+}
+
+void Rounds::gather_leavers() {
+  check_losses(Purpose::gathering);
+  while (run_round(Purpose::gathering).step != Release::Step::drain) {
+  }
+}
+
+std::vector<Loss> Rounds::drain_and_depart(Activity& activity) {
+  Release release;
+  while (release.step != Release::Step::depart) {
+    std::optional<std::uint64_t> count;
+    persist(
+        Purpose::draining,
+        [&](Duration limit, const std::stop_token& stop) {
+          return (count = activity.wait_until_idle(deadline_after(limit), stop)).has_value();
+        },
+        [&] { return concat(activity.unfinished(), " of its own calls, handlers and continuations"); });
+    release = run_round(Purpose::draining, *count);
+  }
+  try {
+    if (job_.rank == 0) {
+      dismiss_others();
+    } else {
+      job_.liveness.end_watches();
+      job_.store.set(keys_.done(job_.rank), "");
+    }
+  } catch (const Error& error) {
+    log_debug("after the last barrier: ", error.what());
+  }
+  return release.losses;
+}
+
+Release Rounds::run_round(Purpose purpose, std::uint64_t activity) {
+  Release release = job_.rank == 0 ? lead_round(purpose, activity) : follow_round(purpose, activity);
+  ++round_;
+  std::erase_if(release.losses, [this](const Loss& loss) { return !job_.roster.has_rank(loss.rank); });
+  for (const Loss& loss : release.losses) job_.losses.add(loss);
+  if (job_.losses.contains(job_.rank)) check_losses(purpose);
+  return release;
+}
+
+Release Rounds::follow_round(Purpose purpose, std::uint64_t activity) {
+  if (!has_arrived_) {
+    job_.store.set(keys_.arrival(round_, job_.rank), Arrival{purpose != Purpose::barrier, activity}.encode());
+    has_arrived_ = true;
+  }
+  std::optional<std::string> release;
+  try {
+    persist(
+        purpose,
+        [&](Duration limit, const std::stop_token& stop) {
+          return wait_a_while(stop, [&] { release = job_.store.get(keys_.release(round_), limit, stop); });
+        },
+        [&]() -> std::string {
+          // Listing the absent costs as much as the job is large, so only a few workers do it.
+          if (job_.rank > kWatchFanOut) return "the workers that rank 0's log names";
+          const std::vector<int> absent = arrival_keys().missing_from(job_.store);
+          return describe_ranks(absent.empty() ? std::vector<int>{0} : absent);
+        });
+  } catch (const Error& error) {
+    // A worker that died just after passing the barrier does not undo it.
+    if (error.code() != ErrorCode::worker_lost || job_.losses.contains(0)) throw;
+    release = peek(job_.store, keys_.release(round_));
+    if (!release) throw;
+  }
+  has_arrived_ = false;
+  return Release::decode(*release);
+}
+
+Release Rounds::lead_round(Purpose purpose, std::uint64_t activity) {
+  Release release;
+  std::optional<RankKeys> awaited;
+  Store::Values arrivals;
+  persist(
+      purpose,
+      [&](Duration limit, const std::stop_token& stop) {
+        release.losses = job_.losses.all();
+        if (purpose == Purpose::barrier && !release.losses.empty()) return false;
+        awaited = arrival_keys();
+        return wait_a_while(stop, [&] { arrivals = job_.store.multi_get(awaited->keys(), limit, stop); });
+      },
+      [&] { return describe_ranks(arrival_keys().missing_from(job_.store)); });
+
+  if (purpose != Purpose::barrier) release.leavers.push_back(0);
+  for (std::size_t i = 0; i < arrivals.size(); ++i) {
+    const Arrival arrival = Arrival::decode(arrivals[i]);
+    if (arrival.leaving) release.leavers.push_back(awaited->ranks()[i]);
+    activity += arrival.activity;
+  }
+  if (release.leavers.size() == arrivals.size() + 1) {
+    release.leavers.clear();
+    release.step = Release::Step::drain;
+  } else if (!release.leavers.empty()) {
+    release.step = Release::Step::mismatch;
+  }
+  if (purpose == Purpose::draining) {
+    // Each worker was idle when it counted, so two equal sums mean that all were idle at once in between.
+    const std::pair count(activity, release.losses.size());
+    if (std::exchange(last_count_, count) == count) release.step = Release::Step::depart;
+  }
+
+  Store::Keys spent = awaited->keys();
+  if (round_ > 0) spent.push_back(keys_.release(round_ - 1));
+  if (release.step == Release::Step::depart) {
+    // Before anybody can leave: one who has is not lost, and must not take this job for the next.
+    job_.liveness.end_watches();
+    job_.store.delete_key(JobKeys::kMaster);
+  }
+  job_.store.set(keys_.release(round_), release.encode());
+  job_.store.delete_keys(spent);
+  return release;
+}
+
+void Rounds::dismiss_others() {
+  Losses departed;  // Dying now does no harm, so it only ends the wait.
+  const WatchScope watching(job_.liveness);
+  std::vector<int> awaited = living_followers();
+  for (bool is_watching = false; !abandoned_.stop_requested();) {
+    const std::stop_token stop = departed.next_change();
+    for (const Loss& loss : departed.all()) std::erase(awaited, loss.rank);
+    const RankKeys done(awaited, [this](int rank) { return keys_.done(rank); });
+    const Duration limit = is_watching ? Duration(10) : Duration(0.2 + 1e-4 * job_.roster.size());
+    if (wait_a_while(stop, [&] { job_.store.wait(done.keys(), limit, stop); })) break;
+    awaited = done.missing_from(job_.store);
+    if (std::exchange(is_watching, true)) {
+      if (!stop.stop_requested())
+        log_warn("rank 0 leaves last, and is waiting for ", describe_ranks(awaited));
+      continue;
+    }
+    for (const int rank : awaited) {
+      job_.liveness.watch(job_.roster[rank], true, [&departed, rank](const std::string& reason) {
+        departed.add({rank, reason});
+      });
+    }
+  }
+  job_.store.delete_keys(job_.store.list_keys(keys_.prefix()));
+}
+
+template <class Attempt, class Describe>
+void Rounds::persist(Purpose purpose, Attempt attempt, Describe describe_awaited) {
+  const TimePoint start = Clock::now();
+  for (TimePoint next_line = start + std::chrono::seconds(10);;) {
+    std::stop_source stop;
+    const auto interrupt = [&stop] { stop.request_stop(); };
+    const std::stop_callback on_loss(job_.losses.next_change(), interrupt);
+    const std::stop_callback on_abandon(abandoned_, interrupt);
+    check_losses(purpose);
+    if (attempt(timeout_until(next_line), stop.get_token())) return;
+    const TimePoint now = Clock::now();
+    if (now < next_line || stop.stop_requested()) continue;
+    log_warn(job_.roster.describe(job_.rank), " has waited ", Duration(now - start), " in ",
+             purpose == Purpose::barrier ? "a barrier" : "shutdown()", " for ", describe_awaited());
+    next_line = now + 2 * (now - start);
+  }
+}
+
+void Rounds::check_losses(Purpose purpose) const {
+  if (abandoned_.stop_requested()) throw Error(ErrorCode::not_initialized, "this worker has left the job");
+  std::vector<Loss> losses = job_.losses.all();
+  const auto is_fatal = [this](const Loss& loss) { return loss.rank == 0 || loss.rank == job_.rank; };
+  const bool any_fatal = std::ranges::any_of(losses, is_fatal);
+  if (any_fatal || (purpose == Purpose::barrier && !losses.empty())) throw lost_error(job_.roster, losses);
+}
+
+std::vector<int> Rounds::living_followers() const {
+  std::vector<int> ranks = ranks_after_master(job_.roster.size());
+  for (const Loss& loss : job_.losses.all()) std::erase(ranks, loss.rank);
+  return ranks;
+}
+
+RankKeys Rounds::arrival_keys() const {
+  return {living_followers(), [this](int rank) { return keys_.arrival(round_, rank); }};
+}
+
+std::string Rounds::describe_ranks(const std::vector<int>& ranks) const {
+  constexpr std::size_t kMostNamed = 4;
+  std::string text = format_ranks(ranks);
+  if (ranks.empty() || ranks.size() > kMostNamed) return text;
+  for (const int rank : ranks) {
+    if (job_.roster.has_rank(rank))
+      text += concat(rank == ranks.front() ? " (" : ", ", quote(job_.roster[rank].name));
+  }
+  return text + ')';
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,193 @@
+#include "rpc/runtime.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/log.h"
+#include "net/socket.h"
+#include "rpc/exit_freeze.h"
+#include "rpc/transports/transports.h"
+#include "rpc/values/blocks.h"
+
+namespace rollcall::detail {
+
+// Gives the store and the rounds to one thread at a time. Once one is leaving, barriers get no more turns.
+class Runtime::RoundsTurn {
+ public:
+  RoundsTurn(Runtime& runtime, bool to_leave) : runtime_(runtime) {
+    std::unique_lock lock(runtime_.rounds_mutex_);
+    runtime_.is_leaving_ = runtime_.is_leaving_ || to_leave;
+    runtime_.rounds_changed_.notify_all();
+    const auto is_too_late = [&] { return runtime_.is_leaving_ && !to_leave; };
+    runtime_.rounds_changed_.wait(lock, [&] { return !runtime_.rounds_in_use_ || is_too_late(); });
+    if (is_too_late())
+      throw Error(ErrorCode::unavailable, "the barrier cannot open: this worker is in shutdown()");
+    runtime_.rounds_in_use_ = true;
+  }
+  RoundsTurn(const RoundsTurn&) = delete;
+
+  ~RoundsTurn() {
+    const std::lock_guard lock(runtime_.rounds_mutex_);
+    runtime_.rounds_in_use_ = false;
+    runtime_.rounds_changed_.notify_all();
+  }
+
+ private:
+  Runtime& runtime_;
+};
+
+Runtime::Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handlers> handlers,
+                 LossCallbacks& callbacks)
+    : config_(options),
+      callbacks_(callbacks),
+      pool_(std::make_shared<Pool>(config_.threads, &agent)),
+      dispatcher_(std::make_shared<Dispatcher>(pool_, std::move(handlers), config_.calls.call_bytes)),
+      losses_([this](const Loss& loss) { on_loss(loss); }) {}
+
+void Runtime::join() {
+  freeze_at_exit(pool_);
+  const Joined joined = meet();
+  const int rank = config_.plan.rank;
+  roster_ = decode_table(joined.table, rank);
+  links_.emplace(roster_, pool_, *control_, config_.calls);
+  open_local_transport(links_->to(rank).shared_from_this(), *dispatcher_);
+  rounds_.emplace(Rounds::Job{*meeting_.store, *roster_, rank, losses_, *control_}, joined.generation,
+                  left_.get_token());
+  control_->start(roster_, *links_);
+  dispatcher_->enter(Dispatcher::Stage::serving);
+  barrier();
+  log_info(roster_->describe(rank), " has joined a job of ", roster_->size(), " at ",
+           Endpoint{roster_->self().ip, roster_->self().port}.to_string());
+}
+
+Joined Runtime::meet() {
+  const MeetingPlan& plan = config_.plan;
+  const TimePoint deadline = deadline_after(plan.join_timeout);
+  std::optional<Member> self;
+  for (;;) {
+    meeting_ = plan.open(deadline, store_is_useless_.get_token());
+    if (!self) self = open_port();
+    try {
+      return join_job(
+          {*meeting_.store, *control_, *self, plan.join_timeout, deadline, meeting_.master_hosts_store});
+    } catch (const Error& error) {
+      const bool may_come_back = !config_.store_was_given && !meeting_.hosts_store && Clock::now() < deadline;
+      if (error.code() != ErrorCode::unavailable || !may_come_back) throw;
+      log_info("starting to join again: ", error.what());
+    }
+    meeting_ = {};
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
+Member Runtime::open_port() {
+  Fd listener = listen_on(config_.worker_endpoint.value_or(Endpoint{meeting_.listen_host, 0}));
+  warn_if_unprotected(listener.get(), config_.plan.token);
+  const Address bound = local_address(listener.get());
+  Endpoint advertised = bound.endpoint();
+  if (!config_.worker_endpoint || bound.is_wildcard()) advertised.host = meeting_.advertised_host;
+  if (const auto& given = config_.advertised_endpoint) {
+    advertised = {given->host, given->port != 0 ? given->port : advertised.port};
+  }
+  control_.emplace(config_, std::move(listener), *dispatcher_, losses_);
+  return Member::here({config_.name, config_.plan.rank, advertised.host, advertised.port},
+                      config_.plan.world_size);
+}
+
+void Runtime::on_loss(const Loss& loss) {
+  const Error error = lost_error(*roster_, {loss});
+  const bool is_self = loss.rank == config_.plan.rank;
+  report_lost_rank(loss.rank);
+  if (is_self) {
+    links_->close_all(error);
+  } else {
+    links_->to(loss.rank).close(error);
+    dispatcher_->forget_caller(loss.rank);
+  }
+  // No round can end any more, and a request to a store that froze with rank 0 must not hold this worker.
+  if (is_self || loss.rank == 0) store_is_useless_.request_stop();
+  control_->note_loss(loss.rank);
+  callbacks_.report((*roster_)[loss.rank], pool_);
+  log_warn(error.what());
+}
+
+// Puts a failure of the store down to its cause, where that is a loss.
+Error Runtime::explain(const Error& failure) {
+  const bool store_failed = failure.code() == ErrorCode::unavailable && failure.worker().empty();
+  if (store_failed && meeting_.master_hosts_store) {
+    control_->check_master();
+  } else if (failure.code() != ErrorCode::cancelled) {
+    return failure;
+  }
+  if (losses_.contains(0) || losses_.contains(config_.plan.rank)) return lost_error(*roster_, losses_.all());
+  return store_failed ? failure : Error(ErrorCode::not_initialized, "this worker has left the job");
+}
+
+void Runtime::barrier() {
+  const Pool::Blocked blocked;
+  pool_->poller().release_held();
+  const RoundsTurn turn(*this, false);
+  try {
+    rounds_->barrier();
+  } catch (const Error& failure) {
+    throw explain(failure);
+  }
+}
+
+void Runtime::shutdown(ShutdownOptions options) {
+  pool_->thaw();
+  std::optional<Error> failure;
+  bool is_about_others = true;
+  {
+    const RoundsTurn turn(*this, true);
+    try {
+      rounds_->gather_leavers();
+      takes_new_work_ = false;
+      dispatcher_->enter(Dispatcher::Stage::draining);
+      const std::vector<Loss> lost = rounds_->drain_and_depart(pool_->activity());
+      if (!lost.empty()) failure = lost_error(*roster_, lost);
+    } catch (const Error& error) {
+      failure = explain(error);
+      is_about_others = failure->code() == ErrorCode::worker_lost && !losses_.contains(config_.plan.rank);
+    }
+  }
+  leave();
+  if (failure && !(options.allow_lost && is_about_others)) throw Error(*failure);
+}
+
+void Runtime::leave() {
+  takes_new_work_ = false;
+  dispatcher_->enter(Dispatcher::Stage::leaving);
+  left_.request_stop();
+  store_is_useless_.request_stop();
+  if (links_) links_->close_all(Error(ErrorCode::not_initialized, "this worker has left the job"));
+  pool_->wait_for_tasks();
+  // The port closes before the lanes, so that a peer whose lane breaks finds this worker gone.
+  if (control_) control_->stop();
+  dispatcher_->stop();
+  pool_->stop();
+  const RoundsTurn turn(*this, true);
+  rounds_.reset();
+  meeting_ = {};
+  release_blocks_unused_since(Clock::now());
+}
+
+std::shared_ptr<State> Runtime::call(const Target& target, const FunctionName& name,
+                                     const Signature& signature, Payload&& arguments, bool wait) {
+  const int rank = roster_->find(target).rank;
+  TimePoint deadline = std::min(target.deadline(), deadline_after(target.timeout()));
+  if (const IncomingCall* const outer = IncomingCall::current())
+    deadline = std::min(deadline, outer->header().deadline);
+  if (rank == config_.plan.rank) arguments.flatten();
+
+  // The call's unit of activity begins before the look at the gate, so draining either counts it or stops it.
+  Activity::Unit unit(pool_->activity());
+  if (!takes_new_work_ && Pool::current() != pool_.get()) {
+    throw Error(ErrorCode::not_initialized,
+                concat("cannot call ", quote(name.text),
+                       ": every worker has entered shutdown(), or this one has left"));
+  }
+  return links_->to(rank).call(name, signature, std::move(arguments), deadline, wait, unit);
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,125 @@
+#include "net/message.h"
+#include "rpc/threads/spin.h"
+#include "rpc/transports/lane.h"
+#include "rpc/transports/transports.h"
+
+namespace rollcall::detail {
+namespace {
+
+// A call that follows the last write more closely than this is part of a burst.
+constexpr std::chrono::microseconds kBurstGap{100};
+
+// After this a waiter leaves the lane to the pool. It also bounds how late it sees a failure from elsewhere.
+constexpr std::chrono::milliseconds kLongestAttendance{1};
+
+class CallingLane final : public Lane, public Transport {
+ public:
+  CallingLane(std::unique_ptr<Stream> stream, std::shared_ptr<Link> link)
+      : Lane(std::move(stream), link->pool(), link->limits().call_bytes), link_(std::move(link)) {}
+
+  std::string_view name() const override { return stream_name(); }
+
+  void send(const CallHeader& header, std::string_view, const Signature&, Payload&& arguments) override {
+    writer().enqueue({.kind = LaneEntry::Kind::call,
+                      .id = header.id,
+                      .function = header.function,
+                      .signature = header.signature,
+                      .timeout_nanoseconds = nanoseconds_until(header.deadline)},
+                     std::move(arguments));
+  }
+
+  void flush(Urgency urgency) override {
+    if (urgency != Urgency::sender_waits && !in_burst_.load(std::memory_order_relaxed)) {
+      const TimePoint now = Clock::now();
+      const bool follows_closely = now - last_flush_.load(std::memory_order_relaxed) < kBurstGap;
+      last_flush_.store(now, std::memory_order_relaxed);
+      if (!follows_closely) urgency = Urgency::now;
+    }
+    in_burst_.store(urgency == Urgency::may_hold, std::memory_order_relaxed);
+    write_queued(urgency);
+  }
+
+  void release_held() override {
+    in_burst_.store(false, std::memory_order_relaxed);
+    last_flush_.store(Clock::now(), std::memory_order_relaxed);
+    Lane::release_held();
+  }
+
+  void cancel(std::uint64_t id) override {
+    writer().withdraw(id);
+    writer().enqueue({.kind = LaneEntry::Kind::cancel, .id = id});
+    write_queued(Urgency::now);
+  }
+
+  void withdraw(std::uint64_t id) override {
+    writer().withdraw(id);
+    write_queued(Urgency::now);
+  }
+
+  void attend(const State& state, TimePoint deadline) override {
+    if (deadline == TimePoint::min()) {
+      poll();
+      return;
+    }
+    const Poller::Attendance attendance(poller(), *this);
+    poller().release_held();
+    TimePoint idle_since = Clock::now();
+    TimePoint leave_at = idle_since + kLongestAttendance;
+    for (;;) {
+      const bool moved = poll();
+      if (state.is_done() || is_closed()) return;
+      const TimePoint now = Clock::now();
+      if (moved) idle_since = now;
+      if (moved && is_moving_bulk()) leave_at = now + kLongestAttendance;
+      if (now >= std::min(deadline, leave_at)) return;
+      if (moved || (now - idle_since < kSpinTime && spin_once(now, idle_since))) continue;
+      const bool woken = nap(state, std::min(deadline, leave_at));
+      attendance.renew();
+      if (!woken) return;
+    }
+  }
+
+  void set_demand(bool demanded) override {
+    demanded_ = demanded;
+    if (demanded) poller().hurry(*this);
+  }
+
+  bool is_urgent() const override { return demanded_ || Lane::is_urgent(); }
+  void close() override { shut(Error(ErrorCode::unavailable, "the lane was closed")); }
+
+  void start() {
+    const auto self = std::static_pointer_cast<CallingLane>(shared_from_this());
+    poller().add(self);
+    link_->connected(self);
+    // If it closed before the link knew of it, the link has not heard yet.
+    if (is_closed()) on_closed(Error(ErrorCode::unavailable, "the connection closed"));
+  }
+
+ private:
+  void on_message(const LaneEntry& entry, Payload&& payload) override {
+    if (entry.kind != LaneEntry::Kind::reply) throw Error(ErrorCode::unavailable, "the callee sent no reply");
+    const auto error = entry.failure == 0 ? std::nullopt : std::optional(to_error_code(entry.failure - 1U));
+    link_->settle(entry.id, {error, std::move(payload)});
+  }
+
+  void on_too_large(const LaneEntry& entry, const std::string& reason) override {
+    link_->settle(entry.id, Reply::failure(ErrorCode::too_large, reason));
+  }
+
+  void on_closed(const Error& cause) override { link_->broke(*this, cause); }
+
+  const std::shared_ptr<Link> link_;
+  std::atomic<bool> demanded_{false};
+
+  // Hints only, so threads may race on them.
+  std::atomic<bool> in_burst_{false};
+  std::atomic<TimePoint> last_flush_{};
+};
+
+}  // namespace
+
+void open_calling_lane(std::unique_ptr<Stream> stream, const std::shared_ptr<Link>& link) {
+  std::make_shared<CallingLane>(std::move(stream), link)->start();
+}
+
+}  // namespace rollcall::detail

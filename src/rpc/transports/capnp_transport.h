@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "rpc/calls/dispatcher.h"
+#include "rpc/calls/link.h"
+#include "rpc/transports/rpc_connection.h"
+
+// Calls as methods of the Worker interface. All of this is for the loop's thread.
+namespace rollcall::detail {
+
+/// Gives a link a transport over a control connection of its own, so that heartbeats never queue behind
+/// calls.
+void open_capnp_transport(const std::shared_ptr<Loop>& loop, kj::Own<AsyncSocket> socket,
+                          const std::shared_ptr<Link>& link);
+
+/// The callee's side of one connection.
+class CapnpCallee : public std::enable_shared_from_this<CapnpCallee> {
+ public:
+  /// A caller that is no worker keeps no credit, so its calls beyond `window_bytes` fail as `overloaded`.
+  CapnpCallee(std::shared_ptr<Loop> loop, Dispatcher& dispatcher, WorkerInfo caller,
+              std::uint64_t window_bytes);
+
+  kj::Promise<void> call(capnp::CallContext<wire::Worker::CallParams, wire::Worker::CallResults> context);
+  void put(wire::Worker::PutParams::Reader params);
+  void fetch(std::uint64_t id, wire::Worker::FetchResults::Builder results);
+  void cancel(std::uint64_t id);
+
+  /// The connection has ended.
+  void close();
+
+ private:
+  class Sink;
+  using Answer = std::shared_ptr<Reply>;  // By pointer, as kj's promises do not keep a Reply's alignment.
+
+  /// A payload on its way in or out, and how far it has come.
+  struct Transfer {
+    Payload payload;
+    std::uint64_t position = 0;
+    std::optional<Reply> refusal;
+  };
+
+  struct Waiting {
+    kj::Own<kj::PromiseFulfiller<Answer>> answer;
+    std::uint64_t credit;
+  };
+
+  Transfer start_upload(std::uint64_t size) const;
+  static void add_piece(Transfer& upload, ByteSpan piece);
+  kj::Promise<Answer> dispatch(std::uint64_t id, wire::Worker::CallParams::Reader params);
+  void answer(std::uint64_t id, Answer reply);
+
+  const std::shared_ptr<Loop> loop_;
+  Dispatcher& dispatcher_;
+  const WorkerInfo caller_;
+  const std::uint64_t window_bytes_;
+  std::shared_ptr<Session> session_;  // Opened by the first call.
+  bool closed_ = false;
+  std::uint64_t last_picked_id_ = std::uint64_t{1} << 63;
+  std::uint64_t credit_used_ = 0;
+  std::unordered_map<std::uint64_t, Transfer> uploads_;
+  std::unordered_map<std::uint64_t, Waiting> waiting_;
+  std::unordered_map<std::uint64_t, Transfer> downloads_;
+};
+
+}  // namespace rollcall::detail

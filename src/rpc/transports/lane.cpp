@@ -1,0 +1,86 @@
+#include "rpc/transports/lane.h"
+
+#include "net/socket.h"
+
+namespace rollcall::detail {
+
+class Lane::ReadTurn {
+ public:
+  explicit ReadTurn(Lane& lane)
+      : reading_(lane.reading_),
+        won_(!reading_.load(std::memory_order_relaxed) &&
+             !reading_.exchange(true, std::memory_order_acquire)) {}
+  ReadTurn(const ReadTurn&) = delete;
+  ~ReadTurn() {
+    if (won_) reading_.store(false, std::memory_order_release);
+  }
+  explicit operator bool() const { return won_; }
+
+ private:
+  std::atomic<bool>& reading_;
+  const bool won_;
+};
+
+Lane::Lane(std::unique_ptr<Stream> stream, std::shared_ptr<Pool> pool, std::uint64_t payload_limit)
+    : stream_(std::move(stream)),
+      pool_(std::move(pool)),
+      writer_(*stream_),
+      reader_(*stream_, *this, payload_limit) {}
+
+bool Lane::poll() {
+  const bool wrote = writer_.has_backlog() && try_write();
+  const ReadTurn turn(*this);
+  if (!turn || is_closed()) return wrote;
+  bool read = true;
+  try {
+    read = reader_.read_some();
+    reading_bulk_.store(reader_.is_within_payload(), std::memory_order_relaxed);
+  } catch (const std::exception& error) {
+    shut(Error(ErrorCode::unavailable, error.what()));
+  }
+  if (read) on_read_done();
+  return wrote || read;
+}
+
+short Lane::prepare_to_sleep() {
+  const ReadTurn turn(*this);
+  return turn ? stream_->prepare_to_sleep(writer_.has_backlog()) : short{0};
+}
+
+bool Lane::nap(const State& state, TimePoint deadline) {
+  const ReadTurn turn(*this);
+  if (!turn) return false;
+  if (state.is_done()) return true;
+  const short events = stream_->prepare_to_sleep(writer_.has_backlog());
+  try {
+    return events == 0 || wait_until_ready(descriptor(), events, deadline);
+  } catch (const Error&) {
+    return false;  // The pool can still wait for it.
+  }
+}
+
+void Lane::write_queued(Urgency urgency) {
+  if (urgency == Urgency::may_hold && !writer_.has_full_batch()) return poller().hold(*this);
+  try_write();
+  if (writer_.has_backlog() && urgency != Urgency::sender_waits) poller().hurry(*this);
+}
+
+bool Lane::try_write() {
+  try {
+    return writer_.write_some();
+  } catch (const std::exception& error) {
+    shut(Error(ErrorCode::unavailable, error.what()));
+    return false;
+  }
+}
+
+void Lane::shut(const Error& cause) {
+  if (closed_.exchange(true)) return;
+  const auto kept = shared_from_this();
+  writer_.close();
+  ::shutdown(descriptor(), SHUT_RDWR);  // The descriptor itself stays until no thread can be using it.
+  poller().remove(*this);
+  on_closed(cause);
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <rollcall/detail/payload.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <list>
+#include <mutex>
+#include <vector>
+
+#include "rpc/transports/lane_message.h"
+#include "rpc/transports/stream.h"
+
+namespace rollcall::detail {
+
+/// Queues a lane's messages, and writes them without blocking. Small ones share frames. Large ones go one
+/// after another in pieces, between which the small ones pass. Safe for any thread: whichever finds nobody
+/// writing writes for all.
+class LaneWriter {
+ public:
+  explicit LaneWriter(Stream& stream) : stream_(stream) {}
+
+  void enqueue(LaneEntry entry, Payload&& payload = {});
+
+  /// Writes a bounded amount. True if anything was written. Throws an Error if the stream has ended.
+  bool write_some();
+
+  /// Whether write_some() left something over, and must be called again.
+  bool has_backlog() const { return backlog_; }
+
+  /// Whether so much is queued that waiting for more would gain little.
+  bool has_full_batch() const { return full_batch_.load(std::memory_order_relaxed); }
+
+  /// Stops reading a large call's arguments. If they were not all sent, the callee is told to drop the call.
+  void withdraw(std::uint64_t id);
+
+  /// Drops everything, now and from now on.
+  void close();
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct Large {
+    LaneEntry entry;
+    Payload payload;
+    std::size_t framed = 0;  // How many of its bytes have been given a piece.
+  };
+
+  // These need the lock.
+  void seal_batch();
+  bool start_next_write(bool with_piece);
+  void wait_for_writer(Lock& lock);
+
+  void advance(std::size_t count);
+
+  Stream& stream_;
+  std::atomic<bool> backlog_{false};
+  std::atomic<bool> full_batch_{false};
+
+  std::mutex mutex_;  // Guards the next block. It is not held while writing.
+  std::vector<LaneEntry> batch_;
+  std::vector<std::byte> batch_data_;
+  std::vector<std::byte> sealed_;  // Frames that wait their turn.
+  std::list<Large> large_;
+  bool writing_ = false;
+  int waiting_for_writer_ = 0;
+  bool closed_ = false;
+  std::condition_variable writer_left_;
+
+  // The write under way, which belongs to the thread that set writing_, or else to the lock.
+  std::vector<std::byte> frames_;
+  std::vector<ByteSpan> parts_;  // What is left of frames_, and of the piece behind them.
+  bool parts_hold_piece_ = false;
+};
+
+}  // namespace rollcall::detail

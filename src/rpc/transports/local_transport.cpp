@@ -1,0 +1,47 @@
+#include "rpc/transports/transports.h"
+
+namespace rollcall::detail {
+namespace {
+
+class LocalSink final : public ReplySink {
+ public:
+  explicit LocalSink(std::weak_ptr<Link> link) : link_(std::move(link)) {}
+
+  void send_reply(std::uint64_t id, Reply&& reply, Urgency) override {
+    reply.payload.flatten();
+    if (const auto link = link_.lock()) link->settle(id, std::move(reply));
+  }
+
+ private:
+  const std::weak_ptr<Link> link_;
+};
+
+// The call is encoded, queued and run like any other. Its arguments must be flat.
+class LocalTransport final : public Transport {
+ public:
+  explicit LocalTransport(std::shared_ptr<Session> session) : session_(std::move(session)) {}
+
+  std::string_view name() const override { return "local"; }
+
+  void send(const CallHeader& header, std::string_view, const Signature&, Payload&& arguments) override {
+    session_->receive(header, std::move(arguments));
+    session_->dispatch();
+  }
+
+  void cancel(std::uint64_t id) override { session_->cancel(id); }
+  void close() override { session_->close(); }
+
+ private:
+  const std::shared_ptr<Session> session_;
+};
+
+}  // namespace
+
+void open_local_transport(const std::shared_ptr<Link>& link, Dispatcher& dispatcher) {
+  const auto session =
+      std::make_shared<Session>(dispatcher, link->worker(), std::make_shared<LocalSink>(link));
+  dispatcher.add_session(session);
+  link->connected(std::make_shared<LocalTransport>(session));
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,96 @@
+#include "rpc/transports/rpc_connection.h"
+
+#include "net/framing.h"
+#include "net/message.h"
+
+namespace rollcall::detail {
+
+class RpcConnection::Messages final : public capnp::MessageStream {
+ public:
+  using Segments = kj::ArrayPtr<const kj::ArrayPtr<const capnp::word>>;
+  using Incoming = kj::Promise<kj::Maybe<capnp::MessageReaderAndFds>>;
+
+  Messages(kj::Own<AsyncSocket> socket, std::optional<Probation> probation)
+      : socket_(kj::mv(socket)), probation_(std::move(probation)) {}
+
+  Incoming tryReadMessage(kj::ArrayPtr<kj::AutoCloseFd>, capnp::ReaderOptions options,
+                          kj::ArrayPtr<capnp::word>) override {
+    return read_next(options).catch_([this](kj::Exception&& exception) -> Incoming {
+      ended_.fulfiller->fulfill();
+      return kj::Exception(kj::Exception::Type::DISCONNECTED, __FILE__, __LINE__,
+                           kj::heapString(exception.getDescription()));
+    });
+  }
+
+  kj::Promise<void> writeMessage(kj::ArrayPtr<const int>, Segments segments) override {
+    return writeMessages(kj::arrayPtr(&segments, 1));
+  }
+
+  kj::Promise<void> writeMessages(kj::ArrayPtr<Segments> messages) override {
+    std::string bytes;
+    for (const Segments segments : messages) append_frame(bytes, segments);
+    return socket_->write(std::move(bytes));
+  }
+
+  kj::Maybe<int> getSendBufferSize() override { return nullptr; }
+
+  kj::Promise<void> end() override {
+    ended_.fulfiller->fulfill();
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> when_ended() { return kj::mv(ended_.promise); }
+  bool has_received_message() const { return received_message_; }
+
+ private:
+  static constexpr std::size_t kLargestMessage = std::size_t{8} << 20;
+
+  Incoming read_next(capnp::ReaderOptions options) {
+    return catch_errors([&]() -> Incoming {
+      if (probation_ && probation_->has_ended()) probation_.reset();
+      const ByteSpan frame = buffer_.take_frame(probation_ ? probation_->bytes : kLargestMessage);
+      if (frame.empty()) {
+        return socket_->read_some(buffer_.space()).then([this, options](std::size_t got) {
+          buffer_.commit(got);
+          return read_next(options);
+        });
+      }
+      if (probation_) probation_->bytes -= frame.size();
+      received_message_ = true;
+      auto words = kj::heapArray<capnp::word>(frame.size() / sizeof(capnp::word));
+      std::memcpy(words.asBytes().begin(), frame.data(), frame.size());
+      auto reader = kj::heap<capnp::FlatArrayMessageReader>(words, options);
+      return kj::Maybe<capnp::MessageReaderAndFds>({reader.attach(kj::mv(words)), nullptr});
+    });
+  }
+
+  kj::Own<AsyncSocket> socket_;
+  std::optional<Probation> probation_;
+  FrameBuffer buffer_;
+  bool received_message_ = false;
+  kj::PromiseFulfillerPair<void> ended_ = kj::newPromiseAndFulfiller<void>();
+};
+
+RpcConnection::RpcConnection(kj::Own<AsyncSocket> socket)
+    : messages_(kj::heap<Messages>(kj::mv(socket), std::nullopt)),
+      network_(*messages_, capnp::rpc::twoparty::Side::CLIENT),
+      system_(capnp::makeRpcClient(network_)),
+      closed_(messages_->when_ended().fork()) {
+  capnp::MallocMessageBuilder message(8);
+  auto server = message.initRoot<capnp::rpc::twoparty::VatId>();
+  server.setSide(capnp::rpc::twoparty::Side::SERVER);
+  worker_ = system_.bootstrap(server).castAs<wire::Worker>();
+}
+
+RpcConnection::RpcConnection(kj::Own<AsyncSocket> socket, wire::Worker::Client server,
+                             std::optional<Probation> probation)
+    : messages_(kj::heap<Messages>(kj::mv(socket), std::move(probation))),
+      network_(*messages_, capnp::rpc::twoparty::Side::SERVER),
+      system_(capnp::makeRpcServer(network_, kj::mv(server))),
+      closed_(messages_->when_ended().fork()) {}
+
+RpcConnection::~RpcConnection() = default;
+
+bool RpcConnection::has_received_message() const { return messages_->has_received_message(); }
+
+}  // namespace rollcall::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <capnp/rpc-twoparty.h>
+
+#include <functional>
+#include <optional>
+
+#include "net/async_socket.h"
+#include "rpc/transports/stream.h"
+#include "schema/worker.capnp.h"
+
+namespace rollcall::detail {
+
+/// Cap'n Proto RPC over one socket, for the loop's thread only. It reads through a buffer that grows with
+/// what has arrived, and checks each message's framing before Cap'n Proto sees it.
+class RpcConnection {
+ public:
+  /// How many bytes a peer that has not proved itself may send in all.
+  struct Probation {
+    std::size_t bytes;
+    std::function<bool()> has_ended;  ///< Asked before each message.
+  };
+
+  /// The client's end.
+  explicit RpcConnection(kj::Own<AsyncSocket> socket);
+
+  /// The server's end.
+  RpcConnection(kj::Own<AsyncSocket> socket, wire::Worker::Client server,
+                std::optional<Probation> probation = {});
+  ~RpcConnection();
+
+  /// On the client's end, the worker at the other.
+  wire::Worker::Client& worker() { return worker_; }
+
+  /// Resolves once the connection has ended. It may be asked for many times.
+  kj::Promise<void> when_closed() { return closed_.addBranch(); }
+
+  bool has_received_message() const;
+
+ private:
+  class Messages;
+
+  kj::Own<Messages> messages_;
+  capnp::TwoPartyVatNetwork network_;
+  capnp::RpcSystem<capnp::rpc::twoparty::VatId> system_;
+  kj::ForkedPromise<void> closed_;
+  wire::Worker::Client worker_{nullptr};
+};
+
+inline ByteSpan bytes_of(capnp::Data::Reader data) {
+  return std::as_bytes(std::span(data.begin(), data.size()));
+}
+
+inline std::byte* start_of(capnp::Data::Builder data) { return reinterpret_cast<std::byte*>(data.begin()); }
+
+}  // namespace rollcall::detail

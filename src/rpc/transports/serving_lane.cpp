@@ -1,0 +1,68 @@
+#include "rpc/transports/lane.h"
+#include "rpc/transports/transports.h"
+
+namespace rollcall::detail {
+namespace {
+
+class ServingLane final : public Lane, public ReplySink {
+ public:
+  ServingLane(std::unique_ptr<Stream> stream, Dispatcher& dispatcher)
+      : Lane(std::move(stream), dispatcher.pool().shared_from_this(), dispatcher.max_call_bytes()) {}
+
+  void start(Dispatcher& dispatcher, const WorkerInfo& caller) {
+    const auto self = std::static_pointer_cast<ServingLane>(shared_from_this());
+    session_ = std::make_shared<Session>(dispatcher, caller, self);
+    try {
+      poller().add(self);
+    } catch (const Error&) {
+      session_->close();
+      throw;
+    }
+    dispatcher.add_session(session_);
+  }
+
+  void send_reply(std::uint64_t id, Reply&& reply, Urgency urgency) override {
+    const auto failure = static_cast<std::uint16_t>(reply.error ? static_cast<int>(*reply.error) + 1 : 0);
+    writer().enqueue({.kind = LaneEntry::Kind::reply, .failure = failure, .id = id},
+                     std::move(reply.payload));
+    write_queued(urgency);
+  }
+
+  void disconnect() override {
+    write_queued(Urgency::now);
+    shut(Error(ErrorCode::unavailable, "the lane was closed"));
+  }
+
+ private:
+  void on_message(const LaneEntry& entry, Payload&& payload) override {
+    switch (entry.kind) {
+      case LaneEntry::Kind::call:
+        return session_->receive(
+            {entry.id, entry.function, entry.signature, deadline_in_nanoseconds(entry.timeout_nanoseconds)},
+            std::move(payload));
+      case LaneEntry::Kind::cancel:
+        return session_->cancel_received(entry.id);
+      case LaneEntry::Kind::abandon:
+        return send_reply(entry.id, Reply::failure(ErrorCode::cancelled, "it was withdrawn"), Urgency::now);
+      default:
+        throw Error(ErrorCode::unavailable, "the caller sent no call");
+    }
+  }
+
+  void on_too_large(const LaneEntry& entry, const std::string& reason) override {
+    send_reply(entry.id, Reply::failure(ErrorCode::too_large, reason), Urgency::now);
+  }
+
+  void on_read_done() override { session_->dispatch(); }
+  void on_closed(const Error&) override { session_->close(); }
+
+  std::shared_ptr<Session> session_;  // Set before any other thread knows the lane.
+};
+
+}  // namespace
+
+void open_serving_lane(std::unique_ptr<Stream> stream, Dispatcher& dispatcher, const WorkerInfo& caller) {
+  std::make_shared<ServingLane>(std::move(stream), dispatcher)->start(dispatcher, caller);
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,190 @@
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "rpc/transports/shm_region.h"
+#include "rpc/transports/stream.h"
+
+namespace rollcall::detail {
+namespace {
+
+constexpr std::size_t kRingSize = ShmChannel::kRingSize;
+constexpr std::size_t kRingStep = kRingSize / 4;  // Published this often, so that both sides copy at once.
+constexpr std::size_t kSmallestLoan = std::size_t{128} << 10;
+constexpr std::uint64_t kLoanBytes = 0xffffffff;
+
+[[noreturn]] void throw_corrupt() {
+  throw Error(ErrorCode::unavailable, "the peer corrupted the shared memory");
+}
+
+class ShmStream final : public Stream {
+ public:
+  ShmStream(Fd socket, int peer, MappedRegion region, bool is_caller, bool single_copy)
+      : socket_(std::move(socket)),
+        peer_(peer),
+        region_(std::move(region)),
+        in_(is_caller ? region_->replies : region_->calls),
+        out_(is_caller ? region_->calls : region_->replies),
+        single_copy_(single_copy) {
+    out_.cookie_address = reinterpret_cast<std::uintptr_t>(&region_->cookie);
+    if (!single_copy_) in_.loans_refused = 1;
+  }
+
+  std::size_t read(std::span<std::byte> space) override {
+    const std::uint64_t loan = in_.loan;  // First, so that all that came before it is seen in the ring.
+    const std::uint64_t waiting = in_.written - consumed_;
+    if (waiting > kRingSize) throw_corrupt();
+    if (waiting != 0) return read_ring(space.first(std::min({space.size(), waiting, kRingStep})));
+    if (peer_closed_) throw SystemError("the connection closed", ECONNRESET);
+    return is_usable(loan) ? read_loan(loan, space) : 0;
+  }
+
+  std::size_t write(std::span<const ByteSpan> parts) override {
+    std::size_t taken = 0;
+    if (lent_ != 0) {
+      if (!loan_has_ended()) return 0;
+      taken = recall();
+      if (taken < parts.front().size()) return taken;
+      parts = parts.subspan(1);
+    }
+    for (const ByteSpan part : parts) {
+      if (part.size() >= kSmallestLoan && single_copy_ && out_.loans_refused == 0) {
+        lend(part);
+        break;
+      }
+      const std::size_t copied = write_ring(part);
+      taken += copied;
+      if (copied < part.size()) break;
+    }
+    return taken;
+  }
+
+  std::size_t recall() override {
+    const std::uint64_t lent = lent_.exchange(0);
+    if (lent == 0) return 0;
+    return lent - std::min(lent, out_.loan.exchange(loans_ << 32) & kLoanBytes);
+  }
+
+  short prepare_to_sleep(bool wants_room) override {
+    std::array<char, 64> rings;
+    const ssize_t got = ::recv(socket_.get(), rings.data(), rings.size(), MSG_DONTWAIT);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) peer_closed_ = true;
+    in_.reader_sleeps = 1;
+    if (wants_room) out_.writer_sleeps = 1;
+    const bool has_input = in_.written != consumed_ || is_usable(in_.loan) || peer_closed_;
+    const bool has_room =
+        wants_room && (lent_ != 0 ? loan_has_ended() : out_.written - out_.consumed < kRingSize);
+    return has_input || has_room ? 0 : POLLIN;
+  }
+
+  int descriptor() const override { return socket_.get(); }
+  std::size_t piece_size() const override { return std::size_t{2} << 20; }
+  std::string_view name() const override { return "shm"; }
+
+ private:
+  bool is_usable(std::uint64_t loan) const { return (loan & kLoanBytes) != 0 && in_.loans_refused == 0; }
+  bool loan_has_ended() const { return (out_.loan & kLoanBytes) == 0 || out_.loans_refused != 0; }
+
+  void wake(std::atomic<std::uint32_t>& sleeps) const {
+    const char ring = 0;
+    if (sleeps != 0 && sleeps.exchange(0) != 0) ::send(socket_.get(), &ring, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
+
+  std::size_t read_ring(std::span<std::byte> space) {
+    const std::size_t start = consumed_ % kRingSize;
+    const std::size_t first = std::min(space.size(), kRingSize - start);
+    std::memcpy(space.data(), in_.ring.data() + start, first);
+    if (first < space.size()) std::memcpy(space.data() + first, in_.ring.data(), space.size() - first);
+    in_.consumed = consumed_ += space.size();
+    wake(in_.writer_sleeps);
+    return space.size();
+  }
+
+  std::size_t write_ring(ByteSpan bytes) {
+    std::size_t copied = 0;
+    while (copied < bytes.size()) {
+      const std::size_t wanted = std::min(bytes.size() - copied, kRingStep);
+      if (written_ - consumed_by_peer_ + wanted > kRingSize) consumed_by_peer_ = out_.consumed;
+      if (written_ - consumed_by_peer_ > kRingSize) throw_corrupt();
+      const std::size_t count = std::min(wanted, kRingSize - (written_ - consumed_by_peer_));
+      if (count == 0) break;
+      const std::size_t start = written_ % kRingSize;
+      const std::size_t first = std::min(count, kRingSize - start);
+      std::memcpy(out_.ring.data() + start, bytes.data() + copied, first);
+      if (first < count) std::memcpy(out_.ring.data(), bytes.data() + copied + first, count - first);
+      out_.written = written_ += count;
+      wake(out_.reader_sleeps);
+      copied += count;
+    }
+    return copied;
+  }
+
+  void lend(ByteSpan bytes) {
+    const std::uint64_t size = std::min(bytes.size(), kLoanBytes);
+    lent_ = size;
+    out_.loan_end = reinterpret_cast<std::uintptr_t>(bytes.data() + size);
+    out_.loan = ++loans_ << 32 | size;
+    wake(out_.reader_sleeps);
+  }
+
+  std::size_t read_loan(std::uint64_t loan, std::span<std::byte> space) {
+    const std::uint64_t left = loan & kLoanBytes;
+    const std::size_t count = std::min(left, space.size());
+    const auto in_peer = [](std::uint64_t address) {
+      return reinterpret_cast<void*>(
+          address);  // NOLINT(performance-no-int-to-ptr): only the kernel follows it.
+    };
+    std::uint64_t cookie = 0;
+    const std::array<iovec, 2> here{{{space.data(), count}, {&cookie, sizeof cookie}}};
+    const std::array<iovec, 2> there{
+        {{in_peer(in_.loan_end - left), count}, {in_peer(in_.cookie_address), sizeof cookie}}};
+    const ssize_t got = ::process_vm_readv(peer_, here.data(), here.size(), there.data(), there.size(), 0);
+    if (got == static_cast<ssize_t>(count + sizeof cookie) && cookie == region_->cookie) {
+      if (!in_.loan.compare_exchange_strong(loan, loan - count)) return 0;
+      if (count == left) wake(in_.writer_sleeps);
+      return count;
+    }
+    if (in_.loan ==
+        loan) {  // It was not recalled, so the kernel forbids this. The writer goes on by the ring.
+      in_.loans_refused = 1;
+      wake(in_.writer_sleeps);
+    }
+    return 0;
+  }
+
+  const Fd socket_;
+  const int peer_;
+  const MappedRegion region_;
+  ShmChannel& in_;
+  ShmChannel& out_;
+  const bool single_copy_;
+
+  // The reading thread's.
+  std::uint64_t consumed_ = 0;
+  bool peer_closed_ = false;
+
+  // The writing thread's.
+  std::uint64_t written_ = 0;
+  std::uint64_t consumed_by_peer_ = 0;
+  std::uint64_t loans_ = 0;
+  std::atomic<std::uint64_t> lent_{0};  // The size of the loan that is out. Also read before sleeping.
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> offer_shm_stream(Fd socket, bool single_copy) {
+  const int peer = peer_process(socket.get());
+  MappedRegion region = send_new_region(socket.get());
+  return std::make_unique<ShmStream>(std::move(socket), peer, std::move(region), false, single_copy);
+}
+
+std::unique_ptr<Stream> accept_shm_stream(Fd socket, bool single_copy) {
+  const int peer = peer_process(socket.get());
+  MappedRegion region = receive_region(socket.get());
+  return std::make_unique<ShmStream>(std::move(socket), peer, std::move(region), true, single_copy);
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "base/system.h"
+
+namespace rollcall::detail {
+
+using ByteSpan = std::span<const std::byte>;
+
+/// The ordered bytes under a lane. Nothing blocks; an ended or corrupt stream throws `unavailable`.
+/// One thread may be reading, which includes prepare_to_sleep(), while another is writing.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  /// Returns how many bytes it read, which may be none.
+  virtual std::size_t read(std::span<std::byte> space) = 0;
+
+  /// Returns how many bytes it took. It may go on looking at the rest, so the next write must start with
+  /// them, at the same addresses, unless recall() comes first.
+  virtual std::size_t write(std::span<const ByteSpan> parts) = 0;
+
+  /// Stops looking at what the last write left over, and returns how much of it has been taken since.
+  virtual std::size_t recall() { return 0; }
+
+  /// The poll() events on descriptor() that announce input, or also room; 0 if there is no need to wait.
+  virtual short prepare_to_sleep(bool wants_room) = 0;
+  virtual int descriptor() const = 0;
+
+  /// How much of a large payload to send before small messages get a turn.
+  virtual std::size_t piece_size() const = 0;
+
+  virtual std::string_view name() const = 0;
+};
+
+std::unique_ptr<Stream> make_tcp_stream(Fd socket);
+
+/// Makes the memory of a shared-memory lane and hands it over the Unix socket, which then serves as its
+/// doorbell.
+std::unique_ptr<Stream> offer_shm_stream(Fd socket, bool single_copy);
+
+/// Takes that memory from a socket that is readable.
+std::unique_ptr<Stream> accept_shm_stream(Fd socket, bool single_copy);
+
+}  // namespace rollcall::detail

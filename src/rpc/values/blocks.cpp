@@ -1,0 +1,99 @@
+#include "rpc/values/blocks.h"
+
+#include <sys/mman.h>
+
+#include <bit>
+#include <list>
+#include <mutex>
+#include <new>
+
+namespace rollcall::detail {
+namespace {
+
+constexpr std::size_t kSmallestMapped = std::size_t{128} << 10;  // Below it, malloc recycles well by itself.
+constexpr std::size_t kMostCachedBytes = std::size_t{512} << 20;
+constexpr std::size_t kMostCachedBlocks = 256;
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+class BlockCache {
+ public:
+  // Never destroyed, as blocks may be freed while the process exits.
+  static BlockCache& instance() {
+    static auto* const cache = new BlockCache;
+    return *cache;
+  }
+
+  std::byte* take(std::size_t size) {
+    {
+      const std::lock_guard lock(mutex_);
+      for (auto block = blocks_.begin(); block != blocks_.end(); ++block) {
+        if (block->size != size) continue;
+        std::byte* const start = block->start;
+        cached_bytes_ -= size;
+        blocks_.erase(block);
+        return start;
+      }
+    }
+    void* const start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) throw std::bad_alloc();
+    if (size >= kHugePage) ::madvise(start, size, MADV_HUGEPAGE);
+    return static_cast<std::byte*>(start);
+  }
+
+  void give_back(std::byte* start, std::size_t size) {
+    if (size > kMostCachedBytes) {
+      ::munmap(start, size);
+      return;
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      blocks_.push_front({start, size, Clock::now()});
+      cached_bytes_ += size;
+    }
+    trim(TimePoint::min());
+  }
+
+  void trim(TimePoint unused_since) {
+    std::list<Block> surplus;
+    {
+      const std::lock_guard lock(mutex_);
+      while (!blocks_.empty() && (blocks_.back().freed <= unused_since || cached_bytes_ > kMostCachedBytes ||
+                                  blocks_.size() > kMostCachedBlocks)) {
+        cached_bytes_ -= blocks_.back().size;
+        surplus.splice(surplus.end(), blocks_, std::prev(blocks_.end()));
+      }
+    }
+    for (const Block& block : surplus) ::munmap(block.start, block.size);
+  }
+
+ private:
+  struct Block {
+    std::byte* start;
+    std::size_t size;
+    TimePoint freed;
+  };
+
+  std::mutex mutex_;         // Guards the two below.
+  std::list<Block> blocks_;  // The most recently freed, and so the warmest, first.
+  std::size_t cached_bytes_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate_block(std::size_t count, std::size_t size) {
+  std::size_t bytes = 0;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes > std::size_t{1} << 62) throw std::bad_alloc();
+  if (bytes < kSmallestMapped) {
+    return {static_cast<std::byte*>(::operator new(bytes)),
+            [](std::byte* start) { ::operator delete(start); }};
+  }
+  // Eight sizes to each doubling, so that similar requests share blocks.
+  const std::size_t step = std::bit_floor(bytes) / 8;
+  bytes = (bytes + step - 1) / step * step;
+  return {BlockCache::instance().take(bytes),
+          [bytes](std::byte* start) { BlockCache::instance().give_back(start, bytes); }};
+}
+
+void release_blocks_unused_since(TimePoint time) { BlockCache::instance().trim(time); }
+
+}  // namespace rollcall::detail

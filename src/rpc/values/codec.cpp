@@ -1,0 +1,93 @@
+#include <rollcall/detail/signature.h>
+
+#include <algorithm>
+#include <ostream>
+
+#include "base/text.h"
+
+namespace rollcall {
+namespace {
+
+std::string join_with_commas(std::initializer_list<std::string> parts) {
+  std::string text;
+  for (const std::string& part : parts) text += detail::concat(&part == parts.begin() ? "" : ",", part);
+  return text;
+}
+
+std::size_t padding_for(std::size_t position, std::size_t alignment) {
+  return (alignment - position % alignment) % alignment;
+}
+
+}  // namespace
+
+void Writer::write_array(std::span<const std::byte> bytes, std::size_t alignment,
+                         std::shared_ptr<const void> owner) {
+  const std::size_t padding = padding_for(payload_.size(), alignment);
+  std::fill_n(payload_.extend(padding), padding, std::byte{0});
+  if (bytes.size() < detail::Payload::kLarge) {
+    write_bytes(bytes.data(), bytes.size());
+  } else if (owner || may_borrow_) {
+    payload_.splice(bytes, std::move(owner));
+  } else {
+    // In a block of its own, it is not copied again when the payload grows.
+    const auto copy = Buffer<std::byte>::copy_of(bytes);
+    payload_.splice(copy, copy.owner());
+  }
+}
+
+std::span<const std::byte> Reader::read_array(std::uint64_t count, std::size_t element_size) {
+  read_bytes(padding_for(position_, element_size));
+  if (count > remaining() / element_size) fail("an array is longer than the bytes that hold it");
+  return read_bytes(count * element_size);
+}
+
+void Reader::fail(std::string_view problem) {
+  failed_ = true;
+  throw Error(ErrorCode::invalid_argument, detail::concat("a value cannot be decoded: ", problem));
+}
+
+std::shared_ptr<const void> Reader::owner_for(std::size_t size) const {
+  if (size < detail::Payload::kLarge && size < bytes_.size() / 2) return nullptr;
+  return payload_.block();
+}
+
+std::ostream& operator<<(std::ostream& out, const WorkerInfo& info) {
+  return out << "{name: " << info.name << ", rank: " << info.rank << ", ip: " << info.ip
+             << ", port: " << info.port << '}';
+}
+
+namespace detail {
+
+std::string describe_as(std::string_view name, std::initializer_list<std::string> parts) {
+  return concat(name, '<', join_with_commas(parts), '>');
+}
+
+std::string describe_struct(const void* identity, std::string_view names,
+                            std::vector<std::string> (*types)()) {
+  struct Enclosing {
+    const void* identity;
+    const Enclosing* outer;
+  };
+  thread_local const Enclosing* innermost = nullptr;
+  int distance = 1;
+  for (const Enclosing* enclosing = innermost; enclosing != nullptr;
+       enclosing = enclosing->outer, ++distance) {
+    if (enclosing->identity == identity) return concat('^', distance);
+  }
+  const Enclosing self{identity, innermost};
+  const auto leave = [](const Enclosing* left) { innermost = left->outer; };
+  const std::unique_ptr<const Enclosing, decltype(leave)> entered(innermost = &self);
+  std::string text;
+  for (const std::string& type : types()) {
+    const std::size_t end = std::min(names.find(','), names.size());
+    text += concat(text.empty() ? "" : ",", trim(names.substr(0, end)), ':', type);
+    names.remove_prefix(std::min(end + 1, names.size()));
+  }
+  return concat('{', text, '}');
+}
+
+Signature::Signature(std::initializer_list<std::string> parameters, std::string_view result)
+    : text(concat('(', join_with_commas(parameters), ")->", result)), hash(hash_text(text)) {}
+
+}  // namespace detail
+}  // namespace rollcall

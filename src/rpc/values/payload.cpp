@@ -1,0 +1,81 @@
+#include <rollcall/buffer.h>
+#include <rollcall/detail/payload.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace rollcall::detail {
+
+Payload& Payload::operator=(Payload&& other) noexcept {
+  std::memcpy(inline_.data(), other.inline_.data(), kInline);
+  block_ = std::move(other.block_);
+  splices_ = std::move(other.splices_);
+  capacity_ = std::exchange(other.capacity_, kInline);
+  own_size_ = std::exchange(other.own_size_, 0);
+  spliced_size_ = std::exchange(other.spliced_size_, 0);
+  borrowed_ = std::exchange(other.borrowed_, false);
+  return *this;
+}
+
+Payload Payload::copy_of(std::span<const std::byte> bytes) {
+  Payload payload;
+  std::copy(bytes.begin(), bytes.end(), payload.extend(bytes.size()));
+  return payload;
+}
+
+void Payload::grow(std::size_t count) {
+  if (own_size_ + count < count) throw std::bad_alloc();
+  const std::size_t capacity = std::max(own_size_ + count, 2 * capacity_);
+  std::shared_ptr<std::byte> block = allocate_block(capacity);
+  std::memcpy(block.get(), own(), own_size_);
+  block_ = std::move(block);
+  capacity_ = capacity;
+}
+
+void Payload::splice(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
+  borrowed_ = borrowed_ || !owner;
+  splices_.push_back({own_size_, bytes, std::move(owner)});
+  spliced_size_ += bytes.size();
+}
+
+void Payload::keep_alive(const std::shared_ptr<const void>& owner) {
+  for (Splice& splice : splices_) {
+    if (!splice.owner) splice.owner = owner;
+  }
+  borrowed_ = false;
+}
+
+void Payload::gather(std::size_t offset, std::size_t count,
+                     std::vector<std::span<const std::byte>>& parts) const {
+  const auto visit = [&](std::span<const std::byte> part) {
+    const std::size_t skipped = std::min(offset, part.size());
+    const std::size_t taken = std::min(count, part.size() - skipped);
+    if (taken != 0) parts.push_back(part.subspan(skipped, taken));
+    offset -= skipped;
+    count -= taken;
+  };
+  std::size_t own_offset = 0;
+  for (const Splice& splice : splices_) {
+    if (count == 0) return;
+    visit(bytes().subspan(own_offset, splice.after - own_offset));
+    visit(splice.bytes);
+    own_offset = splice.after;
+  }
+  visit(bytes().subspan(own_offset));
+}
+
+void Payload::copy_to(std::byte* destination, std::size_t offset, std::size_t count) const {
+  std::vector<std::span<const std::byte>> parts;
+  gather(offset, count, parts);
+  for (const auto part : parts) destination = std::copy(part.begin(), part.end(), destination);
+}
+
+void Payload::flatten() {
+  if (splices_.empty()) return;
+  Payload flat;
+  copy_to(flat.extend(size()), 0, size());
+  *this = std::move(flat);
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <gtest/gtest.h>
+#include <rollcall/rollcall.h>
+#include <rollcall/store.h>
+
+#include <functional>
+#include <future>
+#include <string>
+#include <vector>
+
+#include "support/process.h"
+
+namespace rollcall::test {
+
+/// Runs `action(i)` for each i below `count`, all at once, and rethrows the first failure.
+inline void in_parallel(int count, const std::function<void(int)>& action) {
+  std::vector<std::future<void>> runs;
+  runs.reserve(count);
+  for (int i = 0; i < count; ++i) runs.push_back(std::async(std::launch::async, action, i));
+  for (std::future<void>& run : runs) run.wait();
+  for (std::future<void>& run : runs) run.get();
+}
+
+/// Agents in this process that meet, and call each other, over real sockets. Those that are still in the job
+/// at the end shut down together.
+class LocalJob {
+ public:
+  /// `adjust` may change each worker's options.
+  explicit LocalJob(int size, const std::function<void(Options&)>& adjust = {}) {
+    for (int rank = 0; rank < size; ++rank) {
+      Options options{.rank = rank, .world_size = size, .master_endpoint = port_.endpoint()};
+      if (adjust) adjust(options);
+      agents_.emplace_back(options);
+    }
+  }
+
+  ~LocalJob() {
+    each([](Agent& agent) {
+      if (agent.is_initialized()) {
+        EXPECT_NO_THROW(agent.shutdown({.allow_lost = true}));
+      }
+    });
+  }
+
+  Agent& operator[](int rank) { return agents_[rank]; }
+  std::string master() const { return port_.endpoint(); }
+
+  void each(const std::function<void(Agent&)>& action) {
+    in_parallel(static_cast<int>(agents_.size()), [&](int rank) { action(agents_[rank]); });
+  }
+
+  void join() { each(&Agent::join); }
+  void shutdown() {
+    each([](Agent& agent) { agent.shutdown(); });
+  }
+
+  /// Destroys an agent without shutdown(), so that the others lose it.
+  void drop(int rank) { agents_[rank] = Agent(); }
+
+ private:
+  ReservedPort port_;
+  std::vector<Agent> agents_;
+};
+
+/// Something that happens once, for threads to wait on. It blocks them as application code would, unseen by
+/// the library.
+class Event {
+ public:
+  void set() {
+    std::call_once(once_, [this] { promise_.set_value(); });
+  }
+  void wait() const { happened_.wait(); }
+  bool is_set() const { return happened_.wait_for(std::chrono::seconds(0)) == std::future_status::ready; }
+
+ private:
+  std::once_flag once_;
+  std::promise<void> promise_;
+  std::shared_future<void> happened_ = promise_.get_future().share();
+};
+
+}  // namespace rollcall::test
