@@ -21,6 +21,7 @@ enum StoreOperation {
   list @10;
   count @11;
   stats @12;
+  address @13;
 }
 
 struct StoreRequest {

@@ -186,6 +186,9 @@ struct TcpStoreOptions {
 
   /// A master's also bind its server.
   StoreLimits limits = StoreLimits::from_environment();
+
+  /// Makes the constructor throw `unavailable` if the server's descriptor limit is too low for this many.
+  std::size_t expected_clients = 0;
 };
 
 /// What a server has counted since it started.

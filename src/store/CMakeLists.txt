@@ -1,7 +1,7 @@
 target_sources(rollcall_store PRIVATE
   alarm.cpp barrier.cpp c10d_connection.cpp c10d_protocol.cpp c10d_service.cpp c10d_store.cpp channel.cpp dial.cpp
-  hosting.cpp key_table.cpp memory_store.cpp output_queue.cpp protocol.cpp rules.cpp server.cpp session.cpp
-  store.cpp table_service.cpp tcp_store.cpp)
+  hosting.cpp key_table.cpp memory_store.cpp merging_service.cpp output_queue.cpp protocol.cpp proxy.cpp rules.cpp
+  server.cpp session.cpp store.cpp table_service.cpp tcp_store.cpp)
 
 option(ROLLCALL_WITH_ETCD "Build EtcdStore, which needs libcurl and nlohmann-json" ON)
 set(ROLLCALL_HAS_ETCD OFF CACHE INTERNAL "Whether EtcdStore is built")

@@ -11,7 +11,7 @@
 namespace rollcall::detail {
 namespace {
 
-static_assert(static_cast<int>(StoreOperation::stats) == static_cast<int>(wire::StoreOperation::STATS));
+static_assert(static_cast<int>(StoreOperation::address) == static_cast<int>(wire::StoreOperation::ADDRESS));
 static_assert(static_cast<int>(StoreOutcome::failed) == static_cast<int>(wire::StoreOutcome::FAILED));
 
 constexpr std::size_t kRequestHeadLimit = 2 * 4 * kMostKeysInRequest + 4096;
@@ -38,6 +38,7 @@ bool has_right_shape(StoreOperation operation, std::size_t keys, std::size_t val
     case StoreOperation::ping:
     case StoreOperation::cancel:
     case StoreOperation::stats:
+    case StoreOperation::address:
       return keys == 0 && values == 0;
     case StoreOperation::set:
       return keys > 0 && values == keys;
@@ -66,6 +67,7 @@ void check_request(wire::StoreRequest::Reader request, const StoreLimits& limits
   }
   const auto sizes = request.getSizes();
   const unsigned keys = request.getKeyCount();
+  check_key_count(keys);
   const auto operation = static_cast<StoreOperation>(request.getOperation());
   if (keys > sizes.size() || !has_right_shape(operation, keys, sizes.size() - keys)) {
     throw Error(ErrorCode::invalid_argument,

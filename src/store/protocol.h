@@ -24,6 +24,7 @@ enum class StoreOperation : std::uint16_t {
   list,
   count,
   stats,
+  address,
 };
 
 enum class StoreOutcome : std::uint16_t { done, unchanged, cancelled, failed };

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "net/async_socket.h"
 #include "store/c10d_protocol.h"
+#include "store/sleeper.h"
 
 namespace rollcall::detail {
 
@@ -47,7 +48,7 @@ class StoreServer::Connection final : public Outlet {
   }
 
   OutputQueue& output() override {
-    if (!consuming_) wake(writer_);
+    if (!consuming_) writer_.wake();
     return output_;
   }
 
@@ -61,20 +62,8 @@ class StoreServer::Connection final : public Outlet {
   }
 
  private:
-  using Sleeper = kj::Own<kj::PromiseFulfiller<void>>;
-
   static constexpr std::size_t kMostUnsent = 256 << 10;
   static constexpr Duration kForgetUnreachableAfter{600};
-
-  static kj::Promise<void> sleep_as(Sleeper& sleeper) {
-    auto pair = kj::newPromiseAndFulfiller<void>();
-    sleeper = kj::mv(pair.fulfiller);
-    return kj::mv(pair.promise);
-  }
-
-  static void wake(Sleeper& sleeper) {
-    if (sleeper.get() != nullptr) Sleeper(kj::mv(sleeper))->fulfill();
-  }
 
   kj::Promise<void> greet() {
     auto handshake = kj::heap<Handshake>(Handshake::server(
@@ -108,7 +97,7 @@ class StoreServer::Connection final : public Outlet {
       auto again = [this] { return read(); };
       // Twice, so that the usual second look, which finds nothing, needs no turn of the loop.
       for (int turn = 0; turn < 2; ++turn) {
-        if (output_.size() > kMostUnsent) return sleep_as(reader_).then(kj::mv(again));
+        if (output_.size() > kMostUnsent) return reader_.sleep().then(kj::mv(again));
         if (!unread_.empty()) {
           consume(std::exchange(unread_, {}));
           continue;
@@ -132,14 +121,14 @@ class StoreServer::Connection final : public Outlet {
     }
     consuming_ = false;
     unread_ = input;
-    if (!flush()) wake(writer_);
+    if (!flush()) writer_.wake();
   }
 
   kj::Promise<void> write() {
     return catch_errors([this] {
       const bool flushed = flush();
-      if (output_.size() <= kMostUnsent) wake(reader_);
-      return (flushed ? sleep_as(writer_) : socket_->when_writable()).then([this] { return write(); });
+      if (output_.size() <= kMostUnsent) reader_.wake();
+      return (flushed ? writer_.sleep() : socket_->when_writable()).then([this] { return write(); });
     });
   }
 
@@ -175,13 +164,10 @@ void StoreServer::State::admit_client(int fd, const Greeting& greeting) {
     throw Error(ErrorCode::join_conflict, "this port belongs to a store, not to a worker");
   }
   admit(greeting);
-  // Descriptors are given out lowest first. The last few are kept for telling clients why they cannot stay.
-  constexpr std::uint64_t kSpareDescriptors = 8;
+  // Descriptors are given out lowest first.
   const std::uint64_t limit = descriptor_limit();
   if (fd + kSpareDescriptors < limit) return;
-  const std::string problem = concat(
-      "the store's process is at its limit of ", limit, " file descriptors, and each client needs one; ",
-      "raise the limit there with ulimit -n, or use parallel:// to connect once per host");
+  const std::string problem = "the store has no room for another client: " + explain_descriptor_limit(limit);
   if (!std::exchange(said_full, true)) log_error(problem);
   throw Error(ErrorCode::overloaded, problem);
 }
@@ -226,6 +212,8 @@ StoreServer::StoreServer(Fd listener, std::string token, Handshake::Admit admit,
     state_ = std::move(state);
   });
 }
+
+void StoreServer::run(const std::function<void()>& task) { loop_->run(task); }
 
 StoreServer::~StoreServer() {
   loop_->post([this] {

@@ -23,6 +23,9 @@ class StoreServer {
   /// Frees the port, and gives clients a moment to take the replies that they are owed.
   ~StoreServer();
 
+  /// Runs a task on the server's thread, and waits for it.
+  void run(const std::function<void()>& task);
+
  private:
   class Connection;
   struct State;

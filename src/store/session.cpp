@@ -33,4 +33,10 @@ std::uint64_t descriptor_limit() {
   return limit.rlim_cur;
 }
 
+std::string explain_descriptor_limit(std::uint64_t limit) {
+  return concat("its process has a limit of ", limit,
+                " file descriptors, and each client takes one; raise the ",
+                "limit there with ulimit -n, or use parallel:// to connect once per host");
+}
+
 }  // namespace rollcall::detail

@@ -68,4 +68,9 @@ class RequestSession : public StoreSession {
 /// How many descriptors this process may have open.
 std::uint64_t descriptor_limit();
 
+/// A server keeps this many of them for telling clients why they cannot stay.
+inline constexpr std::uint64_t kSpareDescriptors = 8;
+
+std::string explain_descriptor_limit(std::uint64_t limit);
+
 }  // namespace rollcall::detail

@@ -6,6 +6,7 @@
 #include "store/channel.h"
 #include "store/dial.h"
 #include "store/hosting.h"
+#include "store/session.h"
 
 namespace rollcall {
 
@@ -22,6 +23,20 @@ struct TcpStore::State {
     detail::Fd socket = detail::dial_store(options);
     local_ip = detail::local_address(socket.get()).endpoint().host;
     channel.emplace(std::move(socket), endpoint, options.silence_timeout, options.stop);
+    if (options.endpoint.starts_with(detail::kUnixScheme)) {
+      local_ip = strings_of(channel->call({StoreOperation::address}), 1).front();
+    }
+    if (options.expected_clients > 0) check_room_for(options.expected_clients);
+  }
+
+  StoreStats stats() { return detail::to_stats(channel->call({StoreOperation::stats}).numbers); }
+
+  void check_room_for(std::size_t clients) {
+    const std::uint64_t limit = stats().descriptor_limit;
+    if (clients + detail::kSpareDescriptors < limit) return;
+    throw Error(ErrorCode::unavailable,
+                detail::concat("the store at ", endpoint, " has no room for ", clients,
+                               " clients: ", detail::explain_descriptor_limit(limit)));
   }
 
   // The reply to an operation on one key.
@@ -53,9 +68,7 @@ const std::string& TcpStore::endpoint() const { return state_->endpoint; }
 
 const std::string& TcpStore::local_ip() const { return state_->local_ip; }
 
-StoreStats TcpStore::server_stats() {
-  return detail::to_stats(state_->channel->call({StoreOperation::stats}).numbers);
-}
+StoreStats TcpStore::server_stats() { return state_->stats(); }
 
 void TcpStore::do_set(const Keys& keys, const Values& values) {
   state_->channel->call({StoreOperation::set, keys, values});

@@ -311,8 +311,11 @@ TEST(TcpStore, AClientThatDoesNotReadCostsLittle) {
 
 TEST(TcpStore, AServerOutOfDescriptorsSaysSoAndRecovers) {
   ServerProcess server({"40"});
+  EXPECT_ERROR(TcpStore({.endpoint = server.endpoint, .expected_clients = 64}), unavailable, "64 clients",
+               "limit of 40");
   std::deque<TcpStore> clients;
-  const TcpStoreOptions options{.endpoint = server.endpoint, .connect_timeout = 300ms};
+  const TcpStoreOptions options{
+      .endpoint = server.endpoint, .connect_timeout = 300ms, .expected_clients = 10};
   EXPECT_ERROR(while (clients.size() < 40) clients.emplace_back(options), timeout, "limit of 40",
                "ulimit -n");
   EXPECT_EQ(clients.back().server_stats().descriptor_limit, 40U);
