@@ -1,0 +1,146 @@
+"""What is measured, and against which targets.
+
+To add a row, add a Workload that names the systems which run it, and make their programs print a line
+"metric KEY VALUE" for each of its Metrics. To hold it to a figure, add a Target.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+MIB = 1 << 20
+CORES = len(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    unit: str
+    higher_is_better: bool = False
+    combine: Callable[[Iterable[float]], float] = max  # Over the processes that report it.
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    arguments: str  # For the program: the kind of workload, then its settings.
+    metrics: tuple[Metric, ...]
+    systems: tuple[str, ...]
+    workers: int = 2
+    most_rounds: int | None = None  # For those that are slow and steady.
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    program: str
+    variant: str = ""
+    launcher: Callable[[Workload], list[str]] = lambda workload: []
+
+    def command(self, folder: Path, workload: Workload, seconds: float) -> list[str]:
+        settings = [f"variant={self.variant}", f"workers={workload.workers}", f"seconds={seconds}"]
+        return [*self.launcher(workload), str(folder / self.program), *workload.arguments.split(), *settings]
+
+
+@dataclass(frozen=True)
+class Target:
+    """With peers, `system` is at least `bound` times as good as the best of them; without, at most `bound`."""
+
+    workload: str
+    metric: str
+    system: str
+    bound: float
+    peers: tuple[str, ...] = ()
+
+
+def mpirun(transport: str) -> Callable[[Workload], list[str]]:
+    def command(workload: Workload) -> list[str]:
+        words = ["mpirun.openmpi", "-n", str(workload.workers), "--use-hwthread-cpus"]
+        words += ["--allow-run-as-root"] if os.geteuid() == 0 else []
+        words += ["--oversubscribe"] if workload.workers > CORES else []
+        words += ["--mca", "pml", "ob1", "--mca", "btl", f"self,{transport}"]
+        return [*words, "--mca", "btl_tcp_if_include", "lo", "--mca", "oob_tcp_if_include", "lo"]
+
+    return command
+
+
+SYSTEMS = [
+    System("rollcall-shm", "bench_rollcall", "shm"),
+    System("rollcall-tcp", "bench_rollcall", "tcp"),
+    System("rollcall-capnp", "bench_rollcall", "capnp"),
+    System("socket-blocking", "bench_socket", "blocking"),
+    System("socket-polled", "bench_socket", "polled"),
+    System("grpc-sync", "bench_grpc", "sync"),
+    System("grpc-callback", "bench_grpc", "callback"),
+    System("grpc-queue", "bench_grpc", "queue"),
+    System("capnp", "bench_capnp"),
+    System("mpi-shm", "bench_mpi", launcher=mpirun("vader")),
+    System("mpi-tcp", "bench_mpi", launcher=mpirun("tcp")),
+]
+
+SHM, TCP = LANES = ("rollcall-shm", "rollcall-tcp")
+GRPC = ("grpc-sync", "grpc-callback", "grpc-queue")
+SOCKET = ("socket-blocking",)
+MPI = ("mpi-shm",)
+RPC = (*LANES, "rollcall-capnp", *GRPC, "capnp")
+EVERY = (*RPC, *SOCKET, "socket-polled", *MPI)
+
+P50, P99 = Metric("p50", "µs"), Metric("p99", "µs")
+RATE = Metric("rate", "thousand calls/s", higher_is_better=True, combine=sum)
+BANDWIDTH = Metric("bandwidth", "GB/s", higher_is_better=True)
+SHARE = Metric("share", "of one 64 MiB call")
+
+BULK = [
+    Workload(f"{kind}_{size}m", f"{size} MiB {kind}", f"{kind} bytes={size * MIB}", (BANDWIDTH,), EVERY)
+    for size in (1, 64)
+    for kind in ("argument", "result")
+]
+BESIDE = [
+    Workload(name, f"Small calls beside {what}", f"{name} bytes={64 * MIB}", (P99, SHARE), LANES)
+    for name, what in (("beside_bulk", "64 MiB calls"), ("beside_sleep", "a sleeping handler"))
+]
+WORKLOADS = [
+    Workload("round_trip", "Round trip", "round_trip", (P50, P99), EVERY),
+    Workload("pipelined", "128 calls pipelined", "pipelined", (RATE,), RPC),
+    *BULK,
+    Workload("four_pairs", "Four pairs in round trips", "round_trip", (RATE,), (*LANES, *SOCKET), workers=8),
+    *BESIDE,
+    Workload(
+        "idle",
+        "The costliest idle worker of 8",
+        "idle",
+        (Metric("cpu", "% of a core"), Metric("resident", "MiB"), Metric("threads", "threads")),
+        LANES,
+        workers=8,
+        most_rounds=1,
+    ),
+    Workload(
+        "peak_memory",
+        "Peak memory for a 1 GiB argument",
+        f"peak_memory bytes={1024 * MIB}",
+        (Metric("sender", "of the payload"), Metric("receiver", "of the payload")),
+        LANES,
+        most_rounds=1,
+    ),
+]
+
+TARGETS = [
+    Target("round_trip", "p50", TCP, 1 / 1.25, SOCKET),
+    Target("round_trip", "p50", TCP, 7, GRPC),
+    Target("round_trip", "p50", SHM, 50, GRPC),
+    Target("round_trip", "p99", TCP, 4, GRPC),
+    Target("round_trip", "p99", SHM, 20, GRPC),
+    Target("pipelined", "rate", TCP, 50, GRPC),
+    Target("pipelined", "rate", SHM, 80, GRPC),
+    *(Target(bulk.name, "bandwidth", TCP, 0.9, SOCKET) for bulk in BULK),
+    *(Target(bulk.name, "bandwidth", SHM, 0.9, MPI) for bulk in BULK),
+    Target("four_pairs", "rate", TCP, 0.6, SOCKET),
+    Target("four_pairs", "rate", SHM, 1.5, SOCKET),
+    *(Target(beside.name, "share", lane, 0.2) for beside in BESIDE for lane in LANES),
+    *(Target("idle", "cpu", lane, 0.5) for lane in LANES),
+    *(Target("idle", "resident", lane, 16) for lane in LANES),
+    *(Target("idle", "threads", lane, 8) for lane in LANES),
+    *(Target("peak_memory", side, lane, 1.1) for side in ("sender", "receiver") for lane in LANES),
+]

@@ -1,0 +1,122 @@
+// The workloads that every system runs in the same way.
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "harness.h"
+
+namespace bench {
+namespace {
+
+constexpr Word kSampleStep = 16381;  // A prime, for about one word in 64 KiB.
+
+Word sum_every(std::span<const Word> array, std::size_t step) {
+  auto sum = static_cast<Word>(array.size()) + array.back();
+  for (std::size_t i = 0; i < array.size(); i += step) sum += array[i] ^ static_cast<Word>(i);
+  return sum;
+}
+
+// Calls `step` with 0, 1, 2... for the given time, and at least `fewest` times. Returns each call's seconds.
+template <class Step>
+std::vector<double> repeat(Seconds duration, std::size_t fewest, Step step) {
+  std::vector<double> times(static_cast<std::size_t>(duration.count() * 4e6));  // Touched before the timing.
+  times.clear();
+  const auto start = Clock::now();
+  for (auto last = start; last - start < duration || times.size() < fewest;) {
+    step(static_cast<int>(times.size()));
+    const auto now = Clock::now();
+    times.push_back(Seconds(now - last).count());
+    last = now;
+  }
+  return times;
+}
+
+double per_second(const std::vector<double>& times) {
+  double total = 0;
+  for (const double time : times) total += time;
+  return static_cast<double>(times.size()) / total;
+}
+
+}  // namespace
+
+double percentile(std::vector<double> samples, double fraction) {
+  const auto place = samples.begin() + static_cast<long>(fraction * static_cast<double>(samples.size() - 1));
+  std::nth_element(samples.begin(), place, samples.end());
+  return *place;
+}
+
+void fill_array(std::span<Word> array, Word seed) {
+  for (std::size_t i = 0; i < array.size(); ++i) array[i] = (static_cast<Word>(i) + seed) * 2654435761U;
+  array.front() = 1;
+}
+
+Word checksum(std::span<const Word> array) { return sum_every(array, std::max<Word>(array.front(), 1)); }
+
+std::span<const Word> result_array(const Cell& cell, int which) {
+  static const auto arrays = [&] {
+    std::array<std::vector<Word>, 2> made;
+    for (Word seed = 0; seed < 2; ++seed) {
+      made[seed].resize(cell.words());
+      fill_array(made[seed], seed);
+    }
+    return made;
+  }();
+  return arrays.at(which);
+}
+
+void Client::add_many(int /*a*/, std::span<int> /*sums*/) {
+  throw std::runtime_error("this system does not pipeline");
+}
+
+std::span<Word> Client::make_argument(std::size_t words) {
+  argument_.resize(words);
+  return argument_;
+}
+
+void measure(Client& client, const Cell& cell, const std::function<void()>& ready) {
+  const auto time = [&](auto step) {
+    repeat(cell.seconds / 5, 1, step);
+    ready();
+    return repeat(cell.seconds, 3, step);
+  };
+  const double gigabytes = static_cast<double>(cell.bytes) / 1e9;
+  check(client.add(2, 3) == 5, "the first sum");
+
+  if (cell.workload == "round_trip") {
+    const auto times = time([&](int i) { check(client.add(i, 3) == i + 3, "a sum"); });
+    report("p50", percentile(times, 0.5) * 1e6);
+    report("p99", percentile(times, 0.99) * 1e6);
+    report("rate", per_second(times) / 1e3);
+  } else if (cell.workload == "pipelined") {
+    std::array<int, 128> sums{};
+    const auto times = time([&](int round) {
+      client.add_many(round, sums);
+      for (int i = 0; i < static_cast<int>(sums.size()); ++i) check(sums[i] == round + i, "a pipelined sum");
+    });
+    report("rate", per_second(times) * sums.size() / 1e3);
+  } else if (cell.workload == "argument") {
+    const std::span<Word> array = client.make_argument(cell.words());
+    fill_array(array, 7);
+    const auto put = [&](int i) {
+      array.back() = i;
+      check(client.put(array) == checksum(array), "an argument's checksum");
+    };
+    put(-1);
+    array.front() = kSampleStep;
+    report("bandwidth", per_second(time(put)) * gigabytes);
+  } else if (cell.workload == "result") {
+    check(std::ranges::equal(client.get(1), result_array(cell, 1)), "the first result");
+    const std::array expected{sum_every(result_array(cell, 0), kSampleStep),
+                              sum_every(result_array(cell, 1), kSampleStep)};
+    const auto times = time([&](int i) {
+      const std::span<const Word> result = client.get(i % 2);
+      check(result.size() == cell.words() && sum_every(result, kSampleStep) == expected[i % 2], "a result");
+    });
+    report("bandwidth", per_second(times) * gigabytes);
+  } else {
+    throw std::runtime_error("unknown workload '" + cell.workload + "'");
+  }
+}
+
+}  // namespace bench
