@@ -147,12 +147,13 @@ Opener registered_scheme(const Url& url, const Seat& seat) {
 
 }  // namespace
 
-Opener opener_for(Url url, const Seat& seat) {
+Opener opener_for(const Url& url, const Seat& seat) {
   const auto found = schemes().built_in.find(url.scheme);
   if (found == schemes().built_in.end()) return registered_scheme(url, seat);
   if (found->second == nullptr) url.source.reject("names no store; give its address");
-  Opener opener = found->second(url, seat);
-  url.reject_leftovers();
+  Url unread = url;
+  Opener opener = found->second(unread, seat);
+  unread.reject_leftovers();
   return opener;
 }
 

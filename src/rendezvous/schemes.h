@@ -9,7 +9,7 @@ namespace rollcall::detail {
 
 /// Checks a URL whose common parameters have been taken, and returns the way to open it. Never blocks.
 /// Throws invalid_argument.
-Opener opener_for(Url url, const Seat& seat);
+Opener opener_for(const Url& url, const Seat& seat);
 
 /// A meeting in a store that the application opened.
 Meeting meeting_in(std::shared_ptr<Store> store);

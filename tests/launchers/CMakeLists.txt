@@ -1,0 +1,16 @@
+add_executable(launched_worker launched_worker.cpp)
+rollcall_set_options(launched_worker)
+rollcall_use_internals(launched_worker)
+target_compile_options(launched_worker PRIVATE -O0)
+target_link_libraries(launched_worker PRIVATE rollcall::rollcall ${CMAKE_DL_LIBS})
+
+rollcall_add_test(hosts_test SOURCES nodes_test.cpp variables_test.cpp)
+add_dependencies(hosts_test launched_worker rollcall_cli)
+
+rollcall_add_test(launchers_test LABEL integration TIMEOUT 120
+                  SOURCES etcd_test.cpp mpi_test.cpp slurm_test.cpp torchrun_test.cpp)
+add_dependencies(launchers_test launched_worker rollcall_cli)
+if(TARGET hello)
+  target_compile_definitions(launchers_test PRIVATE ROLLCALL_HAS_EXAMPLES)
+  add_dependencies(launchers_test hello shutdown_coordination)
+endif()

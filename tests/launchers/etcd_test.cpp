@@ -1,0 +1,75 @@
+// Jobs that meet in an etcd cluster of three members.
+
+#ifdef ROLLCALL_HAS_ETCD
+
+#include "support/etcd.h"
+
+#include <csignal>
+
+#include "launchers/launching.h"
+
+namespace rollcall::test {
+namespace {
+
+class EtcdJob : public testing::Test {
+ protected:
+  void SetUp() override {
+    REQUIRE_PROGRAMS("etcd");
+    const int index = servers.emplace(3).leader();
+    leader = &servers->member(index);
+    // The leader is listed first, so that it is the member that the workers use.
+    const Words members = servers->endpoints();
+    url = concat("etcd://", members[index], ',', members[(index + 1) % 3], ',', members[(index + 2) % 3],
+                 "/jobs/");
+  }
+
+  void start(int rank, const Words& options = {}) {
+    workers.emplace_back(worker(options), Environment{{"ROLLCALL_MASTER",
+                                                       concat(url, "?world_size=3&run_id=one&rank=", rank)}});
+  }
+
+  std::string keys() const {
+    Process list(command({"store", "list", "--master", url + "?run_id=one"}));
+    EXPECT_TRUE(ends_with(list, 0));
+    return list.output();
+  }
+
+  void expect_clean_end() {
+    const Words lines = places("none", {3});
+    auto line = lines.begin();
+    for (Process& each : workers) EXPECT_TRUE(ends_with(each, 0, {*line++}));
+    EXPECT_EQ(keys(), "");
+  }
+
+  std::optional<EtcdServers> servers;
+  Process* leader = nullptr;
+  std::string url;
+  std::list<Process> workers;
+};
+
+TEST_F(EtcdJob, SurvivesTheLeadersLossWhileJoining) {
+  start(0);
+  start(1);
+  while (keys().empty()) ASSERT_TRUE(workers.front().is_running()) << workers.front().output();
+  leader->signal(SIGKILL);
+  start(2);
+  expect_clean_end();
+}
+
+TEST_F(EtcdJob, SurvivesTheLeadersLossWhileRunning) {
+  for (const int rank : {0, 1, 2}) start(rank, {"hold"});
+  workers.front().await("holding");
+  EXPECT_NE(keys(), "");
+  leader->signal(SIGKILL);
+  workers.front().tell("");
+  expect_clean_end();
+}
+
+TEST_F(EtcdJob, RunsTheExamples) {
+  EXPECT_TRUE(examples_run_under(command({"run", "-n", "3", "--"}), {{"ROLLCALL_MASTER", url}}));
+}
+
+}  // namespace
+}  // namespace rollcall::test
+
+#endif

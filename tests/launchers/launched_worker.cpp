@@ -1,0 +1,93 @@
+// The worker that the launchers start. It calls every other worker and prints where it stands.
+//
+//   mpi-first=LIB, mpi-second=LIB   also initialise this MPI library, before or after joining
+//   twice                           join a second time after leaving
+//   hold                            rank 0 waits for a line of input in the middle of the job
+//   crash=R                         rank R is killed in the first attempt
+//   linger=R                        rank R drops out of the job, but fails only after the others have
+
+#include <dlfcn.h>
+#include <rollcall/rollcall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+#include <map>
+#include <thread>
+
+#include "base/text.h"
+
+namespace {
+
+using rollcall::detail::concat;
+
+int rank_of_callee() { return rollcall::rank(); }
+ROLLCALL_REGISTER(rank_of_callee);
+
+void say(const std::string& line) { std::cout << line + '\n' << std::flush; }
+
+// Loaded at run time, so that one build serves both MPI families.
+void call_mpi(const std::string& library, const char* name) {
+  if (library.empty()) return;
+  void* handle = ::dlopen(library.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  if (handle == nullptr) throw std::runtime_error(::dlerror());
+  const auto function = reinterpret_cast<int (*)(void*, void*)>(::dlsym(handle, name));
+  if (function(nullptr, nullptr) != 0) throw std::runtime_error(concat(name, " failed"));
+  say(concat(name, " done"));
+}
+
+void call_everyone() {
+  for (const rollcall::WorkerInfo& worker : rollcall::get_all_worker_infos()) {
+    if (rollcall::rpc_sync(worker, rank_of_callee) != worker.rank) throw std::runtime_error("wrong callee");
+  }
+}
+
+int work(std::map<std::string, std::string> options) {
+  const rollcall::LaunchInfo launch = rollcall::launch_info();
+  if (options["linger"] == concat(launch.rank)) {
+    {
+      const rollcall::Scope scope{rollcall::Options{}};
+      rollcall::barrier();
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    return 7;
+  }
+  call_mpi(options["mpi-first"], "MPI_Init");
+  for (int round = 0; round <= static_cast<int>(options.count("twice")); ++round) {
+    rollcall::init_rpc();
+    if (round == 0) call_mpi(options["mpi-second"], "MPI_Init");
+    rollcall::barrier();
+    if (launch.attempt == 0 && options["crash"] == concat(launch.rank)) std::raise(SIGKILL);
+    call_everyone();
+    rollcall::barrier();
+    if (options.contains("hold") && rollcall::is_master()) {
+      say("holding");
+      std::cin.get();
+    }
+    rollcall::barrier();
+    call_everyone();
+    say(concat(launch.launcher, " attempt ", launch.attempt, " rank ", rollcall::rank(), '/',
+               rollcall::world_size(), " local ", rollcall::local_rank(), '/', rollcall::local_world_size(),
+               " host ", rollcall::host_rank(), '/', rollcall::num_hosts(), " at ",
+               rollcall::get_current_worker_info().ip));
+    rollcall::shutdown();
+  }
+  call_mpi(options["mpi-first"] + options["mpi-second"], "MPI_Finalize");
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::map<std::string, std::string> options;
+  for (int i = 1; i < argc; ++i) {
+    const auto parts = rollcall::detail::split(argv[i], '=');
+    options[std::string(parts.front())] = parts.back();
+  }
+  try {
+    return work(options);
+  } catch (const std::exception& error) {
+    say(concat("error: ", error.what()));
+    return 1;
+  }
+}

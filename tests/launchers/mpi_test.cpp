@@ -1,0 +1,97 @@
+// Open MPI's and MPICH's own launchers, with no address from the user.
+
+#include <fstream>
+
+#include "launchers/launching.h"
+
+namespace rollcall::test {
+namespace {
+
+struct MpiFamily {
+  std::string name;
+  std::string program;
+  std::string library;
+};
+
+void PrintTo(const MpiFamily& family, std::ostream* out) { *out << family.name; }
+
+class Mpi : public testing::TestWithParam<MpiFamily> {
+ protected:
+  void SetUp() override {
+    REQUIRE_PROGRAMS(GetParam().program);
+    REQUIRE_NETWORK();
+    network.emplace(3);
+  }
+
+  /// The launcher, started on host 0, with "host:count,..." for its hosts.
+  Words mpirun(int count, const std::string& hosts = {}) const {
+    const bool open_mpi = GetParam().name == "openmpi";
+    Words words{GetParam().program, "-n", concat(count)};
+    if (open_mpi) words = words + Words{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none"};
+    if (!hosts.empty()) {
+      words = words +
+              (open_mpi ? Words{"--host", hosts, "--mca", "plm_rsh_agent", stand_in_for_ssh()}
+                        : Words{"-hosts", hosts, "-launcher", "rsh", "-launcher-exec", stand_in_for_ssh()});
+    }
+    // The hosts share a file system, in which Open MPI would take other tests' folders for its own.
+    return network->on(0, Words{"env", "TMPDIR=" + folder.path().string()} + words);
+  }
+
+  std::string stand_in_for_ssh() const {
+    const std::filesystem::path path = folder.path() / "remote";
+    std::ofstream script(path);
+    script << "#!/bin/sh\nhost=$1; shift\n";
+    for (const int host : {1, 2}) {
+      script << "[ $host = " << Network::name(host) << " ] && exec";
+      for (const std::string& word : network->on(host, {"sh", "-c", "\"$*\"\n"})) script << ' ' << word;
+    }
+    std::filesystem::permissions(path, std::filesystem::perms::owner_all);
+    return path;
+  }
+
+  TemporaryFolder folder;
+  std::optional<Network> network;
+};
+
+TEST_P(Mpi, OneHostStaysOnLoopback) {
+  EXPECT_TRUE(ends_with(Process(mpirun(3) + worker({"twice"})), 0,
+                        places(GetParam().name, {3}) + Words{"at 127.0.0.1"}));
+  EXPECT_TRUE(examples_run_under(mpirun(3)));
+}
+
+TEST_P(Mpi, HostsMayHaveUnequalCounts) {
+  Process job(mpirun(3, "host1:2,host2:1") + worker());
+  EXPECT_TRUE(ends_with(job, 0, places(GetParam().name, {2, 1}) + Words{"at 10.77.0.2", "at 10.77.0.3"}));
+}
+
+TEST_P(Mpi, ASecondJobTakesAnotherPort) {
+  Process first(mpirun(2) + worker({"hold"}));
+  first.await("holding");
+  EXPECT_NE(network->shell(0, "ss -Hltn").find("127.0.0.1:29500"), std::string::npos);
+  EXPECT_TRUE(ends_with(Process(mpirun(2) + worker()), 0, places(GetParam().name, {2})));
+  first.tell("");
+  EXPECT_TRUE(ends_with(first, 0));
+}
+
+TEST_P(Mpi, AProgramMayAlsoUseMpi) {
+  for (const char* order : {"mpi-first=", "mpi-second="}) {
+    Process job(mpirun(2) + worker({order + GetParam().library}));
+    EXPECT_TRUE(ends_with(job, 0, places(GetParam().name, {2}) + Words{"MPI_Finalize done"})) << order;
+  }
+}
+
+TEST_P(Mpi, ARankThatNeverJoinsIsATimeout) {
+  const std::string script =
+      "[ \"$PMI_RANK$PMIX_RANK\" = 1 ] && exec sleep 30; ROLLCALL_JOIN_TIMEOUT=1 exec \"$0\"";
+  Process job(mpirun(2) + Words{"sh", "-c", script} + worker());
+  EXPECT_NE(job.await("error: ").find("every rank of the MPI launcher"), std::string::npos);
+  EXPECT_NE(job.wait(Duration(20)), 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Launchers, Mpi,
+                         testing::Values(MpiFamily{"openmpi", "mpirun.openmpi", "libmpi.so.40"},
+                                         MpiFamily{"mpich", "mpiexec.mpich", "libmpich.so.12"}),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace rollcall::test
