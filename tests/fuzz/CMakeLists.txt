@@ -46,3 +46,10 @@ rollcall_add_fuzzer(handshake SOURCES net/handshake.cpp LIBRARIES OpenSSL::Crypt
 rollcall_add_fuzzer(settings)
 rollcall_add_fuzzer(rendezvous SOURCES net/socket.cpp rendezvous/address_file.cpp rendezvous/launcher.cpp
                     rendezvous/pmi.cpp rendezvous/url.cpp)
+rollcall_add_fuzzer(store_reply SCHEMAS store SOURCES store/output_queue.cpp store/protocol.cpp store/rules.cpp)
+rollcall_add_fuzzer(store_request SOURCES store/c10d_protocol.cpp store/c10d_service.cpp store/key_table.cpp
+                    store/merging_service.cpp store/session.cpp store/table_service.cpp
+                    LIBRARIES rollcall_fuzz_store_reply)
+if(ROLLCALL_HAS_ETCD)
+  rollcall_add_fuzzer(etcd SOURCES store/etcd/messages.cpp LIBRARIES OpenSSL::Crypto)
+endif()
