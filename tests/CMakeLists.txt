@@ -29,3 +29,7 @@ add_subdirectory(rendezvous)
 add_subdirectory(cli)
 add_subdirectory(rpc)
 add_subdirectory(launchers)
+
+if(ROLLCALL_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()

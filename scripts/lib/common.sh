@@ -2,6 +2,8 @@
 # What every script shares. Sourcing it moves to the top of the repository.
 
 set -euo pipefail
+# shellcheck disable=SC2034
+started_in=$PWD
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 # shellcheck source=scripts/lib/install.sh
 source scripts/lib/install.sh

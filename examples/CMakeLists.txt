@@ -1,0 +1,23 @@
+find_package(ZLIB REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+
+function(rollcall_add_example name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE rollcall::rollcall)
+  rollcall_set_options(${name})
+endfunction()
+
+rollcall_add_example(hello hello.cpp)
+rollcall_add_example(shutdown_coordination shutdown_coordination.cpp)
+
+# The data set and the model that the training examples share. They know nothing of rollcall.
+add_library(example_common STATIC common/dataset.cpp common/model.cpp)
+target_include_directories(example_common PUBLIC .)
+target_link_libraries(example_common PUBLIC ZLIB::ZLIB)
+target_compile_options(example_common PRIVATE $<$<CONFIG:Release>:-O3>)  # Vectorises the sums.
+rollcall_set_options(example_common)
+
+rollcall_add_example(parameter_server parameter_server/main.cpp parameter_server/checkpoint.cpp
+                     parameter_server/server.cpp parameter_server/settings.cpp parameter_server/trainer.cpp)
+target_link_libraries(parameter_server PRIVATE example_common CLI11::CLI11)
+set_source_files_properties(parameter_server/settings.cpp PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise.
