@@ -20,6 +20,7 @@
 #include "net/socket.h"
 #include "rendezvous/patience.h"
 #include "rendezvous/seat.h"
+#include "store/proxy.h"
 
 namespace rollcall::detail {
 namespace {
@@ -144,14 +145,18 @@ class Cluster::Member {
     has_events_.ring();
   }
 
+  Seat own_seat() const {
+    return {.rank = job_.node_rank,
+            .world_size = job_.nodes,
+            .token = job_.token,
+            .silence_timeout = job_.peer_timeout,
+            .single_host = job_.nodes == 1,
+            .role = "node",
+            .names_run = false};
+  }
+
   void connect(TimePoint deadline) {
-    const Seat seat{.rank = job_.node_rank,
-                    .world_size = job_.nodes,
-                    .token = job_.token,
-                    .silence_timeout = job_.peer_timeout,
-                    .single_host = job_.nodes == 1,
-                    .role = "node",
-                    .names_run = false};
+    const Seat seat = own_seat();
     master_ = job_.master;
     const Meeting meeting = master_.port == 0 ? host_store(seat, master_, leaving_.get_token())
                                               : meet_at(seat, master_, deadline, leaving_.get_token());
@@ -175,10 +180,10 @@ class Cluster::Member {
                                                  ": the port is taken by another store"));
     }
     store_->set(concat("beat/", job_.node_rank), "0");
-    const CompareSetResult seat = store_->compare_set(concat("node/", job_.node_rank), "", own.encode());
-    if (!seat.swapped) {
+    const CompareSetResult place = store_->compare_set(concat("node/", job_.node_rank), "", own.encode());
+    if (!place.swapped) {
       refuse(concat("--node-rank ", job_.node_rank, " was given twice: to ",
-                    NodeRecord::decode(seat.value).owner, ", and to ", own.owner));
+                    NodeRecord::decode(place.value).owner, ", and to ", own.owner));
     }
     const NodeRecord first = NodeRecord::decode(store_->get("node/0", timeout_until(deadline)));
     if (first.settings != own.settings) {
@@ -201,8 +206,16 @@ class Cluster::Member {
     throw Error(ErrorCode::join_conflict, why);
   }
 
+  std::string open_way_for_workers() {
+    if (job_.nodes == 1) return concat("tcp://", master_.to_string(), "?hosted=true");
+    const std::string name = "rollcall-proxy-" + to_hex(random_bytes(8));
+    proxy_.emplace(
+        name, store_options(own_seat(), master_, deadline_after(job_.peer_timeout), leaving_.get_token()));
+    return concat("parallel://", master_.to_string(), "?hosted=true&proxy=", name);
+  }
+
   void start(std::string_view counts) {
-    Layout layout{.master_url = concat("tcp://", master_.to_string(), "?hosted=true")};
+    Layout layout{.master_url = open_way_for_workers()};
     int node = 0;
     for (const std::string_view count : split(trim(counts), ' ')) {
       if (node++ == job_.node_rank) layout.first_rank = layout.world_size;
@@ -311,6 +324,7 @@ class Cluster::Member {
 
   // The rest belongs to the member's thread.
   std::shared_ptr<Store> store_;
+  std::optional<StoreProxy> proxy_;
   Endpoint master_;
   bool hosts_store_ = false;
   bool started_ = false;

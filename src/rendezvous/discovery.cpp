@@ -79,8 +79,8 @@ Meeting host_on_first_free(const Seat& seat, Endpoint& endpoint, const std::vect
     endpoint.port = ports[i];
     try {
       return host_store(seat, endpoint, stop);
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::unavailable || i + 1 == ports.size()) throw;
+    } catch (const SystemError& error) {
+      if (error.number() != EADDRINUSE || i + 1 == ports.size()) throw;
       log_info(error.what(), "; trying another port");
     }
   }

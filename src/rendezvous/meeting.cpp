@@ -141,7 +141,8 @@ MeetingPlan plan_meeting(const MeetingRequest& request) {
             .run_id = run_id ? run_id->value : (is_launchers_job ? launcher.run_id : ""),
             .token = token_or_variable(request.token),
             .silence_timeout = request.silence_timeout,
-            .single_host = is_launchers_job && launcher.single_host};
+            .single_host = is_launchers_job && launcher.single_host,
+            .store_clients = static_cast<std::size_t>(place.world_size)};
   const bool keys_per_attempt = is_launchers_job && launcher.attempts_agree && place.attempt > 0;
   seat.key_prefix = keys_per_attempt ? concat(seat.run_id, '@', place.attempt) : seat.run_id;
 

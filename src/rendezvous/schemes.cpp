@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "rendezvous/discovery.h"
+#include "rendezvous/parallel.h"
 
 namespace rollcall::detail {
 namespace {
@@ -20,16 +21,40 @@ Endpoint master_endpoint_in(const Url& url, const Seat& seat, bool hosted) {
   return endpoint;
 }
 
-Opener tcp_scheme(Url& url, const Seat& seat) {
+bool take_hosted(Url& url) {
   const auto flag = url.take("hosted");
-  const bool hosted = flag && flag->as_bool();
-  return
-      [=, endpoint = master_endpoint_in(url, seat, hosted)](TimePoint deadline, const std::stop_token& stop) {
-        if (!hosted) return meet_at(seat, endpoint, deadline, stop);
-        Meeting meeting = join_store(seat, endpoint, deadline, stop);
-        meeting.master_hosts_store = false;
-        return meeting;
-      };
+  return flag && flag->as_bool();
+}
+
+Opener direct(const Seat& seat, const Endpoint& endpoint, bool hosted) {
+  return [=](TimePoint deadline, const std::stop_token& stop) {
+    if (!hosted) return meet_at(seat, endpoint, deadline, stop);
+    Meeting meeting = join_store(seat, endpoint, deadline, stop);
+    meeting.master_hosts_store = false;
+    return meeting;
+  };
+}
+
+Opener tcp_scheme(Url& url, const Seat& seat) {
+  const bool hosted = take_hosted(url);
+  return direct(seat, master_endpoint_in(url, seat, hosted), hosted);
+}
+
+Opener parallel_scheme(Url& url, const Seat& own_seat) {
+  Seat seat = own_seat;
+  seat.store_clients = 0;  // One per host, and the hosts have not been counted.
+
+  const auto proxy = url.take("proxy");
+  const bool hosted = take_hosted(url);
+  const Endpoint endpoint = master_endpoint_in(url, seat, hosted);
+  // A visitor must not become the proxy of a job, and rank 0 is next to the store that it hosts.
+  if (seat.rank < 0 || (seat.rank == 0 && !hosted)) return direct(seat, endpoint, hosted);
+  return [=](TimePoint deadline, const std::stop_token& stop) {
+    Meeting meeting = proxy ? join_proxy(seat, endpoint, proxy->value, deadline, stop)
+                            : share_proxy(seat, endpoint, deadline, stop);
+    meeting.master_hosts_store = !hosted;
+    return meeting;
+  };
 }
 
 Opener file_scheme(Url& url, const Seat& seat) {
@@ -101,11 +126,9 @@ using BuiltInScheme = Opener (*)(Url&, const Seat&);
 
 struct Schemes {
   // env:// is replaced by another URL before it gets here.
-  const std::map<std::string, BuiltInScheme> built_in{{"c10d", c10d_scheme},
-                                                      {"env", nullptr},
-                                                      {"etcd", etcd_scheme},
-                                                      {"file", file_scheme},
-                                                      {"tcp", tcp_scheme}};
+  const std::map<std::string, BuiltInScheme> built_in{{"c10d", c10d_scheme},         {"env", nullptr},
+                                                      {"etcd", etcd_scheme},         {"file", file_scheme},
+                                                      {"parallel", parallel_scheme}, {"tcp", tcp_scheme}};
   std::mutex mutex;  // Guards `registered`.
   std::map<std::string, RendezvousHandler> registered;
 };

@@ -54,8 +54,8 @@ Meeting host_or_join(const Seat& seat, Endpoint endpoint, TimePoint deadline, co
   if (is_here) {
     try {
       return host_store(seat, endpoint, stop);
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::unavailable) throw;
+    } catch (const SystemError& error) {
+      if (error.number() != EADDRINUSE && error.number() != EACCES) throw;
       problem = error.what();
     }
   }
@@ -92,7 +92,8 @@ TcpStoreOptions store_options(const Seat& seat, const Endpoint& endpoint, TimePo
           .run_id = seat.names_run ? std::optional(seat.run_id) : std::nullopt,
           .connect_timeout = timeout_until(deadline),
           .stop = stop,
-          .silence_timeout = seat.silence_timeout};
+          .silence_timeout = seat.silence_timeout,
+          .expected_clients = seat.rank == 0 ? seat.store_clients : 0};
 }
 
 Meeting meeting_as_client(const Seat& seat, std::shared_ptr<Store> store, const std::string& master_host,

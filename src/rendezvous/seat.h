@@ -25,6 +25,9 @@ struct Seat {
   Duration silence_timeout{30};
   bool single_host = false;
 
+  /// The connections that the store must have room for, which rank 0 checks. 0 if it is not known.
+  std::size_t store_clients = 0;
+
   /// What messages call the thing that `rank` numbers.
   std::string role = "rank";
 

@@ -62,6 +62,15 @@ TEST_F(Nodes, FourHostsRestartTogether) {
   EXPECT_EQ(output.find("restart 2"), std::string::npos) << output;
 }
 
+TEST_F(Nodes, AHostHasTwoConnectionsToTheStoreWhateverItsWorkers) {
+  start(0, 2, Words{"-n", "1"} + worker({"hold"}));
+  start(1, 2, Words{"-n", "5"} + worker());
+  agents.front().await("holding");
+  EXPECT_EQ(network->shell(1, "ss -Htn state established dport = :29500 | wc -l"), "2\n");
+  agents.front().tell("");
+  expect_all_end_with(0, {});
+}
+
 TEST_F(Nodes, JobsMayFollowEachOtherOnOnePort) {
   for (const int host : {0, 1, 2}) {
     const Words run =

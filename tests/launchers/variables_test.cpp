@@ -1,6 +1,8 @@
 // Jobs that are started by hand, with the variables that each launcher would set, on hosts whose names
 // mislead.
 
+#include <csignal>
+
 #include "launchers/launching.h"
 
 namespace rollcall::test {
@@ -29,6 +31,13 @@ TEST(Variables, PaddlesAreObeyed) {
   workers.front().tell("");
   EXPECT_TRUE(ends_with(workers.front(), 0, {places("paddle", {2})[0]}));
   EXPECT_TRUE(ends_with(workers.back(), 0, {places("paddle", {2})[1]}));
+}
+
+TEST(Variables, ADescriptorLimitThatIsTooLowForTheJobIsNamed) {
+  const ReservedPort port;
+  Process master(Words{"sh", "-c", "ulimit -n 200; exec \"$0\""} + worker(),
+                 {{"ROLLCALL_MASTER", port.endpoint() + "?world_size=500"}});
+  EXPECT_TRUE(ends_with(master, 1, {"500", "ulimit -n"}));
 }
 
 class Hosts : public testing::Test {
@@ -120,6 +129,41 @@ TEST_F(Hosts, AFileLeadsOtherHostsToRankZero) {
   }
   expect_success({"at 10.77.0.1", "at 10.77.0.2"});
   EXPECT_TRUE(std::filesystem::is_empty(shared.path()));
+}
+
+Environment through_proxy(int rank, int world_size) {
+  return {{"ROLLCALL_MASTER", concat("parallel://host0:29500?world_size=", world_size, "&rank=", rank)}};
+}
+
+TEST_F(Hosts, WorkersOfAHostShareOneConnectionToTheStore) {
+  network->set_names(0, "127.0.1.1 host0");
+  for (int rank = 0; rank < 7; ++rank) start(rank < 3 ? 0 : 1, through_proxy(rank, 7), {"hold", "twice"});
+  workers.front().await("holding");
+  EXPECT_EQ(network->shell(1, "ss -Htn state established dport = :29500 | wc -l"), "1\n");
+  workers.front().tell("\n");
+  expect_success(places("none", {3, 4}));
+}
+
+TEST_F(Hosts, AnotherWorkerTakesOverFromAProxyThatDiesEarly) {
+  Process doomed(network->on(1, worker()), through_proxy(1, 3));
+  network->shell(1, "until ss -Hxl | grep -q rollcall-proxy; do sleep 0.01; done");
+  start(1, through_proxy(2, 3));
+  doomed.signal(SIGKILL);
+  doomed.wait();
+  start(1, through_proxy(1, 3));
+  start(0, through_proxy(0, 3));
+  expect_success({"rank 2/3", "rank 1/3", "rank 0/3"});
+}
+
+TEST_F(Hosts, TheDeathOfAProxyIsAnErrorForEveryone) {
+  Process holder(network->on(1, worker()), through_proxy(1, 3));
+  network->shell(1, "until ss -Hxl | grep -q rollcall-proxy; do sleep 0.01; done");
+  start(1, through_proxy(2, 3));
+  start(0, through_proxy(0, 3), {"hold"}).await("holding");
+  holder.signal(SIGKILL);
+  EXPECT_TRUE(ends_with(workers.front(), 1, {"error: "}));
+  workers.back().tell("");
+  EXPECT_TRUE(ends_with(workers.back(), 1, {"is lost"}));
 }
 
 TEST_F(Hosts, RankZeroOnTheWrongHostSaysSo) {

@@ -1,0 +1,81 @@
+#include "rendezvous/parallel.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "net/handshake.h"
+#include "rendezvous/patience.h"
+#include "store/proxy.h"
+
+namespace rollcall::detail {
+namespace {
+
+// How soon a worker notices that the proxy has gone before it could connect, and runs one itself.
+constexpr Duration kProxyElectionInterval{0.1};
+constexpr Duration kProxyLingerTime{5};
+
+// Hashed, because a socket's name is short. The token stays out of it, as every user can read that name.
+std::string proxy_name(const Seat& seat, const Endpoint& master) {
+  const std::string job = concat(::getuid(), ' ', to_lower(master.to_string()), ' ', seat.key_prefix);
+  return "rollcall-proxy-" + to_hex(token_proof("", "proxy", job).substr(0, 16));
+}
+
+std::unique_ptr<StoreProxy> run_proxy_if_first(const std::string& name, const TcpStoreOptions& upstream) {
+  try {
+    return std::make_unique<StoreProxy>(name, upstream);
+  } catch (const SystemError& error) {
+    if (error.number() != EADDRINUSE) throw;
+    return nullptr;
+  }
+}
+
+struct ProxyHolder {
+  std::unique_ptr<StoreProxy> proxy;
+  std::shared_ptr<Store> own_client;
+
+  // The host's other workers may have a last word for the store.
+  ~ProxyHolder() {
+    own_client.reset();
+    if (!proxy->wait_until_unused(kProxyLingerTime)) {
+      log_warn("closing this host's proxy, though other workers still use it");
+    }
+  }
+};
+
+}  // namespace
+
+Meeting join_proxy(const Seat& seat, const Endpoint& master, const std::string& name, TimePoint deadline,
+                   const std::stop_token& stop) {
+  TcpStoreOptions options = store_options(seat, master, deadline, stop);
+  options.endpoint = "unix:" + name;
+  const auto store = std::make_shared<TcpStore>(options);
+  return meeting_as_client(seat, store, master.host, store->local_ip());
+}
+
+Meeting share_proxy(const Seat& seat, const Endpoint& master, TimePoint deadline,
+                    const std::stop_token& stop) {
+  const std::string name = proxy_name(seat, master);
+  Patience patience(concat("the store at ", master.to_string()), deadline, stop);
+  for (;;) {
+    if (auto proxy = run_proxy_if_first(name, store_options(seat, master, deadline, stop))) {
+      Meeting meeting = join_proxy(seat, master, name, deadline, stop);
+      const auto holder = std::make_shared<ProxyHolder>();
+      holder->proxy = std::move(proxy);
+      holder->own_client = std::move(meeting.store);
+      meeting.store = std::shared_ptr<Store>(holder, holder->own_client.get());
+      return meeting;
+    }
+    try {
+      return join_proxy(seat, master, name, std::min(deadline, deadline_after(kProxyElectionInterval)), stop);
+    } catch (const Error& error) {
+      // A proxy that has lost its store is that of an earlier round, and about to go.
+      if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::unavailable) throw;
+      patience.pause(error.what());
+    }
+  }
+}
+
+}  // namespace rollcall::detail
