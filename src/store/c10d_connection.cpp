@@ -15,8 +15,8 @@ constexpr std::int64_t kC10dPingNonce = 0x6c6c6f72;
 constexpr std::string_view kC10dEcho = "roll";
 
 Fd dial_c10d(const C10dStoreOptions& options) {
-  Dialer dialer({options.endpoint, "PyTorch store (2.5 or later, or rollcall's without a token)",
-                 options.connect_timeout, options.silence_timeout, options.stop});
+  StoreDialer dialer({options.endpoint, "PyTorch store (2.5 or later, or rollcall's without a token)",
+                      options.connect_timeout, options.silence_timeout, options.stop});
   return dialer.connect([&](int fd) {
     std::string opening(kC10dOpening);
     write_c10d_request(opening, C10dOperation::ping, {}, {}, kC10dPingNonce);

@@ -18,12 +18,12 @@ constexpr std::chrono::milliseconds kShortestDialStep{500};
 
 }  // namespace
 
-Dialer::Dialer(Options options)
+StoreDialer::StoreDialer(Options options)
     : options_(std::move(options)),
       deadline_(deadline_after(options_.timeout)),
       next_report_(start_ + kDialReportInterval) {}
 
-Fd Dialer::connect(const Greet& greet) {
+Fd StoreDialer::connect(const Greet& greet) {
   constexpr std::chrono::milliseconds kLongestPause{250};
   const std::stop_callback on_stop(options_.stop, [this] { alarm_.ring(); });
   for (;;) {
@@ -44,7 +44,7 @@ Fd Dialer::connect(const Greet& greet) {
   }
 }
 
-std::vector<Address> Dialer::addresses() {
+std::vector<Address> StoreDialer::addresses() {
   if (options_.endpoint.starts_with(kUnixScheme)) {
     return {unix_address(std::string_view(options_.endpoint).substr(kUnixScheme.size()))};
   }
@@ -59,7 +59,7 @@ std::vector<Address> Dialer::addresses() {
   }
 }
 
-Fd Dialer::attempt(const Address& address, const Greet& greet) {
+Fd StoreDialer::attempt(const Address& address, const Greet& greet) {
   constexpr std::chrono::seconds kLongestConnect{5};  // Then another of the host's addresses gets its turn.
   bool connected = false;
   try {
@@ -84,7 +84,7 @@ Fd Dialer::attempt(const Address& address, const Greet& greet) {
   return {};
 }
 
-bool Dialer::await(int fd, short events, TimePoint until) {
+bool StoreDialer::await(int fd, short events, TimePoint until) {
   for (;;) {
     if (options_.stop.stop_requested()) throw store_stopped(options_.endpoint);
     const bool last_look = Clock::now() >= until;
@@ -98,7 +98,7 @@ bool Dialer::await(int fd, short events, TimePoint until) {
   }
 }
 
-void Dialer::await_answer(int fd, short events) {
+void StoreDialer::await_answer(int fd, short events) {
   const TimePoint start = Clock::now();
   const TimePoint patience = std::max(deadline_after(options_.silence_timeout),
                                       deadline_after(HandshakeLimits::from_environment().time));
@@ -108,7 +108,7 @@ void Dialer::await_answer(int fd, short events) {
                  patience < deadline_ ? ErrorCode::unavailable : ErrorCode::timeout);
 }
 
-void Dialer::send(int fd, std::string_view bytes) {
+void StoreDialer::send(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const std::size_t sent = send_some(fd, bytes.data(), bytes.size());
     if (sent == 0) await_answer(fd, POLLOUT);
@@ -116,7 +116,7 @@ void Dialer::send(int fd, std::string_view bytes) {
   }
 }
 
-std::string Dialer::receive(int fd, std::size_t most) {
+std::string StoreDialer::receive(int fd, std::size_t most) {
   std::string bytes(most, '\0');
   for (;;) {
     if (const std::size_t got = receive_some(fd, bytes.data(), most)) return bytes.substr(0, got);
@@ -124,13 +124,13 @@ std::string Dialer::receive(int fd, std::size_t most) {
   }
 }
 
-Error Dialer::stranger(std::string_view evidence, ErrorCode code) const {
+Error StoreDialer::stranger(std::string_view evidence, ErrorCode code) const {
   return {code, concat("the program at ", options_.endpoint, " is not a ", options_.kind, ": ", evidence,
                        "; check the address, or choose another port")};
 }
 
 Fd dial_store(const TcpStoreOptions& options) {
-  Dialer dialer(
+  StoreDialer dialer(
       {options.endpoint, "rollcall store", options.connect_timeout, options.silence_timeout, options.stop});
   return dialer.connect([&](int fd) {
     Handshake handshake = Handshake::client(options.token, {.job = options.run_id});

@@ -13,7 +13,7 @@ namespace rollcall::detail {
 inline constexpr std::string_view kUnixScheme = "unix:";
 
 /// Keeps trying to reach a server that may not have started yet.
-class Dialer {
+class StoreDialer {
  public:
   struct Options {
     std::string endpoint;
@@ -26,7 +26,7 @@ class Dialer {
   /// Runs the first exchange on a new connection. A SystemError, or `overloaded`, makes the dialer try again.
   using Greet = std::function<void(int fd)>;
 
-  explicit Dialer(Options options);
+  explicit StoreDialer(Options options);
 
   /// Throws invalid_argument, `timeout`, `cancelled`, or what `greet` throws.
   Fd connect(const Greet& greet);
