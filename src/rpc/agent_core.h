@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rollcall/agent.h>
+#include <rollcall/detail/spin_lock.h>
 
 #include <condition_variable>
 #include <cstdint>
@@ -52,11 +53,11 @@ class AgentCore {
   const std::shared_ptr<Handlers> handlers_ = std::make_shared<Handlers>();
   LossCallbacks callbacks_;
 
-  mutable std::mutex mutex_;  // Guards the rest.
+  mutable SpinLock mutex_;  // Guards the rest.
   Phase phase_ = Phase::outside;
   std::shared_ptr<Runtime> runtime_;
   std::uint64_t stays_ = 0;
-  std::condition_variable phase_changed_;
+  std::condition_variable_any phase_changed_;
 };
 
 }  // namespace rollcall::detail

@@ -73,7 +73,10 @@ Config::Config(const Options& options)
   if (const auto setting = choose("advertised_endpoint", options.advertised_endpoint, "ROLLCALL_ADVERTISE")) {
     advertised_endpoint = parse_endpoint(*setting);
   }
-  if (const auto setting = read_variable("ROLLCALL_SINGLE_COPY")) single_copy = setting->as_bool();
+  if (const auto setting = read_variable("ROLLCALL_SINGLE_COPY");
+      setting && to_lower(setting->value) != "auto") {
+    single_copy = setting->as_bool() ? SingleCopy::always : SingleCopy::never;
+  }
 
   threads.running = std::max(threads.running, static_cast<int>(std::thread::hardware_concurrency()));
   if (const auto setting = choose("handler_threads", options.handler_threads, "ROLLCALL_HANDLER_THREADS")) {

@@ -10,6 +10,7 @@
 #include "rendezvous/meeting.h"
 #include "rpc/calls/link.h"
 #include "rpc/threads/pool.h"
+#include "rpc/transports/stream.h"
 
 namespace rollcall::detail {
 
@@ -32,7 +33,7 @@ struct Config {
   std::optional<Endpoint> worker_endpoint;
   std::optional<Endpoint> advertised_endpoint;
   TransportChoice transport;
-  bool single_copy = true;
+  SingleCopy single_copy = SingleCopy::when_faster;
   PoolLimits threads;
   CallLimits calls;
   HandshakeLimits handshake = HandshakeLimits::from_environment();

@@ -58,7 +58,9 @@ class Calls : public testing::TestWithParam<std::string> {
  protected:
   void start(const std::function<void(Options&)>& adjust = {}, int size = 2) {
     const std::string transport = GetParam().substr(0, GetParam().find('_'));
-    if (GetParam() == "shm_ring") ring_only_.emplace(Environment{{"ROLLCALL_SINGLE_COPY", "off"}});
+    if (transport != GetParam()) {
+      single_copy_.emplace(Environment{{"ROLLCALL_SINGLE_COPY", GetParam() == "shm_ring" ? "off" : "on"}});
+    }
     job_.emplace(size, [&](Options& options) {
       options.transport = transport;
       if (adjust) adjust(options);
@@ -87,14 +89,14 @@ class Calls : public testing::TestWithParam<std::string> {
   Agent& caller() { return (*job_)[0]; }
   Agent& callee() { return (*job_)[1]; }
 
-  std::optional<ScopedEnvironment> ring_only_;
+  std::optional<ScopedEnvironment> single_copy_;
   Event started_;
   Event release_;
   std::atomic<int> runs_{0};
   std::optional<LocalJob> job_;
 };
 
-INSTANTIATE_TEST_SUITE_P(Over, Calls, testing::Values("tcp", "shm", "shm_ring", "capnp"),
+INSTANTIATE_TEST_SUITE_P(Over, Calls, testing::Values("tcp", "shm", "shm_ring", "shm_loans", "capnp"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(Calls, ReachAWorkerByNameRankOrInfoAndOneself) {
@@ -354,9 +356,10 @@ TEST_P(Calls, ToAWorkerThatLeavesFailWithItsName) {
   const Promise<int> never;
   callee().serve(kAsk, [&] { return never.future(); });
   const Future<int> pending = (*job_)[2].rpc_async(1, kAsk);
-  caller().rpc_async(1, kAct);
+  const Future<void> interrupted = caller().rpc_async(1, kAct);
   started_.wait();
   job_->drop(1);
+  EXPECT_ERROR(interrupted.wait(), worker_lost, "'worker1'", "'act'");
   EXPECT_ERROR(pending.wait(), worker_lost, "'worker1'", "'ask'");
   EXPECT_ERROR(caller().rpc_sync(1, add, 1, 1), worker_lost, "'worker1'");
   EXPECT_FALSE(caller().is_alive("worker1"));

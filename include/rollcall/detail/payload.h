@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstring>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -18,8 +19,15 @@ class Payload {
   static constexpr std::size_t kLarge = std::size_t{64} << 10;
 
   Payload() noexcept {}  // NOLINT(modernize-use-equals-default): that would let `Payload{}` zero the storage.
-  Payload(Payload&& other) noexcept { *this = std::move(other); }
-  Payload& operator=(Payload&& other) noexcept;
+  Payload(Payload&& other) noexcept : block_(std::move(other.block_)), splices_(std::move(other.splices_)) {
+    take_rest(other);
+  }
+  Payload& operator=(Payload&& other) noexcept {
+    block_ = std::move(other.block_);
+    splices_ = std::move(other.splices_);
+    take_rest(other);
+    return *this;
+  }
 
   static Payload copy_of(std::span<const std::byte> bytes);
   static Payload copy_of(std::string_view text) { return copy_of(std::as_bytes(std::span(text))); }
@@ -65,12 +73,21 @@ class Payload {
   std::byte* own() { return block_ ? block_.get() : inline_.data(); }
   void grow(std::size_t count);
 
+  void take_rest(Payload& other) {
+    if (other.own_size_ != 0) std::memcpy(inline_.data(), other.inline_.data(), kInline);
+    capacity_ = std::exchange(other.capacity_, kInline);
+    own_size_ = std::exchange(other.own_size_, 0);
+    spliced_size_ = std::exchange(other.spliced_size_, 0);
+    borrowed_ = std::exchange(other.borrowed_, false);
+  }
+
   alignas(16) std::array<std::byte, kInline> inline_;
   std::shared_ptr<std::byte> block_;  // Replaces inline_ once that is too small.
+  std::vector<Splice> splices_;
   std::size_t capacity_ = kInline;
   std::size_t own_size_ = 0;
   std::size_t spliced_size_ = 0;
-  std::vector<Splice> splices_;
+
   bool borrowed_ = false;
 };
 

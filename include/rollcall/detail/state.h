@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rollcall/detail/payload.h>
+#include <rollcall/detail/spin_lock.h>
 #include <rollcall/duration.h>
 
 #include <atomic>
@@ -72,7 +73,7 @@ class State {
 
   /// Once done: throws the failure, or else keeps other threads from the value. `taking` may succeed only
   /// once.
-  std::unique_lock<std::mutex> lock_value(bool taking);
+  std::unique_lock<SpinLock> lock_value(bool taking);
 
   /// The result of a call stays encoded until it is asked for, so that codecs never run on a reading thread.
   virtual Payload* encoded() { return nullptr; }
@@ -98,7 +99,7 @@ class State {
   std::atomic<std::uint32_t> flags_{0};
   bool taken_ = false;  // Guarded by mutex_, as are listeners_ and the value.
   std::exception_ptr error_;
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::vector<std::shared_ptr<Task>> listeners_;
 };
 

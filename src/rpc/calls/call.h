@@ -29,9 +29,10 @@ struct Reply {
 };
 
 enum class Urgency {
-  may_hold,      ///< More is likely to follow, so it may wait a moment to share a write.
-  now,           ///< Write it now.
-  sender_waits,  ///< The same, and this thread is about to poll the connection itself.
+  may_hold,       ///< More is likely to follow, so it may wait a moment to share a write.
+  reply_follows,  ///< The same, for as long as the pool goes on with quick handlers.
+  now,            ///< Write it now.
+  sender_waits,   ///< The same, and this thread is about to poll the connection itself.
 };
 
 /// The caller's end of one connection to one worker. It answers every call through Link::settle(), or else

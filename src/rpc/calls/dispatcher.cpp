@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "rpc/calls/recycling.h"
+
 namespace rollcall::detail {
 
 Session::Session(Dispatcher& dispatcher, WorkerInfo caller, std::shared_ptr<ReplySink> sink)
     : dispatcher_(dispatcher), caller_(std::move(caller)), sink_(std::move(sink)) {}
 
 void Session::receive(const CallHeader& header, Payload&& arguments) {
-  received_.push_back(std::make_shared<IncomingCall>(shared_from_this(), header, std::move(arguments)));
+  received_.push_back(make_recycled<IncomingCall>(shared_from_this(), header, std::move(arguments)));
 }
 
 void Session::cancel_received(std::uint64_t id) {
@@ -27,25 +29,25 @@ void Session::dispatch() {
     open = sink_ != nullptr;
     for (std::size_t i = 0; open && i < received_.size(); ++i) {
       auto* const call = static_cast<IncomingCall*>(received_[i].get());
-      open_calls_.emplace(call->header().id, call);
+      open_calls_.add(call->header().id, call);
     }
   }
   unstarted_.fetch_add(received_.size(), std::memory_order_relaxed);
   if (open && !dispatcher_.pool().post(received_)) {
     const std::lock_guard lock(mutex_);
-    open_calls_.clear();
+    open_calls_ = {};
   }
   received_.clear();
 }
 
 void Session::cancel(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = open_calls_.find(id); found != open_calls_.end()) found->second->cancel();
+  if (IncomingCall* const call = open_calls_.find(id)) call->cancel();
 }
 
 void Session::cancel_all() {
   const std::lock_guard lock(mutex_);
-  for (const auto& [id, call] : open_calls_) call->cancel();
+  open_calls_.for_each([](IncomingCall* call) { call->cancel(); });
 }
 
 void Session::close() {
@@ -60,14 +62,14 @@ void Session::close() {
 
 std::shared_ptr<ReplySink> Session::forget(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
-  open_calls_.erase(id);
+  open_calls_.take(id);
   return sink_;
 }
 
 void Session::answer(std::uint64_t id, Reply&& reply) {
   const std::shared_ptr<ReplySink> sink = forget(id);
   const bool more_follow = unstarted_.load(std::memory_order_relaxed) > 0;
-  if (sink) sink->send_reply(id, std::move(reply), more_follow ? Urgency::may_hold : Urgency::now);
+  if (sink) sink->send_reply(id, std::move(reply), more_follow ? Urgency::reply_follows : Urgency::now);
 }
 
 Dispatcher::Dispatcher(std::shared_ptr<Pool> pool, std::shared_ptr<Handlers> handlers,

@@ -4,13 +4,13 @@
 
 #include <atomic>
 #include <memory>
-#include <memory_resource>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
 
 #include "rpc/calls/call.h"
 #include "rpc/calls/handlers.h"
+#include "rpc/calls/id_table.h"
 #include "rpc/calls/incoming_call.h"
 #include "rpc/threads/pool.h"
 
@@ -51,9 +51,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::vector<std::shared_ptr<Task>> received_;
   std::atomic<std::size_t> unstarted_{0};
 
-  std::mutex mutex_;  // Guards the rest. No other lock is taken under it.
-  std::pmr::unsynchronized_pool_resource nodes_;
-  std::pmr::unordered_map<std::uint64_t, IncomingCall*> open_calls_{&nodes_};
+  SpinLock mutex_;  // Guards the rest. No other lock is taken under it.
+  IdTable<IncomingCall*> open_calls_;
   std::shared_ptr<ReplySink> sink_;
 };
 

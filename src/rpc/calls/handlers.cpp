@@ -8,7 +8,7 @@
 namespace rollcall::detail {
 namespace {
 
-// Waking another thread takes a tenth of this.
+constexpr std::chrono::microseconds kQuickHandler{5};
 constexpr std::chrono::microseconds kSlowHandler{100};
 constexpr std::uint64_t kCallsPerTiming = 16;
 
@@ -62,13 +62,16 @@ Handlers::Lease Handlers::start(std::uint64_t name_hash) {
   Entry& entry = *found->second;
   if (entry.removed) return {};
   ++entry.running;
-  return {&entry, entry.is_slow, ++entry.calls % kCallsPerTiming == 0 || entry.is_slow};
+  const Pace pace = entry.last_timing <= kQuickHandler  ? Pace::quick
+                    : entry.last_timing <= kSlowHandler ? Pace::medium
+                                                        : Pace::slow;
+  return {&entry, pace, ++entry.calls % kCallsPerTiming == 0 || pace != Pace::quick};
 }
 
 void Handlers::finish(const Lease& lease, Clock::duration ran_for) {
   const std::lock_guard lock(mutex_);
   Entry& entry = *lease.entry;
-  if (lease.timed) entry.is_slow = ran_for > kSlowHandler;
+  if (lease.timed) entry.last_timing = ran_for;
   if (--entry.running == 0 && entry.removed) finished_.notify_all();
 }
 

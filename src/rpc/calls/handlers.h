@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rollcall/detail/spin_lock.h>
 #include <rollcall/function.h>
 
 #include <condition_variable>
@@ -23,14 +24,21 @@ class Handlers {
     // Guarded by Handlers::mutex_.
     std::uint64_t calls = 0;
     int running = 0;
-    bool is_slow = true;  // Until it has been timed.
+    Clock::duration last_timing = Clock::duration::max();
     bool removed = false;
+  };
+
+  /// How long a handler is expected to hold its thread.
+  enum class Pace {
+    quick,   ///< Earlier replies may wait for it, to share a write with its own.
+    medium,  ///< It is not worth waking another thread.
+    slow,
   };
 
   /// The right to run a handler once. It keeps the entry alive until it is given to finish().
   struct Lease {
     Entry* entry = nullptr;
-    bool expect_long = false;
+    Pace pace = Pace::slow;
     bool timed = false;  // Quick handlers are timed only now and then, as reading the clock would show.
   };
 
@@ -50,9 +58,9 @@ class Handlers {
   void finish(const Lease& lease, Clock::duration ran_for);
 
  private:
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::unordered_map<std::uint64_t, std::shared_ptr<Entry>> entries_;
-  std::condition_variable finished_;
+  std::condition_variable_any finished_;
 };
 
 }  // namespace rollcall::detail

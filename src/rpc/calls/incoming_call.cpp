@@ -76,7 +76,9 @@ std::optional<Reply> IncomingCall::check_admission() {
 }
 
 void IncomingCall::run_handler() {
-  if (lease_.expect_long) session_->dispatcher().pool().expect_long_task();
+  Pool& pool = session_->dispatcher().pool();
+  if (lease_.pace != Handlers::Pace::quick) pool.poller().release_held();
+  if (lease_.pace == Handlers::Pace::slow) pool.expect_long_task();
   const TimePoint start = lease_.timed ? Clock::now() : TimePoint();
   Reply reply;
   Reader arguments(arguments_);
@@ -133,8 +135,10 @@ void IncomingCall::release_handler() {
 }
 
 void IncomingCall::finish(Reply&& reply) {
-  release_handler();
   const Dispatcher& dispatcher = session_->dispatcher();
+  // The caller did not ask for that cancellation, and must not take half a result for a whole one.
+  if (handler_may_have_given_up_ && dispatcher.stage() == Dispatcher::Stage::leaving) return abandon();
+  release_handler();
   if (!reply.error && reply.payload.size() > dispatcher.max_call_bytes()) {
     reply = Reply::failure(ErrorCode::too_large,
                            too_large_reason("the result", reply.payload.size(), dispatcher.max_call_bytes()));
@@ -151,7 +155,7 @@ std::optional<std::chrono::steady_clock::time_point> CallContext::deadline() con
   return time == detail::kNever ? std::nullopt : std::optional(time);
 }
 
-bool CallContext::cancelled() const { return call_->is_cancelled(); }
+bool CallContext::cancelled() const { return call_->tell_if_cancelled(); }
 
 CallContext this_call() {
   if (auto call = detail::IncomingCall::share_current()) return CallContext(std::move(call));

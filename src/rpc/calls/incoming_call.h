@@ -30,6 +30,13 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   bool is_cancelled() const {
     return cancelled_ || (header_.deadline != kNever && Clock::now() >= header_.deadline);
   }
+  /// The same, when the handler asks.
+  bool tell_if_cancelled() const {
+    const bool cancelled = is_cancelled();
+    if (cancelled) handler_may_have_given_up_ = true;
+    return cancelled;
+  }
+
   const CallHeader& header() const { return header_; }
   Session& session() const { return *session_; }
   const Handlers::Entry* entry() const { return lease_.entry; }
@@ -64,6 +71,7 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   std::shared_ptr<Handler> deferring_handler_;  // A suspended coroutine refers to its closure.
   std::unique_ptr<DeferredResult> deferred_;
   std::atomic<bool> cancelled_{false};
+  mutable std::atomic<bool> handler_may_have_given_up_{false};
   std::atomic<bool> finished_{false};
 };
 

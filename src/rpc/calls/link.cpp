@@ -3,8 +3,11 @@
 #include <vector>
 
 #include "base/text.h"
+#include "rpc/calls/recycling.h"
 
 namespace rollcall::detail {
+
+constexpr std::string_view kTimedOut = "it timed out; it may still run or have run";
 
 /// The state behind a call's future. It may outlive the link and the agent.
 class OutgoingCall final : public State {
@@ -19,7 +22,7 @@ class OutgoingCall final : public State {
         link_(std::move(link)) {}
 
   void cancel() override { abort(ErrorCode::cancelled, "it was cancelled"); }
-  void expire() { abort(ErrorCode::timeout, "it timed out; it may still run or have run"); }
+  void expire() { abort(ErrorCode::timeout, kTimedOut); }
 
   Payload* encoded() override { return &result; }
 
@@ -64,7 +67,7 @@ std::shared_ptr<State> Link::call(const FunctionName& name, const Signature& sig
                                   TimePoint deadline, bool wait, Activity::Unit& unit) {
   const std::size_t size = arguments.size();
   const bool borrowed = arguments.is_borrowed();
-  Call call = std::make_shared<OutgoingCall>(weak_from_this(), name, signature, size, deadline);
+  Call call = make_recycled<OutgoingCall>(weak_from_this(), name, signature, size, deadline);
   if (size > limits_.call_bytes) {
     fail(*call, ErrorCode::too_large, too_large_reason("the arguments", size, limits_.call_bytes));
   } else if (deadline != kNever && Clock::now() >= deadline) {
@@ -97,7 +100,7 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
   }
   const std::uint64_t id = call->header.id = ++last_id_;
   credit_used_[call->window] += call->credit;
-  calls_.emplace(id, call);
+  calls_.add(id, call);
   unit.take_over();
   if (call->header.deadline != kNever) {
     call->timer = pool_->timers().schedule(call->header.deadline, [weak = std::weak_ptr(call)] {
@@ -149,7 +152,7 @@ void Link::connected(const std::shared_ptr<Transport>& transport) {
   transport_ = transport;
   awaiting_connector_ = false;
   transport->set_demand(demand_ > 0);
-  for (auto& [id, arguments] : unsent_) send(*calls_.at(id), std::move(arguments));
+  for (auto& [id, arguments] : unsent_) send(*calls_.find(id), std::move(arguments));
   unsent_.clear();
   lock.unlock();
   transport->flush(Urgency::now);
@@ -157,13 +160,14 @@ void Link::connected(const std::shared_ptr<Transport>& transport) {
 
 void Link::settle(std::uint64_t id, Reply&& reply) {
   Lock lock(mutex_);
-  const auto found = calls_.find(id);
-  if (found == calls_.end() || unsent_.contains(id)) return;
-  const Call call = std::move(found->second);
-  calls_.erase(found);
+  const Call call = unsent_.contains(id) ? nullptr : calls_.take(id);
+  if (!call) return;
   release(*call);
   lock.unlock();
-  if (reply.error == ErrorCode::signature_mismatch) {
+  // A handler that saw its deadline pass may have given up half-way, and its reply may outrun the timer.
+  if (call->header.deadline != kNever && Clock::now() >= call->header.deadline) {
+    fail(*call, ErrorCode::timeout, kTimedOut);
+  } else if (reply.error == ErrorCode::signature_mismatch) {
     fail(*call, *reply.error, concat(reply.payload.text(), ", but here it is ", call->signature.text));
   } else if (reply.error) {
     fail(*call, *reply.error, reply.payload.text());
@@ -197,15 +201,14 @@ void Link::fail(OutgoingCall& call, ErrorCode code, std::string_view reason) con
 
 void Link::abort(OutgoingCall& call, ErrorCode code, std::string_view reason) {
   Lock lock(mutex_);
-  const auto found = calls_.find(call.header.id);
-  if (found == calls_.end() || call.is_done()) return;
+  if (!calls_.contains(call.header.id) || call.is_done()) return;
   // The reply may end the call's own unit before its continuations have begun.
   const Activity::Unit aborting(pool_->activity());
   const auto unsent = unsent_.extract(call.header.id);
   const std::shared_ptr<Transport> transport = unsent ? nullptr : transport_;
   if (unsent) {
     release(call);
-    calls_.erase(found);
+    calls_.take(call.header.id);
   }
   lock.unlock();
   fail(call, code, reason);
@@ -252,11 +255,10 @@ void Link::close(const Error& cause) {
 void Link::fail_calls(const Error& cause, bool keep_unsent, Lock& lock) {
   const std::shared_ptr<Transport> transport = std::exchange(transport_, nullptr);
   std::vector<Call> failed;
-  std::erase_if(calls_, [&](const auto& entry) {
-    if (keep_unsent && unsent_.contains(entry.first)) return false;
-    release(*failed.emplace_back(entry.second));
-    return true;
+  calls_.for_each([&](const Call& call) {
+    if (!keep_unsent || !unsent_.contains(call->header.id)) failed.push_back(call);
   });
+  for (const Call& call : failed) release(*calls_.take(call->header.id));
   decltype(unsent_) dropped;
   if (!keep_unsent) dropped.swap(unsent_);
   lock.unlock();
@@ -274,7 +276,7 @@ std::shared_ptr<Transport> Link::current_transport() {
 
 bool Link::has_calls() {
   const Lock lock(mutex_);
-  return !calls_.empty();
+  return calls_.size() != 0;
 }
 
 std::string Link::transport_name() {

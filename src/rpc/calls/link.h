@@ -1,17 +1,17 @@
 #pragma once
 
+#include <rollcall/detail/spin_lock.h>
 #include <rollcall/worker_info.h>
 
 #include <array>
 #include <condition_variable>
 #include <map>
 #include <memory>
-#include <memory_resource>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 
 #include "rpc/calls/call.h"
+#include "rpc/calls/id_table.h"
 #include "rpc/threads/pool.h"
 
 namespace rollcall::detail {
@@ -70,7 +70,7 @@ class Link : public std::enable_shared_from_this<Link> {
 
  private:
   friend class OutgoingCall;
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<SpinLock>;
   using Call = std::shared_ptr<OutgoingCall>;
 
   void start(const Call& call, Payload&& arguments, bool wait, Activity::Unit& unit);
@@ -93,17 +93,16 @@ class Link : public std::enable_shared_from_this<Link> {
   Connector& connector_;
   const CallLimits limits_;
 
-  std::mutex mutex_;  // Guards the rest, and the calls' bookkeeping. Futures are completed outside it.
+  SpinLock mutex_;  // Guards the rest, and the calls' bookkeeping. Futures are completed outside it.
   std::shared_ptr<Transport> transport_;
   bool awaiting_connector_ = false;
   std::optional<Error> closed_;
   std::uint64_t last_id_ = 0;
-  std::pmr::unsynchronized_pool_resource nodes_;
-  std::pmr::unordered_map<std::uint64_t, Call> calls_{&nodes_};
+  IdTable<Call> calls_;
   std::map<std::uint64_t, Payload> unsent_;  // The arguments of the calls that wait for a connection.
   std::array<std::uint64_t, 2>
       credit_used_{};  // By small and by large calls, so that neither starves the other.
-  std::condition_variable credit_freed_;
+  std::condition_variable_any credit_freed_;
   int demand_ = 0;  // Calls with a sleeper or continuation, and threads that wait for credit.
 };
 

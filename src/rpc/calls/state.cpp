@@ -128,7 +128,7 @@ void State::cancel() {
   fail(std::make_exception_ptr(Error(ErrorCode::cancelled, "the future was cancelled")));
 }
 
-std::unique_lock<std::mutex> State::lock_value(bool taking) {
+std::unique_lock<SpinLock> State::lock_value(bool taking) {
   if (error_) std::rethrow_exception(error_);
   std::unique_lock lock(mutex_);
   if (taken_) {

@@ -10,7 +10,8 @@
 namespace rollcall::detail {
 namespace {
 
-constexpr std::chrono::microseconds kLongestHold{150};
+constexpr std::chrono::microseconds kLongestHold{200};
+constexpr std::chrono::microseconds kShortestHold{40};
 constexpr std::chrono::milliseconds kReclaimInterval{1};
 constexpr std::chrono::microseconds kCollectInterval{
     10};  // Between looks at cold sources while some are hot.
@@ -23,7 +24,16 @@ int control_epoll(int epoll, int operation, int fd, std::uint32_t events, Source
 }  // namespace
 
 Poller::Poller(Timers& timers)
-    : timers_(timers), epoll_(checked_fd(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance")) {
+    : epoll_(checked_fd(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance")),
+      release_alarm_(timers,
+                     [this] {
+                       {
+                         const std::lock_guard lock(mutex_);
+                         release_alarm_.clear();
+                       }
+                       release_held_now();
+                     }),
+      reclaim_alarm_(timers, [this] { reclaim_unattended(); }) {
   if (control_epoll(epoll_.get(), EPOLL_CTL_ADD, doorbell_.fd(), EPOLLIN, nullptr) != 0) {
     throw SystemError("cannot watch an eventfd");
   }
@@ -52,7 +62,7 @@ void Poller::remove(Source& source) {
 }
 
 void Poller::interrupt() {
-  interrupted_ = true;
+  if (!interrupted_.load(std::memory_order_relaxed)) interrupted_ = true;
   wake();
 }
 
@@ -79,51 +89,57 @@ void Poller::take_from_pool(Source& source) {
   if (!source.with_pool_ || !source.with_pool_.exchange(false)) return;
   const std::lock_guard lock(mutex_);
   if (std::exchange(source.away_, true)) return;
-  if (away_.empty()) timers_.schedule(Clock::now() + kReclaimInterval, [this] { reclaim_unattended(); });
+  if (away_.empty()) reclaim_alarm_.set(Clock::now() + 2 * kReclaimInterval);
   away_.push_back(source.weak_from_this());
 }
 
 void Poller::reclaim_unattended() {
   std::vector<std::shared_ptr<Source>> looked_at;  // Released after the lock.
   std::vector<Source*> unattended;
+  const TimePoint now = Clock::now();
   {
     const std::lock_guard lock(mutex_);
     std::erase_if(away_, [&](const std::weak_ptr<Source>& entry) {
       Source* const source = looked_at.emplace_back(entry.lock()).get();
       if (source == nullptr) return true;
-      if (source->attended_lately_.exchange(false) || source->attendants_ > 0) return false;
+      if (now - source->last_attended_.load() < kReclaimInterval || source->attendants_ > 0) return false;
       source->away_ = false;
       unattended.push_back(source);
       return true;
     });
-    if (!away_.empty()) timers_.schedule(Clock::now() + kReclaimInterval, [this] { reclaim_unattended(); });
+    if (away_.empty()) {
+      reclaim_alarm_.clear();
+    } else {
+      reclaim_alarm_.set(now + 2 * kReclaimInterval);
+    }
   }
   for (Source* const source : unattended) give_to_pool(*source);
 }
 
-Poller::Attendance::Attendance(Poller& poller, Source& source) : poller_(poller), source_(source) {
+Poller::Attendance::Attendance(Poller& poller, Source& source, TimePoint now)
+    : poller_(poller), source_(source) {
   ++source_.attendants_;
-  source_.attended_lately_.store(true, std::memory_order_relaxed);
+  source_.last_attended_.store(now, std::memory_order_relaxed);
   poller_.take_from_pool(source_);
+  // Doing the alarm's work a little early keeps it from ringing.
+  const Alarm& alarm = poller_.reclaim_alarm_;
+  if (alarm.is_set() && !alarm.is_set_beyond(now + kReclaimInterval / 2)) poller_.reclaim_unattended();
 }
 
 Poller::Attendance::~Attendance() {
   if (--source_.attendants_ == 0 && source_.is_urgent()) poller_.give_to_pool(source_);
 }
 
-void Poller::hold(Source& source) {
+void Poller::hold(Source& source, bool timed) {
   if (source.held_ || source.held_.exchange(true)) return;
   const std::lock_guard lock(mutex_);
+  if (timed) {
+    const TimePoint now = Clock::now();
+    const bool may_put_off = held_.empty() && !release_alarm_.is_set_beyond(now + kShortestHold);
+    if (may_put_off || !release_alarm_.is_set()) release_alarm_.set(now + kLongestHold);
+  }
   held_.push_back(source.weak_from_this());
   any_held_ = true;
-  if (std::exchange(release_scheduled_, true)) return;
-  timers_.schedule(Clock::now() + kLongestHold, [this] {
-    {
-      const std::lock_guard relock(mutex_);
-      release_scheduled_ = false;
-    }
-    release_held_now();
-  });
 }
 
 void Poller::release_held_now() {
@@ -141,7 +157,7 @@ void Poller::release_held_now() {
   }
 }
 
-void Poller::run() {
+TimePoint Poller::run() {
   TimePoint idle_since{};
   for (bool moved = true;;) {
     const TimePoint now = Clock::now();
@@ -159,7 +175,7 @@ void Poller::run() {
         moved = true;
       }
     }
-    if (interrupted_) return;
+    if (interrupted_) return now;
     if (moved || (!hot_.empty() && spin_once(now, idle_since))) continue;
     cool(kNever);
     if (!hot_.empty()) {

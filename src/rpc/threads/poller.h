@@ -39,7 +39,7 @@ class Source : public std::enable_shared_from_this<Source> {
   std::atomic<bool> kicked_{false};
   std::atomic<bool> held_{false};
   std::atomic<int> attendants_{0};
-  std::atomic<bool> attended_lately_{false};
+  std::atomic<TimePoint> last_attended_{};
   bool away_ = false;  // Listed in Poller::away_, under Poller::mutex_.
   bool hot_ = false;   // Listed in Poller::hot_, by the thread in run().
 };
@@ -57,23 +57,26 @@ class Poller {
   void remove(Source& source);
 
   /// Polls the pool's sources, and sleeps while all are quiet, until interrupt(). One thread at a time.
-  void run();
+  /// Returns about when it last polled.
+  TimePoint run();
   void interrupt();
   void clear_interrupt() { interrupted_.store(false, std::memory_order_relaxed); }
 
   /// Makes sure that somebody is polling a source whose state has just become urgent.
   void hurry(Source& source);
 
-  /// Notes that a source holds output back, which is then released within kLongestHold.
-  void hold(Source& source);
+  /// Notes that a source holds output back. With `timed` it is released within 200 µs; a task need not ask
+  /// for that, as the pool releases it before anything long.
+  void hold(Source& source, bool timed);
+  bool holds_output() const { return any_held_.load(std::memory_order_relaxed); }
   void release_held() {
-    if (any_held_.load(std::memory_order_relaxed)) release_held_now();
+    if (holds_output()) release_held_now();
   }
 
   /// Takes a source from the pool for as long as this thread polls it.
   class Attendance {
    public:
-    Attendance(Poller& poller, Source& source);
+    Attendance(Poller& poller, Source& source, TimePoint now);
     Attendance(const Attendance&) = delete;
     ~Attendance();
 
@@ -103,7 +106,6 @@ class Poller {
   void collect_events(int timeout);
   void cool(TimePoint quiet_since);
 
-  Timers& timers_;
   const Fd epoll_;
   const Doorbell doorbell_;
 
@@ -118,7 +120,8 @@ class Poller {
   std::vector<const Source*> kicked_;
   std::vector<std::weak_ptr<Source>> held_;
   std::vector<std::weak_ptr<Source>> away_;
-  bool release_scheduled_ = false;
+  Alarm release_alarm_;
+  Alarm reclaim_alarm_;
 
   // Owned by the thread in run(). Hot sources are polled directly; the rest are armed in epoll.
   std::vector<Hot> hot_;

@@ -7,7 +7,7 @@
 namespace rollcall::detail {
 namespace {
 
-constexpr std::chrono::milliseconds kStallCheckInterval{1};
+constexpr std::chrono::microseconds kLongestStall{1800};
 constexpr std::chrono::seconds kLongestIdle{1};
 
 thread_local Pool* this_thread_pool = nullptr;
@@ -59,15 +59,14 @@ bool Pool::post(std::span<std::shared_ptr<Task>> tasks) {
   const Lock lock(mutex_);
   if (stopping_) return false;
   activity_.begin(tasks.size());
-  progress_.posted += tasks.size();
+
   for (std::shared_ptr<Task>& task : tasks) queue_.push_back(std::move(task));
-  // A pool thread comes back to the queue itself, or else the stall check notices.
+  // A pool thread comes back to the queue itself, or else the stall alarm notices.
   if (polling_ || current() != this) find_thread();
   return true;
 }
 
 void Pool::expect_long_task() {
-  poller_.release_held();
   const Lock lock(mutex_);
   find_thread();
 }
@@ -127,6 +126,10 @@ void Pool::work(Threads::iterator self) {
       if (can_run()) run_next_task(lock);
     } else if (can_run()) {
       run_next_task(lock);
+    } else if (poller_.holds_output()) {
+      lock.unlock();
+      poller_.release_held();
+      lock.lock();
     } else if (!park(lock)) {
       break;
     }
@@ -143,21 +146,23 @@ void Pool::take_turn_polling(Lock& lock) {
   polling_ = true;
   poll_overdue_ = false;
   poller_.clear_interrupt();
-  if (can_run()) poller_.interrupt();  // Once round only.
+  const bool is_behind = can_run();
+  if (is_behind) poller_.interrupt();  // Once round only.
   lock.unlock();
   poller_.release_held();
-  poller_.run();
+  const TimePoint polled = poller_.run();
   lock.lock();
   polling_ = false;
-  ++progress_.polls;
+  if (!is_behind && !stall_alarm_.is_set_beyond(polled + kLongestStall / 3))
+    stall_alarm_.set(polled + kLongestStall);
 }
 
 void Pool::run_next_task(Lock& lock) {
   std::shared_ptr<Task> task = std::move(queue_.front());
   queue_.pop_front();
   ++running_;
-  ++progress_.started;
-  schedule_stall_check();
+  ++started_;
+  if (!stall_alarm_.is_set()) stall_alarm_.set(Clock::now() + kLongestStall);
   lock.unlock();
   task->run();
   task.reset();
@@ -175,27 +180,19 @@ bool Pool::park(Lock& lock) {
   return wanted;
 }
 
-void Pool::schedule_stall_check() {
-  if (std::exchange(stall_check_scheduled_, true)) return;
-  progress_at_last_check_ = progress_;
-  timers_.schedule(Clock::now() + kStallCheckInterval, [this] { check_for_stall(); });
-}
-
-void Pool::check_for_stall() {
+void Pool::relieve_stall() {
+  poller_.release_held();
   const Lock lock(mutex_);
-  const Progress last = progress_at_last_check_;
-  const bool nobody_polled = !polling_ && progress_.polls == last.polls;
-  const bool task_waited = can_run() && progress_.started < last.posted;
-  if (nobody_polled) poll_overdue_ = true;
-  if (nobody_polled || task_waited) find_thread();
-  stall_check_scheduled_ = false;
-  if (!polling_ || can_run() || progress_.started != last.started) schedule_stall_check();
+  if (polling_ && !can_run()) return stall_alarm_.clear();
+  poll_overdue_ = !polling_;
+  find_thread();
+  stall_alarm_.set(Clock::now() + kLongestStall / 2);
 }
 
 void Pool::warn_if_stuck() {
   Lock lock(mutex_);
-  const bool stuck = !queue_.empty() && !frozen_ && progress_.started == started_when_stuck_;
-  started_when_stuck_ = progress_.started;
+  const bool stuck = !queue_.empty() && !frozen_ && started_ == started_when_stuck_;
+  started_when_stuck_ = started_;
   const unsigned seconds = seconds_stuck_ = stuck ? seconds_stuck_ + 1 : 0;
   const std::size_t waiting = queue_.size();
   lock.unlock();

@@ -93,14 +93,13 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void take_turn_polling(Lock& lock);
   void run_next_task(Lock& lock);
   bool park(Lock& lock);
-  void check_for_stall();
+  void relieve_stall();
 
   // These need the lock.
   bool can_run() const { return !queue_.empty() && running_ < limits_.running && !frozen_; }
   bool is_quiet() const { return queue_.empty() && running_ == 0 && blocked_ == 0; }
   void find_thread();
   void add_thread();
-  void schedule_stall_check();
 
   const PoolLimits limits_;
   AgentCore* const agent_;
@@ -126,14 +125,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   bool frozen_ = false;
   bool out_of_threads_ = false;
 
-  struct Progress {
-    std::uint64_t posted = 0;
-    std::uint64_t started = 0;
-    std::uint64_t polls = 0;
-  };
-  Progress progress_;
-  Progress progress_at_last_check_;
-  bool stall_check_scheduled_ = false;
+  Alarm stall_alarm_{timers_, [this] { relieve_stall(); }};  // Put off for as long as polling goes on.
+  std::uint64_t started_ = 0;
   std::uint64_t started_when_stuck_ = 0;
   unsigned seconds_stuck_ = 0;
 };

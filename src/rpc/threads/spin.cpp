@@ -1,23 +1,26 @@
 #include "rpc/threads/spin.h"
 
+#include <rollcall/detail/spin_lock.h>
 #include <sched.h>
 
 #include <algorithm>
+#include <thread>
 
 namespace rollcall::detail {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kTimeBetweenYields = 2us;
-constexpr auto kYieldThatSwitched = 1200ns;
+constexpr auto kTimeBetweenYields = 10us;
+constexpr auto kYieldThatSwitched = 2us;
+constexpr int kEagerYields = 16;
 constexpr auto kYieldThatLostASlice = 500us;
 constexpr Clock::duration kShortestRest = 1ms;
 constexpr Clock::duration kLongestRest = 250ms;
 
 struct SpinHistory {
   TimePoint last_yield{};
-  bool core_is_shared = false;
+  int eager_yields_left = 0;  // Above 0 while the core seems to be shared.
   TimePoint resting_until{};
   Clock::duration rest{};
 };
@@ -37,19 +40,35 @@ void relax_cpu() {
 bool spin_once(TimePoint now, TimePoint idle_since) {
   SpinHistory& history = spin_history;
   if (now < history.resting_until) return false;
-  if (!history.core_is_shared && now - std::max(history.last_yield, idle_since) < kTimeBetweenYields) {
+  if (history.eager_yields_left == 0 && now - std::max(history.last_yield, idle_since) < kTimeBetweenYields) {
     relax_cpu();
     return true;
   }
   ::sched_yield();
   history.last_yield = Clock::now();
-  history.core_is_shared = history.last_yield - now > kYieldThatSwitched;
+  const bool switched = history.last_yield - now > kYieldThatSwitched;
+  history.eager_yields_left = switched ? kEagerYields : std::max(history.eager_yields_left - 1, 0);
   if (history.last_yield - now > kYieldThatLostASlice) {
     const bool again = now - history.resting_until < std::max<Clock::duration>(history.rest, 5ms);
     history.rest = again ? std::min(4 * history.rest, kLongestRest) : kShortestRest;
     history.resting_until = history.last_yield + history.rest;
   }
   return true;
+}
+
+void SpinLock::wait_for_turn() {
+  for (int tries = 0;
+       taken_.load(std::memory_order_relaxed) || taken_.exchange(true, std::memory_order_acquire);
+       tries = std::min(tries + 1, 1000)) {
+    if (tries < 60) {
+      relax_cpu();
+    } else if (tries < 70) {
+      ::sched_yield();
+    } else {
+      std::this_thread::sleep_for(tries < 1000 ? 20us
+                                               : 1ms);  // The holder may need this core, at any priority.
+    }
+  }
 }
 
 }  // namespace rollcall::detail

@@ -25,6 +25,17 @@ void Timers::cancel(const Handle& handle) {
   actions_.erase(handle);
 }
 
+Timers::Handle Timers::replace(const Handle& handle, TimePoint time, std::function<void()> action) {
+  const std::lock_guard lock(mutex_);
+  const Handle added{time, ++scheduled_};
+  if (stopping_) return added;
+  actions_.erase(handle);
+  actions_.emplace(added, std::move(action));
+  const TimePoint first = actions_.begin()->first.first;
+  if (first != alarm_time_ && alarm_time_ != TimePoint::min()) set_alarm(first);
+  return added;
+}
+
 void Timers::stop() {
   {
     const std::lock_guard lock(mutex_);

@@ -61,9 +61,9 @@ class CallingLane final : public Lane, public Transport {
       poll();
       return;
     }
-    const Poller::Attendance attendance(poller(), *this);
     poller().release_held();
     TimePoint idle_since = Clock::now();
+    const Poller::Attendance attendance(poller(), *this, idle_since);
     TimePoint leave_at = idle_since + kLongestAttendance;
     for (;;) {
       const bool moved = poll();

@@ -60,7 +60,9 @@ bool Lane::nap(const State& state, TimePoint deadline) {
 }
 
 void Lane::write_queued(Urgency urgency) {
-  if (urgency == Urgency::may_hold && !writer_.has_full_batch()) return poller().hold(*this);
+  if ((urgency == Urgency::may_hold || urgency == Urgency::reply_follows) && !writer_.has_full_batch()) {
+    return poller().hold(*this, urgency == Urgency::may_hold);
+  }
   try_write();
   if (writer_.has_backlog() && urgency != Urgency::sender_waits) poller().hurry(*this);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rollcall/detail/payload.h>
+#include <rollcall/detail/spin_lock.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -38,7 +39,7 @@ class LaneWriter {
   void close();
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<SpinLock>;
 
   struct Large {
     LaneEntry entry;
@@ -57,7 +58,7 @@ class LaneWriter {
   std::atomic<bool> backlog_{false};
   std::atomic<bool> full_batch_{false};
 
-  std::mutex mutex_;  // Guards the next block. It is not held while writing.
+  SpinLock mutex_;  // Guards the next block. It is not held while writing.
   std::vector<LaneEntry> batch_;
   std::vector<std::byte> batch_data_;
   std::vector<std::byte> sealed_;  // Frames that wait their turn.
@@ -65,7 +66,7 @@ class LaneWriter {
   bool writing_ = false;
   int waiting_for_writer_ = 0;
   bool closed_ = false;
-  std::condition_variable writer_left_;
+  std::condition_variable_any writer_left_;
 
   // The write under way, which belongs to the thread that set writing_, or else to the lock.
   std::vector<std::byte> frames_;

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
+#include "rpc/transports/copy_choice.h"
 #include "rpc/transports/shm_region.h"
 #include "rpc/transports/stream.h"
 
@@ -22,7 +24,7 @@ constexpr std::uint64_t kLoanBytes = 0xffffffff;
 
 class ShmStream final : public Stream {
  public:
-  ShmStream(Fd socket, int peer, MappedRegion region, bool is_caller, bool single_copy)
+  ShmStream(Fd socket, int peer, MappedRegion region, bool is_caller, SingleCopy single_copy)
       : socket_(std::move(socket)),
         peer_(peer),
         region_(std::move(region)),
@@ -30,7 +32,7 @@ class ShmStream final : public Stream {
         out_(is_caller ? region_->calls : region_->replies),
         single_copy_(single_copy) {
     out_.cookie_address = reinterpret_cast<std::uintptr_t>(&region_->cookie);
-    if (!single_copy_) in_.loans_refused = 1;
+    if (single_copy_ == SingleCopy::never) in_.loans_refused = 1;
   }
 
   std::size_t read(std::span<std::byte> space) override {
@@ -43,29 +45,18 @@ class ShmStream final : public Stream {
   }
 
   std::size_t write(std::span<const ByteSpan> parts) override {
-    std::size_t taken = 0;
-    if (lent_ != 0) {
-      if (!loan_has_ended()) return 0;
-      taken = recall();
-      if (taken < parts.front().size()) return taken;
-      parts = parts.subspan(1);
-    }
+    std::size_t total = 0;
     for (const ByteSpan part : parts) {
-      if (part.size() >= kSmallestLoan && single_copy_ && out_.loans_refused == 0) {
-        lend(part);
-        break;
-      }
-      const std::size_t copied = write_ring(part);
-      taken += copied;
-      if (copied < part.size()) break;
+      const std::size_t taken = write_part(part);
+      total += taken;
+      if (taken < part.size()) break;
     }
-    return taken;
+    return total;
   }
 
   std::size_t recall() override {
-    const std::uint64_t lent = lent_.exchange(0);
-    if (lent == 0) return 0;
-    return lent - std::min(lent, out_.loan.exchange(loans_ << 32) & kLoanBytes);
+    array_.reset();
+    return end_loan();
   }
 
   short prepare_to_sleep(bool wants_room) override {
@@ -85,6 +76,36 @@ class ShmStream final : public Stream {
   std::string_view name() const override { return "shm"; }
 
  private:
+  // The large part that is being written.
+  struct Array {
+    CopyChoice::Way way;
+    std::size_t size;
+    TimePoint start;
+  };
+
+  std::size_t write_part(ByteSpan part) {
+    if (!array_ && part.size() >= kSmallestLoan && single_copy_ != SingleCopy::never &&
+        out_.loans_refused == 0) {
+      array_ = {single_copy_ == SingleCopy::always ? CopyChoice::single_copy : choice_.choose(), part.size(),
+                Clock::now()};
+      if (array_->way == CopyChoice::single_copy) lend(part);
+    }
+    if (lent_ != 0 && !loan_has_ended()) return 0;
+    std::size_t taken = end_loan();
+    taken += write_ring(part.subspan(taken));
+    if (array_ && taken == part.size()) {
+      choice_.record(array_->way, array_->size, Clock::now() - array_->start);
+      array_.reset();
+    }
+    return taken;
+  }
+
+  std::size_t end_loan() {
+    if (lent_ == 0) return 0;
+    const std::uint64_t lent = lent_.exchange(0);
+    return lent - std::min(lent, out_.loan.exchange(loans_ << 32) & kLoanBytes);
+  }
+
   bool is_usable(std::uint64_t loan) const { return (loan & kLoanBytes) != 0 && in_.loans_refused == 0; }
   bool loan_has_ended() const { return (out_.loan & kLoanBytes) == 0 || out_.loans_refused != 0; }
 
@@ -160,7 +181,7 @@ class ShmStream final : public Stream {
   const MappedRegion region_;
   ShmChannel& in_;
   ShmChannel& out_;
-  const bool single_copy_;
+  const SingleCopy single_copy_;
 
   // The reading thread's.
   std::uint64_t consumed_ = 0;
@@ -170,18 +191,20 @@ class ShmStream final : public Stream {
   std::uint64_t written_ = 0;
   std::uint64_t consumed_by_peer_ = 0;
   std::uint64_t loans_ = 0;
+  CopyChoice choice_;
+  std::optional<Array> array_;
   std::atomic<std::uint64_t> lent_{0};  // The size of the loan that is out. Also read before sleeping.
 };
 
 }  // namespace
 
-std::unique_ptr<Stream> offer_shm_stream(Fd socket, bool single_copy) {
+std::unique_ptr<Stream> offer_shm_stream(Fd socket, SingleCopy single_copy) {
   const int peer = peer_process(socket.get());
   MappedRegion region = send_new_region(socket.get());
   return std::make_unique<ShmStream>(std::move(socket), peer, std::move(region), false, single_copy);
 }
 
-std::unique_ptr<Stream> accept_shm_stream(Fd socket, bool single_copy) {
+std::unique_ptr<Stream> accept_shm_stream(Fd socket, SingleCopy single_copy) {
   const int peer = peer_process(socket.get());
   MappedRegion region = receive_region(socket.get());
   return std::make_unique<ShmStream>(std::move(socket), peer, std::move(region), true, single_copy);

@@ -37,13 +37,16 @@ class Stream {
   virtual std::string_view name() const = 0;
 };
 
+/// When a large array is read straight from the sender's memory, where the kernel allows that.
+enum class SingleCopy { never, when_faster, always };
+
 std::unique_ptr<Stream> make_tcp_stream(Fd socket);
 
 /// Makes the memory of a shared-memory lane and hands it over the Unix socket, which then serves as its
 /// doorbell.
-std::unique_ptr<Stream> offer_shm_stream(Fd socket, bool single_copy);
+std::unique_ptr<Stream> offer_shm_stream(Fd socket, SingleCopy single_copy);
 
 /// Takes that memory from a socket that is readable.
-std::unique_ptr<Stream> accept_shm_stream(Fd socket, bool single_copy);
+std::unique_ptr<Stream> accept_shm_stream(Fd socket, SingleCopy single_copy);
 
 }  // namespace rollcall::detail

@@ -7,17 +7,6 @@
 
 namespace rollcall::detail {
 
-Payload& Payload::operator=(Payload&& other) noexcept {
-  std::memcpy(inline_.data(), other.inline_.data(), kInline);
-  block_ = std::move(other.block_);
-  splices_ = std::move(other.splices_);
-  capacity_ = std::exchange(other.capacity_, kInline);
-  own_size_ = std::exchange(other.own_size_, 0);
-  spliced_size_ = std::exchange(other.spliced_size_, 0);
-  borrowed_ = std::exchange(other.borrowed_, false);
-  return *this;
-}
-
 Payload Payload::copy_of(std::span<const std::byte> bytes) {
   Payload payload;
   std::copy(bytes.begin(), bytes.end(), payload.extend(bytes.size()));

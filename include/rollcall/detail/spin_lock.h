@@ -1,0 +1,22 @@
+#pragma once
+
+#include <atomic>
+
+namespace rollcall::detail {
+
+/// A lock for the few dozen instructions that a call spends under one. It costs less than half of a mutex,
+/// because unlocking is a plain store. A thread that finds it taken for long sleeps between tries.
+class SpinLock {
+ public:
+  void lock() {
+    if (taken_.exchange(true, std::memory_order_acquire)) wait_for_turn();
+  }
+  void unlock() { taken_.store(false, std::memory_order_release); }
+
+ private:
+  void wait_for_turn();
+
+  std::atomic<bool> taken_{false};
+};
+
+}  // namespace rollcall::detail
