@@ -37,9 +37,12 @@ class Slurm : public testing::Test {
     return network->on(host, Words{"env", "SLURM_CONF=" + (folder.path() / "slurm.conf").string()} + words);
   }
 
+  // Each server has its own process ids, so that the daemons that slurmd leaves behind end with it.
   Process& start(int host, Words words) {
     words[0] = find_program(words[0]);
-    return servers.emplace_back(configured(host, words));
+    return servers.emplace_back(configured(
+        host, Words{"unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", "\"$@\" & wait", "sh"} +
+                  words));
   }
 
   Words srun(const Words& options) const { return configured(0, Words{"srun", "--quiet"} + options); }
