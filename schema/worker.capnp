@@ -6,6 +6,7 @@ using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("rollcall::wire");
 
 using import "handshake.capnp".Failure;
+using import "stats.capnp".Stats;
 using import "worker_info.capnp".Loss;
 using import "worker_info.capnp".WorkerInfo;
 
@@ -31,6 +32,9 @@ interface Worker {
 
   # Cancels a call, which is still answered, and drops any pieces that wait under its id.
   cancel @4 (id :UInt64) -> ();
+
+  # What the worker is doing. With `listWorkers`, also the job's table, once the worker has it.
+  status @8 (listWorkers :Bool) -> (stats :Stats, workers :List(WorkerInfo));
 
   # The rest is for the job's own workers.
 

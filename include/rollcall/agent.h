@@ -3,6 +3,7 @@
 #include <rollcall/function.h>
 #include <rollcall/future.h>
 #include <rollcall/options.h>
+#include <rollcall/stats.h>
 #include <rollcall/worker_info.h>
 
 #include <cstdint>
@@ -81,6 +82,10 @@ class Agent {
   /// What carries calls to that worker: "shm", "tcp", "capnp", "local" for oneself, or "" before the first
   /// call.
   std::string transport_to(const Target& worker) const;
+
+  /// What this worker is doing, and has done. It does not block, and works at any time: during join() too,
+  /// and outside a job, where it is empty.
+  Stats stats() const;
 
   /// Runs `handler` for calls to `function` until unserve() or shutdown(): on pool threads, many at once and
   /// in no promised order. It may return a Future of the result. Serve before join(), or after it and then

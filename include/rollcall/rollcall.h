@@ -72,6 +72,7 @@ inline CallbackId on_worker_lost(std::function<void(const WorkerInfo&)> callback
 }
 inline void remove_callback(CallbackId id) { current_agent().remove_callback(id); }
 inline std::string transport_to(const Target& worker) { return current_agent().transport_to(worker); }
+inline Stats stats() { return current_agent().stats(); }
 
 template <class Signature, class Handler>
 void serve(const Function<Signature>& function, Handler handler) {

@@ -215,7 +215,7 @@ class Cluster::Member {
   }
 
   void start(std::string_view counts) {
-    Layout layout{.master_url = open_way_for_workers()};
+    Layout layout{.master_url = open_way_for_workers(), .master_endpoint = master_.to_string()};
     int node = 0;
     for (const std::string_view count : split(trim(counts), ' ')) {
       if (node++ == job_.node_rank) layout.first_rank = layout.world_size;

@@ -28,6 +28,9 @@ struct Layout {
 
   /// The ROLLCALL_MASTER for this node's workers.
   std::string master_url;
+
+  /// The store's HOST:PORT.
+  std::string master_endpoint{};
 };
 
 /// Keeps the `rollcall run` of each node in step, through a store that node 0 hosts. A job on one host is a

@@ -36,4 +36,17 @@ int store_get_command(const StoreArguments& arguments);
 int store_set_command(const StoreArguments& arguments);
 int store_list_command(const StoreArguments& arguments);
 
+struct StatusArguments {
+  std::string master;
+  std::string worker;
+  std::string timeout = "2s";
+  std::string interval = "1s";
+  bool watch = false;
+  bool json = false;
+  bool prometheus = false;
+  bool all = false;
+};
+
+int status_command(const StatusArguments& arguments);
+
 }  // namespace rollcall::detail

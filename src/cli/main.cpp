@@ -73,6 +73,29 @@ void add_store(CLI::App& app, StoreArguments& arguments, Action& action) {
   }
 }
 
+void add_status(CLI::App& app, StatusArguments& arguments, Action& action) {
+  CLI::App* status = app.add_subcommand("status", "Show who is in a job, and who is waiting for whom");
+  CLI::Option* master =
+      status
+          ->add_option("--master", arguments.master,
+                       "HOST:PORT or a rendezvous URL (ROLLCALL_MASTER, or your one job here)")
+          ->type_name("URL");
+  status->add_option("--worker", arguments.worker, "Start from this worker, if the store does not answer")
+      ->type_name("HOST:PORT")
+      ->excludes(master);
+  status->add_option("--timeout", arguments.timeout, "How long the store and each worker get to answer (2s)")
+      ->type_name("TIME");
+  CLI::Option* watch =
+      status->add_flag("--watch", arguments.watch, "Look again and again, until the job ends");
+  status->add_option("--interval", arguments.interval, "The pause between two looks (1s)")
+      ->type_name("TIME")
+      ->needs(watch);
+  CLI::Option* json = status->add_flag("--json", arguments.json, "Print one line of JSON");
+  status->add_flag("--prometheus", arguments.prometheus, "Print Prometheus's text format")->excludes(json);
+  status->add_flag("--all", arguments.all, "Do not cut long tables short");
+  status->callback([&] { action = [&] { return status_command(arguments); }; });
+}
+
 int parse_and_run(std::vector<std::string> words) {
   CLI::App app("Starts rollcall jobs and looks into them. A token is read from ROLLCALL_TOKEN.", "rollcall");
   app.set_version_flag("--version", "rollcall " ROLLCALL_VERSION);
@@ -82,6 +105,8 @@ int parse_and_run(std::vector<std::string> words) {
   add_run(app, run, action);
   StoreArguments store;
   add_store(app, store, action);
+  StatusArguments status;
+  add_status(app, status, action);
 
   // The program's own arguments must reach it untouched, so CLI11 never sees them.
   const auto dashes = std::find(words.begin(), words.end(), "--");

@@ -8,9 +8,10 @@
 #include <algorithm>
 #include <array>
 
-#include "base/text.h"
+#include "base/log.h"
 #include "cli/attempt.h"
 #include "cli/processes.h"
+#include "cli/token_desk.h"
 
 namespace rollcall::detail {
 namespace {
@@ -92,6 +93,7 @@ class Supervisor {
     if (is_over_) return;
     switch (event.kind) {
       case ClusterEvent::Kind::started:
+        offer_status();
         return start_attempt();
       case ClusterEvent::Kind::failed:
         if (!failure_) failure_ = event.failure;
@@ -108,6 +110,19 @@ class Supervisor {
       case ClusterEvent::Kind::aborted:
         return abort(event.failure, SIGTERM);
     }
+  }
+
+  void offer_status() {
+    if (job_.workers_meet_elsewhere)
+      return output_.say("to look into this job, with the same ROLLCALL_MASTER: rollcall status");
+    const std::string master = cluster_.layout().master_endpoint;
+    try {
+      desk_.emplace(master, job_.token);
+    } catch (const SystemError& error) {
+      log_info("cannot offer the job's token to `rollcall status`: ", error.what());
+    }
+    const char* const quotes = master.starts_with('[') ? "'" : "";
+    output_.say(concat("to look into this job: rollcall status --master ", quotes, master, quotes));
   }
 
   void start_attempt() {
@@ -139,6 +154,7 @@ class Supervisor {
   Fd child_endings_ = watch_children();
   OutputRelay output_;
   Cluster cluster_;
+  std::optional<TokenDesk> desk_;
   std::optional<Attempt> attempt_;
   std::optional<Failure> failure_;
   int restarts_ = 0;

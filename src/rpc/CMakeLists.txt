@@ -4,6 +4,7 @@ target_sources(rollcall PRIVATE
   calls/registry.cpp calls/state.cpp
   control/control.cpp control/dialer.cpp control/server.cpp control/watch.cpp control/watcher.cpp
   job/join.cpp job/losses.cpp job/records.cpp job/roster.cpp job/rounds.cpp
+  status/reporter.cpp status/wire.cpp
   threads/poller.cpp threads/pool.cpp threads/spin.cpp threads/timers.cpp
   transports/calling_lane.cpp transports/capnp_callee.cpp transports/capnp_caller.cpp transports/lane.cpp
   transports/lane_reader.cpp transports/lane_writer.cpp transports/local_transport.cpp

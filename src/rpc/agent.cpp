@@ -83,6 +83,8 @@ std::string Agent::transport_to(const Target& worker) const {
   return link != nullptr ? link->transport_name() : "";
 }
 
+Stats Agent::stats() const { return core().stats(); }
+
 void Agent::add_handler(const detail::FunctionName& name, std::shared_ptr<detail::Handler> handler) {
   core().handlers().serve(name, std::move(handler));
 }

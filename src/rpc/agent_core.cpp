@@ -96,4 +96,11 @@ std::shared_ptr<Runtime> AgentCore::runtime(std::string_view what) const {
               concat(what, " needs a job: call init_rpc (or Agent::join) first, and not after shutdown()"));
 }
 
+Stats AgentCore::stats() const {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Runtime> runtime = runtime_;
+  lock.unlock();
+  return runtime ? runtime->stats() : Stats();
+}
+
 }  // namespace rollcall::detail

@@ -37,6 +37,8 @@ class AgentCore {
   /// Throws not_initialized outside a job, saying that `what` needs one.
   std::shared_ptr<Runtime> runtime(std::string_view what) const;
 
+  Stats stats() const;
+
   bool runs_this_thread() const { return Pool::current() != nullptr && Pool::current()->agent() == this; }
   Agent& handle() { return handle_; }
   Handlers& handlers() { return *handlers_; }

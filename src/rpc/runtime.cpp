@@ -50,12 +50,14 @@ void Runtime::join() {
   const int rank = config_.plan.rank;
   roster_ = decode_table(joined.table, rank);
   links_.emplace(roster_, pool_, *control_, config_.calls);
+  reporter_.set_links(*links_);
   open_local_transport(links_->to(rank).shared_from_this(), *dispatcher_);
   rounds_.emplace(Rounds::Job{*meeting_.store, *roster_, rank, losses_, *control_}, joined.generation,
                   left_.get_token());
   control_->start(roster_, *links_);
   dispatcher_->enter(Dispatcher::Stage::serving);
   barrier();
+  reporter_.enter(WorkerState::running);
   log_info(roster_->describe(rank), " has joined a job of ", roster_->size(), " at ",
            Endpoint{roster_->self().ip, roster_->self().port}.to_string());
 }
@@ -89,7 +91,8 @@ Member Runtime::open_port() {
   if (const auto& given = config_.advertised_endpoint) {
     advertised = {given->host, given->port != 0 ? given->port : advertised.port};
   }
-  control_.emplace(config_, std::move(listener), *dispatcher_, losses_);
+  reporter_.set_self({config_.name, config_.plan.rank, advertised.host, advertised.port});
+  control_.emplace(config_, std::move(listener), *dispatcher_, losses_, reporter_);
   return Member::here({config_.name, config_.plan.rank, advertised.host, advertised.port},
                       config_.plan.world_size);
 }
@@ -127,6 +130,7 @@ void Runtime::barrier() {
   const Pool::Blocked blocked;
   pool_->poller().release_held();
   const RoundsTurn turn(*this, false);
+  const Reporter::InBarrier shown(reporter_);
   try {
     rounds_->barrier();
   } catch (const Error& failure) {
@@ -135,6 +139,7 @@ void Runtime::barrier() {
 }
 
 void Runtime::shutdown(ShutdownOptions options) {
+  reporter_.enter(WorkerState::shutting_down);
   pool_->thaw();
   std::optional<Error> failure;
   bool is_about_others = true;

@@ -14,6 +14,7 @@
 #include "rpc/job/join.h"
 #include "rpc/job/rounds.h"
 #include "rpc/loss_callbacks.h"
+#include "rpc/status/reporter.h"
 
 namespace rollcall::detail {
 
@@ -37,6 +38,9 @@ class Runtime {
   std::shared_ptr<State> call(const Target& target, const FunctionName& name, const Signature& signature,
                               Payload&& arguments, bool wait);
 
+  /// Safe for any thread from the start.
+  Stats stats() const { return reporter_.stats(); }
+
   const Roster& roster() const { return *roster_; }
   const Losses& losses() const { return losses_; }
   Links& links() { return *links_; }
@@ -55,6 +59,7 @@ class Runtime {
   const std::shared_ptr<Pool> pool_;
   const std::shared_ptr<Dispatcher> dispatcher_;
   Losses losses_;
+  Reporter reporter_{{config_.name, config_.plan.rank}, *dispatcher_, losses_};
 
   // Set while joining, before any other thread can see them.
   std::optional<Control> control_;

@@ -23,6 +23,12 @@ std::string with_steps(const std::string& script) {
                 script);
 }
 
+// The first line is the command's own, and says how to look into the job.
+std::string after_first_line(const Process& run) {
+  const std::string output = run.output();
+  return output.substr(output.find('\n') + 1);
+}
+
 /// A process that a script has named as "<label>=<pid>".
 class Named {
  public:
@@ -101,14 +107,14 @@ TEST(Run, KeepsLinesWhole) {
 
   Process endless(run_script({"-n", "1"}, "head -c 3000000 /dev/zero | tr '\\0' x"));
   ASSERT_TRUE(ends_with(endless, 0));
-  EXPECT_TRUE(endless.output() == concat("[0] ", std::string(3000000, 'x'), '\n'));
+  EXPECT_TRUE(after_first_line(endless) == concat("[0] ", std::string(3000000, 'x'), '\n'));
 }
 
 TEST(Run, ShowsAProgressLineWhileItIsDrawn) {
   Process run(run_script({"-n", "1"}, "printf '\\r1%%\\r2%%'; read line; printf '\\r3%%\\n'"));
   const auto deadline = detail::deadline_after(kPatience);
   while (!run.output().ends_with("2%") && detail::Clock::now() < deadline) ::poll(nullptr, 0, 10);
-  EXPECT_EQ(run.output(), "\r[0] 1%\r[0] 2%");
+  EXPECT_EQ(after_first_line(run), "\r[0] 1%\r[0] 2%");
   run.tell("");
   EXPECT_TRUE(ends_with(run, 0, {"[0] 2%\r[0] 3%\n"}));
 }

@@ -24,11 +24,13 @@ void Session::cancel_received(std::uint64_t id) {
 void Session::dispatch() {
   if (received_.empty()) return;
   bool open = false;
+  const TimePoint now = coarse_now();
   {
     const std::lock_guard lock(mutex_);
     open = sink_ != nullptr;
     for (std::size_t i = 0; open && i < received_.size(); ++i) {
       auto* const call = static_cast<IncomingCall*>(received_[i].get());
+      call->arrived = now;
       open_calls_.add(call->header().id, call);
     }
   }
@@ -70,6 +72,25 @@ void Session::answer(std::uint64_t id, Reply&& reply) {
   const std::shared_ptr<ReplySink> sink = forget(id);
   const bool more_follow = unstarted_.load(std::memory_order_relaxed) > 0;
   if (sink) sink->send_reply(id, std::move(reply), more_follow ? Urgency::reply_follows : Urgency::now);
+}
+
+void Session::list_oldest(std::vector<CallInFlight>& oldest) {
+  std::unique_lock lock(mutex_);
+  std::vector<const IncomingCall*> open;
+  open.reserve(open_calls_.size());
+  open_calls_.for_each([&](const IncomingCall* call) { open.push_back(call); });
+  keep_oldest(open, [](const IncomingCall* call) { return std::pair(call->arrived, call->header().id); });
+  const TimePoint now = coarse_now();
+  std::vector<std::pair<std::uint64_t, CallInFlight>> unnamed;
+  for (const IncomingCall* const call : open) {
+    const auto stage = call->has_started() ? CallInFlight::Stage::running : CallInFlight::Stage::queued;
+    unnamed.emplace_back(call->header().function, CallInFlight{"", caller_.rank, stage, now - call->arrived});
+  }
+  lock.unlock();
+  for (auto& [function, call] : unnamed) {
+    call.function = dispatcher_.handlers().name_of(function);
+    oldest.push_back(std::move(call));
+  }
 }
 
 Dispatcher::Dispatcher(std::shared_ptr<Pool> pool, std::shared_ptr<Handlers> handlers,

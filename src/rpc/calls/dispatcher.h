@@ -42,6 +42,9 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Ends a call without answering it. Returns where an answer would go, which is null once closed.
   std::shared_ptr<ReplySink> forget(std::uint64_t id);
 
+  /// Appends its oldest calls.
+  void list_oldest(std::vector<CallInFlight>& oldest);
+
   const WorkerInfo& caller() const { return caller_; }
   Dispatcher& dispatcher() const { return dispatcher_; }
 
@@ -78,6 +81,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void add_deferred(const std::shared_ptr<IncomingCall>& call);
   void finish_deferred(IncomingCall& call);
 
+  std::vector<std::shared_ptr<Session>> sessions();
   Pool& pool() const { return *pool_; }
   Handlers& handlers() const { return *handlers_; }
   std::uint64_t max_call_bytes() const { return max_call_bytes_; }
@@ -87,8 +91,6 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     std::shared_ptr<IncomingCall> call;
     bool counts_as_activity;
   };
-
-  std::vector<std::shared_ptr<Session>> sessions();
 
   const std::shared_ptr<Pool> pool_;
   const std::shared_ptr<Handlers> handlers_;

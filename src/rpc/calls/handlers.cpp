@@ -10,7 +10,10 @@ namespace {
 
 constexpr std::chrono::microseconds kQuickHandler{5};
 constexpr std::chrono::microseconds kSlowHandler{100};
-constexpr std::uint64_t kCallsPerTiming = 16;
+constexpr std::uint8_t kCallsPerTiming = 16;
+
+// Steps of the golden ratio pick evenly, yet fall in with no rhythm that the calls may have.
+bool is_sampled(std::uint64_t call) { return call * 0x9e3779b97f4a7c15 <= UINT64_MAX / kCallsPerTiming; }
 
 }  // namespace
 
@@ -50,7 +53,7 @@ void Handlers::clear() {
   entries.swap(entries_);
 }
 
-Handlers::Lease Handlers::start(std::uint64_t name_hash) {
+Handlers::Lease Handlers::start(std::uint64_t name_hash, std::uint64_t argument_bytes) {
   const std::lock_guard lock(mutex_);
   auto found = entries_.find(name_hash);
   if (found == entries_.end()) {
@@ -65,14 +68,45 @@ Handlers::Lease Handlers::start(std::uint64_t name_hash) {
   const Pace pace = entry.last_timing <= kQuickHandler  ? Pace::quick
                     : entry.last_timing <= kSlowHandler ? Pace::medium
                                                         : Pace::slow;
-  return {&entry, pace, ++entry.calls % kCallsPerTiming == 0 || pace != Pace::quick};
+  ++entry.calls;
+  entry.argument_bytes += argument_bytes;
+  if (entry.is_lengthy) return {&entry, pace, 1};
+  return {&entry, pace, is_sampled(entry.calls) ? kCallsPerTiming : std::uint8_t{0}};
 }
 
-void Handlers::finish(const Lease& lease, Clock::duration ran_for) {
+void Handlers::finish(const Lease& lease, const Timing& timing, bool failed, std::uint64_t result_bytes) {
   const std::lock_guard lock(mutex_);
   Entry& entry = *lease.entry;
-  if (lease.timed) entry.last_timing = ran_for;
+  if (lease.weight != 0) {
+    entry.last_timing = timing.held_thread;
+    entry.is_lengthy = timing.until_result > kQuickHandler;
+    entry.times.add(timing.until_result, lease.weight);
+  }
+  if (failed) {
+    ++entry.errors;
+  } else {
+    entry.result_bytes += result_bytes;
+  }
   if (--entry.running == 0 && entry.removed) finished_.notify_all();
+}
+
+std::vector<FunctionStats> Handlers::stats() {
+  std::vector<FunctionStats> all;
+  const std::lock_guard lock(mutex_);
+  all.reserve(entries_.size());
+  for (const auto& [hash, entry] : entries_) {
+    all.push_back({entry->name, entry->calls, static_cast<std::uint64_t>(entry->running), entry->errors,
+                   entry->argument_bytes, entry->result_bytes, entry->times.quantile(0.5),
+                   entry->times.quantile(0.99)});
+  }
+  return all;
+}
+
+std::string Handlers::name_of(std::uint64_t name_hash) {
+  if (const Registration* const registered = find_registration(name_hash)) return registered->text;
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(name_hash);
+  return found != entries_.end() ? found->second->name : "";
 }
 
 }  // namespace rollcall::detail

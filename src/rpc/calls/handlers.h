@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "base/clock.h"
+#include "rpc/status/figures.h"
 
 namespace rollcall::detail {
 
@@ -25,7 +26,12 @@ class Handlers {
     std::uint64_t calls = 0;
     int running = 0;
     Clock::duration last_timing = Clock::duration::max();
+    bool is_lengthy = true;  // Whether the last timed call's result took more than a moment.
     bool removed = false;
+    std::uint64_t errors = 0;
+    std::uint64_t argument_bytes = 0;
+    std::uint64_t result_bytes = 0;
+    TimeHistogram times{};
   };
 
   /// How long a handler is expected to hold its thread.
@@ -39,7 +45,16 @@ class Handlers {
   struct Lease {
     Entry* entry = nullptr;
     Pace pace = Pace::slow;
-    bool timed = false;  // Quick handlers are timed only now and then, as reading the clock would show.
+
+    // Quick handlers are timed only now and then, as reading the clock would show. This is how many calls
+    // this one's time stands for, or 0 if it is not timed.
+    std::uint8_t weight = 0;
+  };
+
+  /// The times of a call that was timed.
+  struct Timing {
+    Clock::duration held_thread{};
+    Clock::duration until_result{};
   };
 
   /// Throws invalid_argument if the name is in use.
@@ -52,10 +67,14 @@ class Handlers {
   void clear();
 
   /// A lease without an entry if there is no such function.
-  Lease start(std::uint64_t name_hash);
+  Lease start(std::uint64_t name_hash, std::uint64_t argument_bytes);
 
-  /// `ran_for` is how long the handler held its thread, if it was timed.
-  void finish(const Lease& lease, Clock::duration ran_for);
+  void finish(const Lease& lease, const Timing& timing, bool failed, std::uint64_t result_bytes);
+
+  std::vector<FunctionStats> stats();
+
+  /// Empty if there is no such function.
+  std::string name_of(std::uint64_t name_hash);
 
  private:
   SpinLock mutex_;

@@ -62,7 +62,7 @@ std::optional<Reply> IncomingCall::check_admission() {
     return cancelled_ ? Reply::failure(ErrorCode::cancelled, "it was cancelled before it started")
                       : Reply::failure(ErrorCode::timeout, "it timed out before it started");
   }
-  lease_ = dispatcher.handlers().start(header_.function);
+  lease_ = dispatcher.handlers().start(header_.function, arguments_.size());
   if (lease_.entry == nullptr) {
     return Reply::failure(ErrorCode::unknown_function,
                           "that worker has no function of this name; register it there, or serve it before "
@@ -70,6 +70,7 @@ std::optional<Reply> IncomingCall::check_admission() {
   }
   const Signature& signature = lease_.entry->handler->signature();
   if (signature.hash != header_.signature) {
+    lease_.weight = 0;
     return Reply::failure(ErrorCode::signature_mismatch, concat("its signature there is ", signature.text));
   }
   return std::nullopt;
@@ -79,7 +80,8 @@ void IncomingCall::run_handler() {
   Pool& pool = session_->dispatcher().pool();
   if (lease_.pace != Handlers::Pace::quick) pool.poller().release_held();
   if (lease_.pace == Handlers::Pace::slow) pool.expect_long_task();
-  const TimePoint start = lease_.timed ? Clock::now() : TimePoint();
+  started_.store(true, std::memory_order_relaxed);
+  if (lease_.weight != 0) start_ = Clock::now();
   Reply reply;
   Reader arguments(arguments_);
   try {
@@ -92,7 +94,7 @@ void IncomingCall::run_handler() {
                 ? reply_for_current_exception(ErrorCode::invalid_argument, "in its arguments, ")
                 : reply_for_current_exception(ErrorCode::remote_exception, "its handler threw: ");
   }
-  if (lease_.timed) ran_for_ = Clock::now() - start;
+  if (lease_.weight != 0) timing_.held_thread = timing_.until_result = Clock::now() - start_;
   if (deferred_) return defer();
   arguments_ = Payload();  // Freed before the reply, so that the next call can reuse the memory.
   finish(std::move(reply));
@@ -111,6 +113,7 @@ void IncomingCall::defer() {
 }
 
 void IncomingCall::finish_deferred() {
+  if (lease_.weight != 0) timing_.until_result = Clock::now() - start_;
   Reply reply;
   try {
     reply.payload = deferred_->encode();
@@ -125,24 +128,25 @@ void IncomingCall::finish_deferred() {
 
 // The arguments stay, since whatever is to complete the future may still be looking at them.
 void IncomingCall::abandon() {
-  release_handler();
+  release_handler(true, 0);
   session_->forget(header_.id);
 }
 
-void IncomingCall::release_handler() {
+void IncomingCall::release_handler(bool failed, std::uint64_t result_bytes) {
   finished_.store(true, std::memory_order_relaxed);
-  if (lease_.entry != nullptr) session_->dispatcher().handlers().finish(lease_, ran_for_);
+  if (lease_.entry != nullptr)
+    session_->dispatcher().handlers().finish(lease_, timing_, failed, result_bytes);
 }
 
 void IncomingCall::finish(Reply&& reply) {
   const Dispatcher& dispatcher = session_->dispatcher();
   // The caller did not ask for that cancellation, and must not take half a result for a whole one.
   if (handler_may_have_given_up_ && dispatcher.stage() == Dispatcher::Stage::leaving) return abandon();
-  release_handler();
   if (!reply.error && reply.payload.size() > dispatcher.max_call_bytes()) {
     reply = Reply::failure(ErrorCode::too_large,
                            too_large_reason("the result", reply.payload.size(), dispatcher.max_call_bytes()));
   }
+  release_handler(reply.error.has_value(), reply.payload.size());
   session_->answer(header_.id, std::move(reply));
 }
 

@@ -37,6 +37,7 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
     return cancelled;
   }
 
+  bool has_started() const { return started_.load(std::memory_order_relaxed); }
   const CallHeader& header() const { return header_; }
   Session& session() const { return *session_; }
   const Handlers::Entry* entry() const { return lease_.entry; }
@@ -56,22 +57,26 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
     IncomingCall* previous_;
   };
 
+  TimePoint arrived;  ///< Guarded by the session's lock.
+
  private:
   std::optional<Reply> check_admission();
   void run_handler();
   void defer();
   void finish(Reply&& reply);
-  void release_handler();
+  void release_handler(bool failed, std::uint64_t result_bytes);
 
   const std::shared_ptr<Session> session_;
   const CallHeader header_;
   Payload arguments_;
   Handlers::Lease lease_;
-  Clock::duration ran_for_{};
+  TimePoint start_;  // This and the next, only if it is timed.
+  Handlers::Timing timing_;
   std::shared_ptr<Handler> deferring_handler_;  // A suspended coroutine refers to its closure.
   std::unique_ptr<DeferredResult> deferred_;
   std::atomic<bool> cancelled_{false};
   mutable std::atomic<bool> handler_may_have_given_up_{false};
+  std::atomic<bool> started_{false};
   std::atomic<bool> finished_{false};
 };
 

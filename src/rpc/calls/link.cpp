@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "rpc/calls/recycling.h"
+#include "rpc/status/figures.h"
 
 namespace rollcall::detail {
 
@@ -35,6 +36,7 @@ class OutgoingCall final : public State {
   const Signature& signature;
   const std::size_t window;
   const std::uint64_t credit;
+  const TimePoint made = coarse_now();
   Payload result;
 
   // Guarded by the link's lock.
@@ -191,8 +193,9 @@ void Link::retire(const OutgoingCall& call) {
 }
 
 void Link::fail(OutgoingCall& call, ErrorCode code, std::string_view reason) const {
-  if (call.is_done()) return;
-  call.fail(std::make_exception_ptr(
+  if (!call.claim()) return;
+  ++failures_;
+  call.publish(std::make_exception_ptr(
       Error(code,
             concat("the call to ", quote(call.name), " on worker ", quote(worker_.name), " (rank ",
                    worker_.rank, ") failed: ", reason),
@@ -277,6 +280,29 @@ std::shared_ptr<Transport> Link::current_transport() {
 bool Link::has_calls() {
   const Lock lock(mutex_);
   return calls_.size() != 0;
+}
+
+PeerStats Link::stats(std::vector<CallInFlight>& oldest) {
+  const Lock lock(mutex_);
+  std::vector<const OutgoingCall*> open;
+  open.reserve(calls_.size());
+  calls_.for_each([&](const Call& call) {
+    if (!call->is_done()) open.push_back(call.get());
+  });
+  PeerStats peer{worker_.rank, std::string(transport_ ? transport_->name() : ""), last_id_, failures_,
+                 open.size()};
+  keep_oldest(open, [](const OutgoingCall* call) { return call->header.id; });
+  const TimePoint now = coarse_now();
+  for (const OutgoingCall* const call : open) {
+    const auto stage =
+        unsent_.contains(call->header.id) ? CallInFlight::Stage::connecting : CallInFlight::Stage::sent;
+    oldest.push_back({call->name, worker_.rank, stage, now - call->made});
+  }
+  if (!open.empty()) {
+    peer.oldest_function = open[0]->name;
+    peer.oldest_age = now - open[0]->made;
+  }
+  return peer;
 }
 
 std::string Link::transport_name() {

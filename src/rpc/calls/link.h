@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rollcall/detail/spin_lock.h>
+#include <rollcall/stats.h>
 #include <rollcall/worker_info.h>
 
 #include <array>
@@ -56,6 +57,9 @@ class Link : public std::enable_shared_from_this<Link> {
   bool has_calls();
   std::string transport_name();
 
+  /// Also appends its oldest calls to `oldest`.
+  PeerStats stats(std::vector<CallInFlight>& oldest);
+
   // For transports and the connector.
   void connected(const std::shared_ptr<Transport>& transport);
   void settle(std::uint64_t id, Reply&& reply);
@@ -92,6 +96,7 @@ class Link : public std::enable_shared_from_this<Link> {
   const std::shared_ptr<Pool> pool_;
   Connector& connector_;
   const CallLimits limits_;
+  mutable std::atomic<std::uint64_t> failures_{0};
 
   SpinLock mutex_;  // Guards the rest, and the calls' bookkeeping. Futures are completed outside it.
   std::shared_ptr<Transport> transport_;

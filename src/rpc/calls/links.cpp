@@ -19,6 +19,11 @@ Link& Links::add(int rank) {
   return link;
 }
 
+std::vector<std::shared_ptr<Link>> Links::all() {
+  const std::lock_guard lock(mutex_);
+  return links_;
+}
+
 void Links::close_all(const Error& cause) {
   std::unique_lock lock(mutex_);
   if (!closed_) closed_ = cause;

@@ -25,6 +25,8 @@ class Links {
   /// Null if it has not been used.
   Link* find(int rank) const { return by_rank_[rank].load(std::memory_order_acquire); }
 
+  std::vector<std::shared_ptr<Link>> all();
+
   /// Closes every link, those made later too.
   void close_all(const Error& cause);
 

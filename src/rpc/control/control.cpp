@@ -57,8 +57,8 @@ bool await_on_loop(Loop& loop, Start start) {
 class Control::Plane {
  public:
   Plane(const std::shared_ptr<Loop>& loop, const Config& config, Fd listener, Dispatcher& dispatcher,
-        Losses& losses)
-      : state{loop, config, dispatcher, losses, Dialer{*loop, config.plan.token, config.plan.rank}},
+        Losses& losses, const Reporter& reporter)
+      : state{loop, config, dispatcher, losses, reporter, Dialer{*loop, config.plan.token, config.plan.rank}},
         server_(state, std::move(listener)),
         housekeeping_(keep_house().eagerlyEvaluate(nullptr)) {}
 
@@ -172,10 +172,11 @@ class Control::Plane {
   kj::Promise<void> housekeeping_;
 };
 
-Control::Control(const Config& config, Fd listener, Dispatcher& dispatcher, Losses& losses)
+Control::Control(const Config& config, Fd listener, Dispatcher& dispatcher, Losses& losses,
+                 const Reporter& reporter)
     : loop_(std::make_shared<Loop>("rollcall-ctrl")) {
   loop_->run([&] {
-    auto plane = kj::heap<Plane>(loop_, config, std::move(listener), dispatcher, losses);
+    auto plane = kj::heap<Plane>(loop_, config, std::move(listener), dispatcher, losses, reporter);
     plane_ = plane.get();
     loop_->spawn(kj::Promise<void>(kj::NEVER_DONE).attach(kj::mv(plane)));
   });

@@ -10,13 +10,15 @@
 namespace rollcall::detail {
 
 class Loop;
+class Reporter;
 
 /// The control plane, as the rest of the worker sees it: one kj loop that serves the worker's port, watches
 /// peers and makes connections. Safe for any thread but that loop's, unless a member says otherwise.
 class Control final : public Liveness, public Connector {
  public:
   /// All that is passed must outlive stop(). Throws `unavailable` if the system has no room for the loop.
-  Control(const Config& config, Fd listener, Dispatcher& dispatcher, Losses& losses);
+  Control(const Config& config, Fd listener, Dispatcher& dispatcher, Losses& losses,
+          const Reporter& reporter);
   ~Control();
 
   /// Starts the watch on peers. `links` must outlive stop().

@@ -4,6 +4,7 @@
 #include "net/message.h"
 #include "rpc/job/records.h"
 #include "rpc/job/wire.h"
+#include "rpc/status/wire.h"
 #include "rpc/transports/capnp_transport.h"
 #include "rpc/transports/transports.h"
 
@@ -69,6 +70,15 @@ class ControlServer::Visit final : public wire::Worker::Server {
     return kj::READY_NOW;
   }
 
+  kj::Promise<void> status(StatusContext context) override {
+    require_token();
+    write_stats(context.getResults().initStats(), state_.reporter.stats());
+    if (!context.getParams().getListWorkers() || !state_.roster) return kj::READY_NOW;
+    auto workers = context.getResults().initWorkers(state_.roster->size());
+    for (const WorkerInfo& worker : state_.roster->workers()) write_worker_info(workers[worker.rank], worker);
+    return kj::READY_NOW;
+  }
+
   kj::Promise<void> openLane(OpenLaneContext context) override {
     require_worker();
     try {
@@ -104,9 +114,13 @@ class ControlServer::Visit final : public wire::Worker::Server {
     if (rank_ < 0) refuse(ErrorCode::invalid_argument, "this method is for the job's own workers");
   }
 
-  CapnpCallee& callee() {
+  void require_token() const {
     if (!standing_->has_proved_token)
       refuse(ErrorCode::unauthenticated, "this job has a token; call hello first");
+  }
+
+  CapnpCallee& callee() {
+    require_token();
     if (standing_->has_ended) refuse(ErrorCode::unavailable, "the connection has closed");
     if (!standing_->callee) {
       const bool is_worker = state_.roster && state_.roster->has_rank(rank_);

@@ -6,6 +6,7 @@
 #include "rpc/calls/dispatcher.h"
 #include "rpc/config.h"
 #include "rpc/control/watcher.h"
+#include "rpc/status/reporter.h"
 
 namespace rollcall::detail {
 
@@ -15,6 +16,7 @@ struct ControlState {
   const Config& config;
   Dispatcher& dispatcher;
   Losses& losses;
+  const Reporter& reporter;
   Dialer dialer;
 
   /// Null until the table has come.

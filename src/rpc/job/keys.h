@@ -24,9 +24,8 @@ class JobKeys {
   std::string member(int rank) const { return concat(prefix_, "member/", rank); }
   std::string outcome() const { return prefix_ + "outcome"; }
   std::string chunk(std::size_t index) const { return concat(prefix_, "table/", index); }
-  std::string arrival(std::uint64_t round, int rank) const {
-    return concat(prefix_, "round/", round, '/', rank);
-  }
+  std::string arrivals() const { return prefix_ + "round/"; }
+  std::string arrival(std::uint64_t round, int rank) const { return concat(arrivals(), round, '/', rank); }
   std::string release(std::uint64_t round) const { return concat(prefix_, "release/", round); }
   std::string done(int rank) const { return concat(prefix_, "done/", rank); }
 

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <rollcall/duration.h>
+#include <rollcall/worker_info.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// What Agent::stats() returns, and `rollcall status` shows. New fields and values go last.
+namespace rollcall {
+
+enum class WorkerState {
+  outside,  ///< Before join(), or after leaving.
+  joining,
+  running,
+  in_barrier,
+  shutting_down,
+};
+
+/// The state's name as it is spelled above.
+std::string_view to_string(WorkerState state);
+
+/// The calls that this worker has run of one function, since it joined or began to serve the function.
+struct FunctionStats {
+  std::string name{};
+  std::uint64_t calls = 0;    ///< That have started.
+  std::uint64_t running = 0;  ///< Of those, the ones without a result yet.
+  std::uint64_t errors = 0;   ///< Of those, the ones that ended in a failure.
+  std::uint64_t argument_bytes = 0;
+  std::uint64_t result_bytes = 0;
+
+  /// From the start of the handler until its result is complete; zero until a call has ended. These are
+  /// estimates: times are kept to within 7%, and of calls quicker than 5 us only one in 16 is timed.
+  Duration p50{};
+  Duration p99{};
+};
+
+/// This worker's calls to one other, or to itself.
+struct PeerStats {
+  int rank = 0;
+  std::string transport{};  ///< As Agent::transport_to() gives it.
+  std::uint64_t calls = 0;
+  std::uint64_t errors = 0;     ///< Timeouts, cancellations and calls that were never sent count too.
+  std::uint64_t in_flight = 0;  ///< Calls whose futures are not complete.
+
+  /// The oldest call in flight, if there is one.
+  std::string oldest_function{};
+  Duration oldest_age{};
+};
+
+struct CallInFlight {
+  enum class Stage {
+    connecting,  ///< This worker made it, and has no connection to send it on yet.
+    sent,        ///< This worker made it, and has no answer yet.
+    queued,      ///< This worker received it, and has not started it.
+    running,     ///< This worker received it, and has not completed its result.
+  };
+
+  std::string function{};
+  int peer = 0;  ///< The rank at the other end; -1 for a client from outside the job.
+  Stage stage = Stage::sent;
+  Duration age{};  ///< Since it was made or received, to within a tick of the kernel: 10 ms at most.
+
+  bool is_incoming() const { return stage == Stage::queued || stage == Stage::running; }
+};
+
+std::string_view to_string(CallInFlight::Stage stage);
+
+struct LostWorker {
+  int rank = 0;
+  std::string reason{};
+};
+
+/// One worker at about one moment: the parts are read one after another, while calls go on.
+struct Stats {
+  WorkerInfo worker{};  ///< Without an address until it has reached the store.
+  int pid = 0;
+  WorkerState state = WorkerState::outside;
+  Duration time_in_state{};
+  std::vector<FunctionStats> functions{};    ///< By name. A registered function appears once it is called.
+  std::vector<PeerStats> peers{};            ///< By rank: the workers that it has called.
+  std::vector<CallInFlight> oldest_calls{};  ///< Oldest first: up to 8 that it made, and 8 that it received.
+  std::vector<LostWorker> lost{};
+};
+
+}  // namespace rollcall

@@ -1,0 +1,167 @@
+#include <algorithm>
+#include <future>
+
+#include "cli/status/view.h"
+#include "net/message.h"
+#include "rpc/job/wire.h"
+#include "rpc/status/wire.h"
+#include "rpc/transports/rpc_connection.h"
+
+namespace rollcall::detail {
+namespace {
+
+constexpr std::size_t kMostAskedAtOnce = 900;
+
+struct Answer {
+  Stats stats;
+  std::vector<WorkerInfo> workers;
+};
+
+// Talks to workers as any Cap'n Proto client from outside the job would. For the loop's thread.
+class Asker {
+ public:
+  Asker(Loop& loop, const Access& access) : loop_(loop), access_(access) {}
+
+  kj::Promise<Answer> ask(const std::vector<Address>& addresses, bool list_workers) {
+    auto answer = connect(addresses).then([this, list_workers](kj::Own<AsyncSocket> socket) {
+      auto connection = kj::heap<RpcConnection>(kj::mv(socket));
+      wire::Worker::Client& worker = connection->worker();
+      auto asked = prove_token(worker).then([&worker, list_workers] { return fetch(worker, list_workers); });
+      return asked.attach(kj::mv(connection));
+    });
+    return loop_.within(access_.timeout, "its answer", kj::mv(answer));
+  }
+
+ private:
+  kj::Promise<kj::Own<AsyncSocket>> connect(std::vector<Address> addresses) {
+    auto first = catch_errors([&] { return AsyncSocket::connect(loop_, addresses.front()); });
+    addresses.erase(addresses.begin());
+    if (addresses.empty()) return first;
+    return first.catch_([this, addresses](kj::Exception&&) { return connect(addresses); });
+  }
+
+  kj::Promise<void> prove_token(wire::Worker::Client& worker) {
+    return worker.helloRequest().send().then([this, &worker](auto&& hello) -> kj::Promise<void> {
+      if (!hello.hasChallenge()) return kj::READY_NOW;
+      const std::string nonce = random_bytes(kNonceSize);
+      const std::string transcript = concat(as_view(hello.getChallenge()), nonce);
+      auto request = worker.helloRequest();
+      request.setNonce(as_data(nonce));
+      request.setProof(as_data(token_proof(access_.token, "client", transcript)));
+      return request.send().then(
+          [expected = token_proof(access_.token, "server", transcript)](auto&& reply) -> kj::Promise<void> {
+            if (proofs_match(expected, as_view(reply.getProof()))) return kj::READY_NOW;
+            return wrong_token();
+          },
+          [](kj::Exception&& failure) -> kj::Promise<void> {
+            return failure.getType() == kj::Exception::Type::DISCONNECTED ? kj::mv(failure) : wrong_token();
+          });
+    });
+  }
+
+  static kj::Exception wrong_token() {
+    return to_kj(Error(ErrorCode::unauthenticated, "it has another token; set ROLLCALL_TOKEN to the job's"));
+  }
+
+  static kj::Promise<Answer> fetch(wire::Worker::Client& worker, bool list_workers) {
+    auto request = worker.statusRequest();
+    request.setListWorkers(list_workers);
+    return request.send().then([](auto&& reply) {
+      Answer answer{read_stats(reply.getStats()), {}};
+      for (const auto info : reply.getWorkers()) answer.workers.push_back(read_worker_info(info));
+      return answer;
+    });
+  }
+
+  Loop& loop_;
+  const Access& access_;
+};
+
+// Runs the promise that `start` makes on a loop of its own, and waits for it.
+template <class Start>
+void run_asker(const Access& access, Start start) {
+  std::promise<void> ended;
+  Loop loop("rollcall-status");
+  loop.run([&] {
+    auto asker = kj::heap<Asker>(loop, access);
+    kj::Promise<void> work = start(*asker);
+    loop.spawn(work.attach(kj::mv(asker))
+                   .then([&ended] { ended.set_value(); },
+                         [&ended](kj::Exception&& failure) {
+                           ended.set_exception(std::make_exception_ptr(to_error(failure)));
+                         }));
+  });
+  ended.get_future().get();
+}
+
+struct Question {
+  WorkerView* worker;
+  std::vector<Address> addresses;
+};
+
+void take_answer(WorkerView& worker, Stats stats) {
+  if (stats.worker.rank != worker.info.rank || (worker.pid != 0 && stats.pid != worker.pid)) {
+    worker.condition = WorkerView::Condition::dead;
+    worker.problem = "another worker has its port now";
+    return;
+  }
+  worker.condition = WorkerView::Condition::answers;
+  worker.pid = stats.pid;
+  worker.stats = std::move(stats);
+}
+
+kj::Promise<void> ask_in_turn(Asker& asker, std::vector<Question>& questions) {
+  if (questions.empty()) return kj::READY_NOW;
+  const Question question = std::move(questions.back());
+  questions.pop_back();
+  WorkerView& worker = *question.worker;
+  return asker.ask(question.addresses, false)
+      .then([&worker](Answer answer) { take_answer(worker, std::move(answer.stats)); },
+            [&worker](kj::Exception&& failure) {
+              if (error_number(failure) == ECONNREFUSED) worker.condition = WorkerView::Condition::dead;
+              worker.problem = to_error(failure).what();
+            })
+      .then([&] { return ask_in_turn(asker, questions); });
+}
+
+}  // namespace
+
+JobView find_through_worker(const Endpoint& endpoint, const Access& access) {
+  Answer answer;
+  try {
+    run_asker(access, [&, addresses = resolve(endpoint)](Asker& asker) {
+      return asker.ask(addresses, true).then([&answer](Answer given) { answer = std::move(given); });
+    });
+  } catch (const Error& error) {
+    throw Error(error.code(), concat("cannot ask the worker at ", endpoint.to_string(), ": ", error.what()));
+  }
+  if (answer.workers.empty()) {
+    throw Error(ErrorCode::unavailable, concat("worker ", quote(answer.stats.worker.name),
+                                               " is still joining, and knows no others; use --master"));
+  }
+  JobView job;
+  for (WorkerInfo& info : answer.workers) {
+    info.rank = static_cast<int>(job.workers.size());
+    job.workers.push_back({.info = std::move(info), .condition = WorkerView::Condition::silent});
+  }
+  return job;
+}
+
+void ask_workers(JobView& job, const Access& access) {
+  std::vector<Question> questions;
+  for (WorkerView& worker : job.workers) {
+    if (worker.condition != WorkerView::Condition::silent) continue;
+    try {
+      questions.push_back({&worker, resolve({worker.info.ip, worker.info.port})});
+    } catch (const Error& error) {
+      worker.problem = error.what();
+    }
+  }
+  run_asker(access, [&](Asker& asker) {
+    auto turns = kj::heapArrayBuilder<kj::Promise<void>>(std::min(questions.size(), kMostAskedAtOnce));
+    while (!turns.isFull()) turns.add(ask_in_turn(asker, questions));
+    return kj::joinPromises(turns.finish());
+  });
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,119 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+#include <thread>
+
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/processes.h"
+#include "cli/status/view.h"
+#include "cli/token_desk.h"
+#include "rendezvous/url.h"
+
+namespace rollcall::detail {
+namespace {
+
+Setting choose_master(const StatusArguments& arguments) {
+  if (!arguments.master.empty()) return {"--master", arguments.master};
+  if (auto variable = read_variable("ROLLCALL_MASTER")) return *variable;
+  const std::vector<std::string> masters = list_token_desks();
+  if (masters.size() == 1) return {"the master", masters[0]};
+  std::string message = "say which job, with --master or ROLLCALL_MASTER";
+  for (const std::string& master : masters) {
+    message += concat(master == masters[0] ? "; yours on this host are at " : ", ", escape(master));
+  }
+  throw Error(ErrorCode::invalid_argument, message);
+}
+
+// A desk knows its own job's token, whereas the variable may be meant for another job.
+std::string choose_token(const std::optional<Setting>& master, Duration timeout) {
+  if (master) {
+    const Url url = parse_url(*master);
+    if (url.scheme == "tcp" || url.scheme == "parallel") {
+      Endpoint endpoint = url.endpoint();
+      if (to_lower(endpoint.host) == "localhost") endpoint.host = "127.0.0.1";
+      if (auto token = ask_token_desk(endpoint.to_string(), timeout)) return *token;
+    }
+  }
+  return read_variable("ROLLCALL_TOKEN").value_or(Setting{}).value;
+}
+
+// Looks at one job, again and again.
+class Survey {
+ public:
+  explicit Survey(const StatusArguments& arguments) {
+    if (arguments.worker.empty()) {
+      master_ = choose_master(arguments);
+    } else {
+      worker_ = parse_endpoint({"--worker", arguments.worker});
+    }
+    access_.timeout = Setting{"--timeout", arguments.timeout}.as_duration();
+    access_.token = choose_token(master_, access_.timeout);
+  }
+
+  /// Nothing once the job has ended.
+  std::optional<JobView> look() {
+    bool is_recalled = false;
+    try {
+      listed_ = master_ ? list_from_store() : find_through_worker(worker_, access_);
+    } catch (const Error& error) {
+      if (!listed_) throw;
+      is_recalled = true;
+      listed_->note = concat("the list of workers is an earlier one, as ", error.what());
+      for (WorkerView& worker : listed_->workers) worker.has_arrived = false;
+    }
+    JobView job = *listed_;
+    ask_workers(job, access_);
+    const auto may_live = [](const WorkerView& worker) {
+      return worker.answers() || worker.condition == WorkerView::Condition::silent;
+    };
+    if (is_recalled && std::ranges::none_of(job.workers, may_live)) return std::nullopt;
+    explain_waits(job);
+    return job;
+  }
+
+ private:
+  JobView list_from_store() const {
+    try {
+      return find_in_store(*master_, access_);
+    } catch (const Error& error) {
+      if (listed_ || error.code() != ErrorCode::timeout) throw;
+      throw Error(error.code(), concat(error.what(),
+                                       ". If the job is running and rank 0 hosts its store, then rank 0 is "
+                                       "frozen or dead; --worker HOST:PORT starts from any other worker"));
+    }
+  }
+
+  std::optional<Setting> master_;
+  Endpoint worker_;
+  Access access_{};
+  std::optional<JobView> listed_;
+};
+
+}  // namespace
+
+int status_command(const StatusArguments& arguments) {
+  const Setting interval{"--interval", arguments.interval};
+  if (interval.as_duration() <= Duration(0)) interval.reject("must be more than 0");
+  raise_descriptor_limit();
+  Survey survey(arguments);
+  while (const std::optional<JobView> job = survey.look()) {
+    if (arguments.json) {
+      std::cout << as_json(*job);
+    } else if (arguments.prometheus) {
+      std::cout << as_prometheus(*job);
+    } else {
+      const bool redraws = arguments.watch && ::isatty(STDOUT_FILENO) != 0;
+      std::cout << (redraws ? "\x1b[H\x1b[2J" : "") << as_text(*job, arguments.all);
+    }
+    if (arguments.watch && !arguments.json) std::cout << '\n';
+    if (!std::cout.flush()) throw SystemError("cannot write the output");
+    if (!arguments.watch) return 0;
+    std::this_thread::sleep_for(interval.as_duration());
+  }
+  std::cerr << "rollcall: the job has ended\n";
+  return 0;
+}
+
+}  // namespace rollcall::detail

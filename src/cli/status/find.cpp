@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <charconv>
+#include <map>
+
+#include "cli/status/view.h"
+#include "rendezvous/meeting.h"
+#include "rendezvous/url.h"
+#include "rpc/job/keys.h"
+#include "rpc/job/records.h"
+
+namespace rollcall::detail {
+namespace {
+
+std::optional<int> whole_number(std::string_view text) {
+  int number = -1;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return end == text.data() + text.size() && number >= 0 ? std::optional(number) : std::nullopt;
+}
+
+// A run's keys move to a new prefix with each restart, so the whole store is needed to find them.
+Setting without_run_id(const Setting& url) {
+  const std::size_t mark = url.value.find('?');
+  if (mark == std::string::npos) return url;
+  Setting rest{url.name, url.value.substr(0, mark + 1)};
+  for (const std::string_view pair : split(std::string_view(url.value).substr(mark + 1), '&')) {
+    if (to_lower(trim(pair.substr(0, pair.find('=')))) != "run_id") rest.value += concat(pair, '&');
+  }
+  return rest;
+}
+
+// For each run id, the prefix of its latest attempt: "", "ID/" or "ID@ATTEMPT/".
+std::map<std::string, std::string> find_runs(const Store::Keys& keys) {
+  std::map<std::string, std::string> prefixes;
+  std::map<std::string, int> attempts;
+  for (const std::string& key : keys) {
+    if (!concat('/', key).ends_with(concat('/', JobKeys::kMaster))) continue;
+    const std::string prefix = key.substr(0, key.size() - std::string_view(JobKeys::kMaster).size());
+    std::string run = prefix.substr(0, prefix.size() - 1);
+    const std::size_t at = run.rfind('@');
+    const auto attempt = at != std::string::npos ? whole_number(run.substr(at + 1)) : std::nullopt;
+    if (attempt) run.resize(at);
+    if (attempt.value_or(0) < attempts[run]) continue;
+    attempts[run] = attempt.value_or(0);
+    prefixes[run] = prefix;
+  }
+  return prefixes;
+}
+
+std::optional<std::string> choose_run(const Store::Keys& keys, const Setting& url) {
+  const std::map<std::string, std::string> runs = find_runs(keys);
+  if (runs.empty()) return std::nullopt;
+  Url parsed = parse_url(url);
+  const bool may_name_none = parsed.parameters.contains("run_id");
+  const std::string wanted = parsed.take("run_id").value_or(Setting{}).value;
+  if (!may_name_none && runs.size() == 1) return runs.begin()->second;
+  if (may_name_none && runs.contains(wanted)) return runs.at(wanted);
+  std::string names;
+  for (const auto& [run, prefix] : runs) {
+    if (may_name_none && prefix == wanted + '/') return prefix;  // An id may itself end as an attempt does.
+    names += concat(names.empty() ? "" : ", ", quote(run));
+  }
+  url.reject(concat(may_name_none ? "names none of the store's jobs" : "has several jobs",
+                    "; pick one with ?run_id=ID, of ", abbreviate(names, 2000)));
+}
+
+WorkerView view_of(const Member& member) {
+  return {member.info, member.host_name, member.pid, WorkerView::Condition::silent};
+}
+
+}  // namespace
+
+JobView find_in_store(const Setting& url, const Access& access) {
+  const std::shared_ptr<Store> store = visit_store(without_run_id(url), access.timeout, access.token);
+  store->set_timeout(access.timeout);
+  const Store::Keys keys = store->list_keys();
+  const std::optional<std::string> prefix = choose_run(keys, url);
+  if (!prefix) {
+    return {.note =
+                "the store holds no job: rank 0 has not called init_rpc yet, or the job has ended. Any "
+                "worker that has called it is waiting for rank 0"};
+  }
+  const Member master = Member::decode(store->get(*prefix + JobKeys::kMaster));
+  if (master.world_size < 1 || master.world_size > kMaxWorldSize || master.info.rank != 0) {
+    throw Error(ErrorCode::unavailable, "rank 0's record in the store is malformed");
+  }
+  JobView job{.run = prefix->substr(0, prefix->size() - 1)};
+  for (int rank = 0; rank < master.world_size; ++rank) job.workers.push_back({{.rank = rank}});
+  job.workers[0] = view_of(master);
+
+  const JobKeys names(master.generation);
+  const auto exists = [&](const std::string& key) { return std::ranges::binary_search(keys, *prefix + key); };
+  std::vector<int> present = ranks_after_master(master.world_size);
+  std::erase_if(present, [&](int rank) { return !exists(names.member(rank)); });
+  const RankKeys members(present, [&](int rank) { return *prefix + names.member(rank); });
+  const Store::Values records = store->multi_get(members.keys());
+  for (std::size_t i = 0; i < present.size(); ++i) {
+    WorkerView& worker = job.workers[present[i]] = view_of(Member::decode(records[i]));
+    worker.info.rank = present[i];
+    if (exists(names.done(present[i]))) worker.condition = WorkerView::Condition::left;
+  }
+  // Rank 0 deletes a round's arrivals as it ends that round.
+  const std::string arrivals = *prefix + names.arrivals();
+  for (const std::string& key : keys) {
+    const auto rank = key.starts_with(arrivals) ? whole_number(key.substr(key.rfind('/') + 1)) : std::nullopt;
+    if (rank && *rank < master.world_size) job.workers[*rank].has_arrived = true;
+  }
+  return job;
+}
+
+}  // namespace rollcall::detail

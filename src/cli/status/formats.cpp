@@ -1,0 +1,196 @@
+// The two formats for programs. docs/status.md describes them; fields may be added within a version.
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "base/text.h"
+#include "cli/status/view.h"
+
+namespace rollcall::detail {
+namespace {
+
+constexpr int kJsonVersion = 1;
+
+// Both formats take a string in this form, since escape() leaves only printable UTF-8.
+std::string literal(std::string_view text) {
+  std::string result = "\"";
+  for (const char byte : escape(text)) {
+    if (byte == '"' || byte == '\\') result += '\\';
+    result += byte;
+  }
+  return result + '"';
+}
+
+std::string literal(Duration time) {
+  std::array<char, 32> text{};
+  return {text.data(),
+          std::to_chars(text.begin(), text.end(), time.count(), std::chars_format::general, 6).ptr};
+}
+
+std::string literal(std::integral auto number) { return std::to_string(number); }
+
+using Fields = std::vector<std::pair<const char*, std::string>>;
+
+template <class Items, class Write>
+std::string joined(const Items& items, Write write) {
+  std::string text;
+  for (const auto& item : items) text += concat(text.empty() ? "" : ",", write(item));
+  return text;
+}
+
+std::string json_object(const Fields& fields) {
+  return '{' +
+         joined(fields, [](const auto& field) { return concat('"', field.first, "\":", field.second); }) +
+         '}';
+}
+
+std::string json(int number) { return literal(number); }
+std::string json(const WorkerView& worker);
+
+std::string json(const FunctionStats& function) {
+  return json_object({{"name", literal(function.name)},
+                      {"calls", literal(function.calls)},
+                      {"running", literal(function.running)},
+                      {"errors", literal(function.errors)},
+                      {"argument_bytes", literal(function.argument_bytes)},
+                      {"result_bytes", literal(function.result_bytes)},
+                      {"p50", literal(function.p50)},
+                      {"p99", literal(function.p99)}});
+}
+
+std::string json(const PeerStats& peer) {
+  return json_object({{"rank", literal(peer.rank)},
+                      {"transport", literal(peer.transport)},
+                      {"calls", literal(peer.calls)},
+                      {"errors", literal(peer.errors)},
+                      {"in_flight", literal(peer.in_flight)},
+                      {"oldest_function", literal(peer.oldest_function)},
+                      {"oldest_age", literal(peer.oldest_age)}});
+}
+
+std::string json(const CallInFlight& call) {
+  return json_object({{"function", literal(call.function)},
+                      {"peer", literal(call.peer)},
+                      {"stage", literal(to_string(call.stage))},
+                      {"age", literal(call.age)}});
+}
+
+std::string json(const Wait& wait);
+std::string json(const Cause& cause);
+
+template <class Item>
+std::string json(const std::vector<Item>& items) {
+  return '[' + joined(items, [](const Item& item) { return json(item); }) + ']';
+}
+
+std::string json(const Wait& wait) {
+  return json_object({{"kind", literal(wait.kind)},
+                      {"waiters", json(wait.waiters)},
+                      {"awaited", json(wait.awaited)},
+                      {"function", literal(wait.function)},
+                      {"longest", literal(wait.longest)}});
+}
+
+std::string json(const Cause& cause) {
+  return json_object({{"ranks", json(cause.ranks)}, {"text", literal(cause.text)}});
+}
+
+std::string json(const WorkerView& worker) {
+  return json_object({{"rank", literal(worker.info.rank)},
+                      {"name", literal(worker.info.name)},
+                      {"state", literal(worker.state())},
+                      {"time_in_state", literal(worker.stats.time_in_state)},
+                      {"address", literal(worker.address())},
+                      {"host", literal(worker.host)},
+                      {"pid", literal(worker.pid)},
+                      {"problem", literal(worker.problem)},
+                      {"functions", json(worker.stats.functions)},
+                      {"peers", json(worker.stats.peers)},
+                      {"oldest_calls", json(worker.stats.oldest_calls)}});
+}
+
+// The format wants each metric's samples together, whichever workers they come from.
+class Exposition {
+ public:
+  struct Metric {
+    const char* name;
+    const char* type;
+    const char* help;
+  };
+
+  template <class Value>
+  void add(const Metric& metric, const std::string& labels, Value value) {
+    auto family = std::ranges::find(families_, std::string_view(metric.name), &Family::first);
+    if (family == families_.end()) {
+      family = families_.emplace(family, metric.name,
+                                 concat("# HELP rollcall_", metric.name, ' ', metric.help,
+                                        "\n# TYPE rollcall_", metric.name, ' ', metric.type, '\n'));
+    }
+    family->second +=
+        concat("rollcall_", metric.name, labels.empty() ? "" : '{' + labels + '}', ' ', literal(value), '\n');
+  }
+
+  std::string text() const {
+    std::string text;
+    for (const Family& family : families_) text += family.second;
+    return text;
+  }
+
+ private:
+  using Family = std::pair<std::string_view, std::string>;
+  std::vector<Family> families_;
+};
+
+void expose(Exposition& out, const std::string& worker, const FunctionStats& function) {
+  const std::string labels = concat(worker, ",function=", literal(function.name));
+  out.add({"calls_total", "counter", "Calls that the worker has started to run."}, labels, function.calls);
+  out.add({"calls_running", "gauge", "Calls without a result yet."}, labels, function.running);
+  out.add({"call_errors_total", "counter", "Calls that ended in a failure."}, labels, function.errors);
+  out.add({"argument_bytes_total", "counter", "Bytes of arguments."}, labels, function.argument_bytes);
+  out.add({"result_bytes_total", "counter", "Bytes of results."}, labels, function.result_bytes);
+  if (function.p99 == Duration(0)) return;
+  const Exposition::Metric time{"handler_seconds", "summary", "From the start of a handler to its result."};
+  out.add(time, labels + ",quantile=\"0.5\"", function.p50);
+  out.add(time, labels + ",quantile=\"0.99\"", function.p99);
+}
+
+void expose(Exposition& out, const std::string& worker, const PeerStats& peer) {
+  const std::string labels = concat(worker, ",peer=\"", peer.rank, '"');
+  out.add({"peer_calls_total", "counter", "Calls that the worker has made to a peer."}, labels, peer.calls);
+  out.add({"peer_errors_total", "counter", "Calls to a peer that failed."}, labels, peer.errors);
+  out.add({"peer_calls_in_flight", "gauge", "Unanswered calls to a peer."}, labels, peer.in_flight);
+  out.add({"peer_oldest_call_seconds", "gauge", "The age of the oldest of those."}, labels, peer.oldest_age);
+}
+
+}  // namespace
+
+std::string as_json(const JobView& job) {
+  return json_object({{"version", literal(kJsonVersion)},
+                      {"run", literal(job.run)},
+                      {"note", literal(job.note)},
+                      {"waits", json(job.waits)},
+                      {"causes", json(job.causes)},
+                      {"workers", json(job.workers)}}) +
+         '\n';
+}
+
+std::string as_prometheus(const JobView& job) {
+  Exposition out;
+  out.add({"world_size", "gauge", "The workers that the job should have."}, "", job.workers.size());
+  for (const WorkerView& worker : job.workers) {
+    const std::string labels = concat("rank=\"", worker.info.rank, "\",worker=", literal(worker.info.name));
+    out.add({"worker_up", "gauge", "Whether the worker answers and is not lost."}, labels,
+            worker.answers() ? 1 : 0);
+    out.add({"worker_state", "gauge", "1, with the worker's state as a label."},
+            concat(labels, ",state=", literal(worker.state())), 1);
+    if (!worker.answers()) continue;
+    out.add({"worker_state_seconds", "gauge", "How long it has been in that state."}, labels,
+            worker.stats.time_in_state);
+    for (const FunctionStats& function : worker.stats.functions) expose(out, labels, function);
+    for (const PeerStats& peer : worker.stats.peers) expose(out, labels, peer);
+  }
+  return out.text();
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,178 @@
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "cli/status/view.h"
+
+namespace rollcall::detail {
+namespace {
+
+using Row = std::vector<std::string>;
+
+constexpr std::size_t kMostRows = 20;
+
+std::string three_digits(double value, const char* unit) {
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), value < 999.5 ? "%.3g %s" : "%.0f %s", value, unit);
+  return text.data();
+}
+
+std::string time_text(Duration time) {
+  if (time <= Duration(0)) return "-";
+  return time < Duration(1e-3) ? three_digits(time.count() * 1e6, "us") : format_duration(time);
+}
+
+std::string bytes_text(std::uint64_t bytes) {
+  constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
+  auto value = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; value >= 1024 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
+  return three_digits(value, kUnits[unit]);
+}
+
+std::size_t width_of(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+// A title, and rows in columns. What workers have said is escaped here.
+std::string section(std::string_view title, const Row& heading, std::vector<Row> rows, bool everything) {
+  if (rows.empty()) return "";
+  const std::size_t hidden = everything ? 0 : rows.size() - std::min(rows.size(), kMostRows);
+  rows.resize(rows.size() - hidden);
+  if (!heading.empty()) rows.insert(rows.begin(), heading);
+  std::vector<std::size_t> widths(rows[0].size());
+  for (Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      row[i] = escape(row[i]);
+      widths[i] = std::max(widths[i], width_of(row[i]));
+    }
+  }
+  std::string text = concat('\n', title, '\n');
+  for (const Row& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      line += row[i] + std::string(widths[i] + 2 - width_of(row[i]), ' ');
+    }
+    text += concat("  ", trim(line), '\n');
+  }
+  return hidden == 0 ? text : concat(text, "  and ", hidden, " more; --all shows them\n");
+}
+
+std::vector<Row> wait_rows(const JobView& job) {
+  const std::map<std::string, std::string> places{
+      {"join", "to join"}, {"barrier", "in a barrier"}, {"shutdown", "in shutdown()"}};
+  std::vector<Row> rows;
+  for (const Wait& wait : job.waits) {
+    const auto place = places.find(wait.kind);
+    rows.push_back({concat(job.describe(wait.waiters), wait.waiters.size() == 1 ? " waits" : " wait", " for ",
+                           job.describe(wait.awaited), ' ',
+                           place != places.end() ? place->second : "to answer " + quote(wait.function)),
+                    format_duration(wait.longest)});
+  }
+  if (rows.empty()) rows.push_back({"nobody"});
+  return rows;
+}
+
+std::vector<Row> cause_rows(const JobView& job) {
+  std::vector<Row> rows;
+  rows.reserve(job.causes.size());
+  for (const Cause& cause : job.causes) rows.push_back({job.describe(cause.ranks), cause.text});
+  return rows;
+}
+
+std::vector<Row> worker_rows(const JobView& job, bool everything) {
+  std::vector<const WorkerView*> workers;
+  std::map<std::string_view, int> counts;
+  for (const WorkerView& worker : job.workers) {
+    workers.push_back(&worker);
+    ++counts[worker.state()];
+  }
+  // Where not all are shown, those in the rarest states are of most interest.
+  if (!everything && workers.size() > kMostRows) {
+    std::ranges::stable_sort(workers, {}, [&](const WorkerView* worker) { return counts[worker->state()]; });
+  }
+  const auto or_dash = [](const std::string& text) { return text.empty() ? "-" : text; };
+  std::vector<Row> rows;
+  for (const WorkerView* const worker : workers) {
+    std::set<std::string> kinds;
+    std::string transports;
+    for (const PeerStats& peer : worker->stats.peers) {
+      if (peer.transport.empty() || !kinds.insert(peer.transport).second) continue;
+      transports += concat(transports.empty() ? "" : ",", peer.transport);
+    }
+    rows.push_back({concat(worker->info.rank), or_dash(worker->info.name), or_dash(worker->address()),
+                    or_dash(worker->host), worker->pid != 0 ? concat(worker->pid) : "-",
+                    std::string(worker->state()), time_text(worker->stats.time_in_state), or_dash(transports),
+                    worker->problem});
+  }
+  return rows;
+}
+
+template <class Key>
+std::vector<Row> largest_first(std::vector<std::pair<Key, Row>> keyed) {
+  std::ranges::stable_sort(keyed, std::greater(), &std::pair<Key, Row>::first);
+  std::vector<Row> rows;
+  rows.reserve(keyed.size());
+  for (auto& [key, row] : keyed) rows.push_back(std::move(row));
+  return rows;
+}
+
+std::vector<Row> function_rows(const JobView& job) {
+  std::vector<std::pair<std::uint64_t, Row>> rows;
+  for (const WorkerView& worker : job.workers) {
+    for (const FunctionStats& function : worker.stats.functions) {
+      if (function.calls == 0) continue;
+      rows.emplace_back(
+          function.calls,
+          Row{worker.info.name, function.name, concat(function.calls), concat(function.running),
+              concat(function.errors), bytes_text(function.argument_bytes), bytes_text(function.result_bytes),
+              time_text(function.p50), time_text(function.p99)});
+    }
+  }
+  return largest_first(std::move(rows));
+}
+
+std::vector<Row> call_rows(const JobView& job) {
+  std::vector<std::pair<Duration, Row>> rows;
+  for (const WorkerView& worker : job.workers) {
+    for (const CallInFlight& call : worker.stats.oldest_calls) {
+      const std::string peer = call.peer < 0 ? "an outside client" : job.describe({call.peer});
+      rows.emplace_back(call.age, Row{format_duration(call.age), worker.info.name, call.function,
+                                      std::string(to_string(call.stage)),
+                                      concat(call.is_incoming() ? "from " : "to ", peer)});
+    }
+  }
+  return largest_first(std::move(rows));
+}
+
+std::string summary(const JobView& job) {
+  std::map<std::string_view, int> counts;
+  for (const WorkerView& worker : job.workers) ++counts[worker.state()];
+  std::string text = concat("Workers", job.run.empty() ? "" : " of " + quote(job.run));
+  const char* separator = ": ";
+  for (const auto& [state, count] : counts) text += concat(std::exchange(separator, ", "), count, ' ', state);
+  return text;
+}
+
+}  // namespace
+
+std::string as_text(const JobView& job, bool everything) {
+  const std::string note = job.note.empty() ? "" : concat("Note: ", escape(job.note), ".\n");
+  if (job.workers.empty()) return note;
+  const std::string text = concat(
+      section("Who is waiting for whom", {}, wait_rows(job), everything),
+      section("Where the waits end", {}, cause_rows(job), everything),
+      section(summary(job), {"RANK", "NAME", "ADDRESS", "HOST", "PID", "STATE", "FOR", "TRANSPORT", ""},
+              worker_rows(job, everything), everything),
+      section("Functions",
+              {"WORKER", "FUNCTION", "CALLS", "RUNNING", "ERRORS", "ARGUMENTS", "RESULTS", "P50", "P99"},
+              function_rows(job), everything),
+      section("Oldest calls in flight", {"AGE", "WORKER", "FUNCTION", "STAGE", "PEER"}, call_rows(job),
+              everything));
+  return note.empty() ? text.substr(1) : note + text;
+}
+
+}  // namespace rollcall::detail

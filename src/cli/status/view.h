@@ -1,0 +1,88 @@
+#pragma once
+
+#include <rollcall/stats.h>
+
+#include <string>
+#include <vector>
+
+#include "net/endpoint.h"
+
+// A job as `rollcall status` sees it, and the steps that fill that in and print it.
+namespace rollcall::detail {
+
+struct WorkerView {
+  enum class Condition {
+    absent,   ///< It has not claimed its rank.
+    answers,  ///< Only then is `stats` filled in.
+    silent,   ///< It is frozen or cannot be reached from here.
+    dead,     ///< Its port is closed, or is another process's.
+    lost,     ///< The job has given it up.
+    left,     ///< It is done with the job.
+  };
+
+  WorkerInfo info{};
+  std::string host{};
+  int pid = 0;  ///< 0 if unknown.
+  Condition condition = Condition::absent;
+  std::string problem{};
+  bool has_arrived = false;  ///< At the open barrier, by the store's word.
+  Stats stats{};
+
+  bool answers() const { return condition == Condition::answers; }
+  bool is_in(WorkerState state) const { return answers() && stats.state == state; }
+
+  /// Its own state if it answers, and otherwise its condition.
+  std::string_view state() const;
+  std::string address() const { return info.port != 0 ? Endpoint{info.ip, info.port}.to_string() : ""; }
+};
+
+struct Wait {
+  std::string kind;  ///< "join", "barrier", "shutdown" or "call".
+  std::vector<int> waiters{};
+  std::vector<int> awaited{};
+  Duration longest{};
+  std::string function{};
+};
+
+/// Workers at the end of a chain of waits, and what they are doing instead.
+struct Cause {
+  std::vector<int> ranks;
+  std::string text;
+};
+
+struct JobView {
+  std::string run{};                  ///< The prefix of its keys, if it has one.
+  std::string note{};                 ///< What limits this view, if anything does.
+  std::vector<WorkerView> workers{};  ///< By rank.
+  std::vector<Wait> waits{};          ///< Longest first.
+  std::vector<Cause> causes{};
+
+  /// "'ps' (rank 0)" for one, and "ranks 1-7" for more.
+  std::string describe(const std::vector<int>& ranks) const;
+};
+
+/// How to reach a job.
+struct Access {
+  std::string token;
+  Duration timeout;
+};
+
+/// Lists the workers from the job's store. Throws as visit_store() does, and invalid_argument if the store
+/// has several jobs and the URL picks none.
+JobView find_in_store(const Setting& url, const Access& access);
+
+/// Lists them from one worker's table. Throws `unavailable`, `timeout` or `unauthenticated`.
+JobView find_through_worker(const Endpoint& endpoint, const Access& access);
+
+/// Asks every worker that is not absent, many at once, and sets its condition.
+void ask_workers(JobView& job, const Access& access);
+
+/// Works out who is lost, who is waiting for whom, and why.
+void explain_waits(JobView& job);
+
+/// Without `everything`, long tables are cut short.
+std::string as_text(const JobView& job, bool everything);
+std::string as_json(const JobView& job);
+std::string as_prometheus(const JobView& job);
+
+}  // namespace rollcall::detail

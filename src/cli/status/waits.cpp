@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "cli/status/view.h"
+
+namespace rollcall::detail {
+namespace {
+
+using Condition = WorkerView::Condition;
+
+bool has_rank(const JobView& job, int rank) { return rank >= 0 && std::cmp_less(rank, job.workers.size()); }
+
+template <class Test>
+std::vector<int> ranks_where(const JobView& job, Test test) {
+  std::vector<int> ranks;
+  for (const WorkerView& worker : job.workers) {
+    if (test(worker)) ranks.push_back(worker.info.rank);
+  }
+  return ranks;
+}
+
+// Rank 0's word is the job's. Another's counts only against a worker that cannot speak for itself.
+void mark_lost(JobView& job) {
+  for (const WorkerView& witness : job.workers) {
+    for (const LostWorker& loss : witness.stats.lost) {
+      if (!has_rank(job, loss.rank)) continue;
+      WorkerView& worker = job.workers[loss.rank];
+      if (worker.condition == Condition::lost || (worker.answers() && witness.info.rank != 0)) continue;
+      worker.condition = Condition::lost;
+      worker.problem = loss.reason;
+    }
+  }
+}
+
+void add_wait_of_all(JobView& job, const char* kind, WorkerState state, const std::vector<int>& awaited) {
+  Wait wait{kind, ranks_where(job, [&](const WorkerView& worker) { return worker.is_in(state); }), awaited};
+  for (const int rank : wait.waiters) {
+    wait.longest = std::max(wait.longest, job.workers[rank].stats.time_in_state);
+  }
+  if (!wait.waiters.empty() && !awaited.empty()) job.waits.push_back(std::move(wait));
+}
+
+void add_waits_in_rounds(JobView& job) {
+  const auto holds_up = [](const WorkerView& worker) {
+    return (worker.condition == Condition::silent || worker.condition == Condition::dead) &&
+           !worker.has_arrived;
+  };
+  const std::vector<int> missing_from_join = ranks_where(job, [&](const WorkerView& worker) {
+    return worker.condition == Condition::absent || holds_up(worker);
+  });
+  const std::vector<int> missing_from_barrier = ranks_where(job, [&](const WorkerView& worker) {
+    return worker.is_in(WorkerState::running) || worker.is_in(WorkerState::joining) || holds_up(worker);
+  });
+  add_wait_of_all(job, "join", WorkerState::joining, missing_from_join);
+  add_wait_of_all(job, "barrier", WorkerState::in_barrier, missing_from_barrier);
+
+  // Once all have entered shutdown(), it waits for the work that is left.
+  const auto has_work = [](const WorkerView& worker) {
+    return worker.answers() && std::ranges::any_of(worker.stats.oldest_calls, &CallInFlight::is_incoming);
+  };
+  add_wait_of_all(job, "shutdown", WorkerState::shutting_down,
+                  missing_from_barrier.empty() ? ranks_where(job, has_work) : missing_from_barrier);
+}
+
+void add_waits_for_calls(JobView& job) {
+  std::map<std::pair<int, std::string>, Wait> waits;
+  for (const WorkerView& worker : job.workers) {
+    for (const PeerStats& peer : worker.stats.peers) {
+      if (!worker.answers() || peer.in_flight == 0 || !has_rank(job, peer.rank)) continue;
+      Wait& wait = waits
+                       .try_emplace({peer.rank, peer.oldest_function},
+                                    Wait{"call", {}, {peer.rank}, {}, peer.oldest_function})
+                       .first->second;
+      wait.waiters.push_back(worker.info.rank);
+      wait.longest = std::max(wait.longest, peer.oldest_age);
+    }
+  }
+  for (auto& [key, wait] : waits) job.waits.push_back(std::move(wait));
+}
+
+// Empty if the worker is only waiting in its turn.
+std::string find_cause(const JobView& job, const WorkerView& worker) {
+  switch (worker.condition) {
+    case Condition::absent:
+      return "not joined: not started, not yet at init_rpc, or unable to reach the store";
+    case Condition::silent:
+      return "no answer: frozen, or cut off from here";
+    case Condition::dead:
+      return "dead, though the job has not noticed yet";
+    case Condition::lost:
+      return "lost";
+    case Condition::left:
+      return "gone from the job";
+    case Condition::answers:
+      break;
+  }
+  const std::vector<CallInFlight>& calls = worker.stats.oldest_calls;
+  const auto running = std::ranges::find(calls, CallInFlight::Stage::running, &CallInFlight::stage);
+  const auto made = std::ranges::find(calls, false, &CallInFlight::is_incoming);
+  // A handler that has made a call is stuck in that, unless the call is much younger.
+  if (running != calls.end() && (made == calls.end() || made->age < running->age / 2)) {
+    return concat("in the handler of ", quote(running->function), " for ", running->age, ", called by ",
+                  has_rank(job, running->peer) ? job.describe({running->peer}) : "an outside client");
+  }
+  if (!calls.empty() || !worker.is_in(WorkerState::running)) return "";
+  return "in the application's own code, with no call in flight";
+}
+
+void add_causes(JobView& job) {
+  std::set<int> awaited;
+  for (const Wait& wait : job.waits) awaited.insert(wait.awaited.begin(), wait.awaited.end());
+  std::map<std::string, std::vector<int>> ranks_by_cause;
+  for (const int rank : awaited) ranks_by_cause[find_cause(job, job.workers[rank])].push_back(rank);
+  ranks_by_cause.erase("");
+  for (const auto& [text, ranks] : ranks_by_cause) job.causes.push_back({ranks, text});
+  std::ranges::sort(job.causes, {}, [&](const Cause& cause) {
+    return std::pair(job.workers[cause.ranks[0]].answers(), cause.ranks[0]);
+  });
+}
+
+}  // namespace
+
+std::string_view WorkerView::state() const {
+  constexpr std::array kNames{"absent", "", "silent", "dead", "lost", "left"};
+  return answers() ? to_string(stats.state) : kNames[static_cast<std::size_t>(condition)];
+}
+
+std::string JobView::describe(const std::vector<int>& ranks) const {
+  if (ranks.size() != 1 || !has_rank(*this, ranks[0]) || workers[ranks[0]].info.name.empty()) {
+    return format_ranks(ranks);
+  }
+  return concat(quote(workers[ranks[0]].info.name), " (rank ", ranks[0], ')');
+}
+
+void explain_waits(JobView& job) {
+  mark_lost(job);
+  add_waits_in_rounds(job);
+  add_waits_for_calls(job);
+  std::ranges::stable_sort(job.waits, std::greater(), &Wait::longest);
+  add_causes(job);
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,83 @@
+#include "cli/token_desk.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <fstream>
+#include <set>
+
+#include "base/log.h"
+#include "net/socket.h"
+
+namespace rollcall::detail {
+namespace {
+
+// A desk writes the token and a zero byte, which no variable can hold, and closes.
+std::string desk_name(std::string_view master) {
+  return concat("rollcall-job-v1-", ::geteuid(), '-', master);
+}
+
+bool is_same_user(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
+}
+
+}  // namespace
+
+TokenDesk::TokenDesk(const std::string& master, std::string token)
+    : token_(std::move(token)),
+      listener_(listen_on(unix_address(desk_name(master)))),
+      thread_(start_thread("rollcall-desk", [this] { serve(); })) {}
+
+TokenDesk::~TokenDesk() {
+  closing_.ring();
+  thread_.join();
+}
+
+void TokenDesk::serve() const {
+  std::array<pollfd, 2> entries{{{closing_.fd(), POLLIN, 0}, {listener_.get(), POLLIN, 0}}};
+  while (::poll(entries.data(), entries.size(), -1) <= 0 || entries[0].revents == 0) {
+    try {
+      const Fd visitor = accept_from(listener_.get());
+      if (visitor && is_same_user(visitor.get())) send_some(visitor.get(), token_.c_str(), token_.size() + 1);
+    } catch (const Error& error) {
+      log_debug("could not hand out the token: ", error.what());
+      ::poll(entries.data(), 1, 100);  // Descriptors may have run out.
+    }
+  }
+}
+
+std::optional<std::string> ask_token_desk(const std::string& master, Duration timeout) {
+  try {
+    const Fd desk = start_connect(unix_address(desk_name(master)));
+    if (!is_same_user(desk.get())) return std::nullopt;
+    std::string token;
+    for (const TimePoint deadline = deadline_after(timeout); !token.ends_with('\0');) {
+      if (!wait_until_ready(desk.get(), POLLIN, deadline)) return std::nullopt;
+      std::array<char, 256> piece{};
+      token.append(piece.data(), receive_some(desk.get(), piece.data(), piece.size()));
+    }
+    token.pop_back();
+    return token;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::vector<std::string> list_token_desks() {
+  const std::string mark = " @" + desk_name("");
+  std::set<std::string> masters;
+  std::ifstream sockets("/proc/net/unix");
+  for (std::string line; std::getline(sockets, line);) {
+    if (const std::size_t at = line.find(mark); at != std::string::npos) {
+      masters.insert(line.substr(at + mark.size()));
+    }
+  }
+  // Anybody can take such a name.
+  std::erase_if(masters, [](const std::string& master) { return !ask_token_desk(master, Duration(1)); });
+  return {masters.begin(), masters.end()};
+}
+
+}  // namespace rollcall::detail

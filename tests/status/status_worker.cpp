@@ -1,0 +1,53 @@
+// A worker that follows a script: argument R is the steps of rank R, and the last stands for the rest.
+//
+//   barrier   shutdown   pause (until a line comes on standard input)   hang   fail (on the first attempt)
+//   add:R (100 calls, one of which fails)   block:R (a call that never ends)   relay:R (has R block on R + 1)
+
+#include <rollcall/rollcall.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <sstream>
+
+namespace {
+
+constexpr rollcall::Function<int(int)> kAdd{"add \"one\"\\\n"};
+constexpr rollcall::Function<void()> kBlock{"block"};
+constexpr rollcall::Function<void()> kRelay{"relay"};
+
+[[noreturn]] void hang() {
+  for (;;) ::pause();
+}
+
+void take_step(const std::string& step) {
+  const auto peer = [&] { return std::stoi(step.substr(step.find(':') + 1)); };
+  if (step == "barrier") rollcall::barrier();
+  if (step == "shutdown") rollcall::shutdown({.allow_lost = true});
+  if (step == "pause") std::cin.ignore(100, '\n');
+  if (step == "hang") hang();
+  if (step == "fail" && rollcall::launch_info().attempt == 0) ::_exit(1);
+  if (step.starts_with("block:")) rollcall::rpc_sync(peer(), kBlock);
+  if (step.starts_with("relay:")) rollcall::rpc_sync(peer(), kRelay);
+  for (int i = 0; step.starts_with("add:") && i < 100; ++i) {
+    rollcall::rpc_async(peer(), kAdd, i).wait_for(std::chrono::minutes(1));
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    rollcall::serve(kAdd, [](int number) { return number != 7 ? number + 1 : throw std::range_error("7"); });
+    rollcall::serve(kBlock, [] { hang(); });
+    rollcall::serve(kRelay, [] { rollcall::rpc_sync(rollcall::rank() + 1, kBlock); });
+    rollcall::init_rpc();
+    const rollcall::WorkerInfo self = rollcall::get_current_worker_info();
+    std::cout << "attempt " << rollcall::launch_info().attempt << ": " << self.name << " is at " << self.ip
+              << ':' << self.port << std::endl;
+    std::istringstream steps(argv[std::min(self.rank + 1, argc - 1)]);
+    for (std::string step; steps >> step;) take_step(step);
+  } catch (const rollcall::Error& error) {
+    std::cout << error.what() << std::endl;
+    hang();
+  }
+}
