@@ -150,9 +150,15 @@ TEST(Etcd, KeysLastAsLongAsAStoreWithTheirPrefix) {
   REQUIRE_PROGRAMS("etcd");
   EtcdServers servers;
   EtcdStore observer({.endpoints = servers.endpoints(), .prefix = "jobs", .lease_ttl = forever});
-  const EtcdStoreOptions options{.endpoints = servers.endpoints(), .prefix = "jobs/a", .lease_ttl = 2s};
+  EtcdStoreOptions options{.endpoints = servers.endpoints(), .prefix = "jobs/a", .lease_ttl = 2s};
   std::optional<EtcdStore> survivor(options);
-  EtcdStore(options).set("k", "v");
+  std::stop_source stop;
+  options.stop = stop.get_token();
+  {
+    EtcdStore writer(options);
+    writer.set("k", "v");
+    stop.request_stop();  // It takes its marker with it all the same.
+  }
   EXPECT_ERROR(survivor->get("never", 3s), timeout);
   EXPECT_EQ(observer.list_keys(), Store::Keys{"a/k"});
   survivor.reset();

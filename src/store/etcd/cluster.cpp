@@ -156,6 +156,16 @@ std::optional<EtcdAnswer> EtcdCluster::attempt(HttpClient& client, std::string_v
   return std::nullopt;
 }
 
+bool EtcdCluster::tidy_up(const EtcdTransaction& transaction, TimePoint deadline) {
+  std::unique_ptr<HttpClient> client = borrow();
+  for (std::size_t i = 0; i < urls_.size(); ++i) {
+    client->post(urls_[(member_ + i) % urls_.size()] + "/v3/kv/txn", transaction.to_json());
+    while (!client->has_ended() && Clock::now() < deadline) client->advance(deadline);
+    if (parse_etcd_answer(client->received()).value_or(EtcdAnswer()).succeeded) return true;
+  }
+  return false;
+}
+
 void EtcdCluster::watch(std::string_view first, std::string_view last, const EtcdBounds& bounds,
                         const std::function<bool(const EtcdAnswer&)>& wants_more) {
   constexpr Duration kLongestWatch{5};

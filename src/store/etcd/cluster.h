@@ -38,6 +38,10 @@ class EtcdCluster {
     return call("/v3/kv/txn", transaction.to_json(), bounds);
   }
 
+  /// Gives each member one try until the deadline, even after fail() or a stop request. Whether one carried
+  /// it out.
+  bool tidy_up(const EtcdTransaction& transaction, TimePoint deadline);
+
   /// Watches a range of keys for writes, and gives each object of the stream to `wants_more` until that says
   /// no, the stream breaks or the deadline comes. A frozen member cannot be told from a quiet one, so it also
   /// returns after a few seconds.

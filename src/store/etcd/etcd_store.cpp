@@ -54,9 +54,10 @@ struct EtcdStore::State {
     try {
       KeySet markers;
       while (const auto writer = writers.take()) markers.insert(writer->marker());
-      const EtcdBounds bounds{detail::Clock::now() + detail::kLastWord};
-      for_each_batch(markers, detail::etcd_delete,
-                     [&](const auto& deletions) { cluster.transact(deletions, bounds); });
+      const detail::TimePoint deadline = detail::Clock::now() + detail::kLastWord;
+      for_each_batch(markers, detail::etcd_delete, [&](const EtcdTransaction& deletions) {
+        if (!cluster.tidy_up(deletions, deadline)) throw Error(ErrorCode::unavailable, "no member answered");
+      });
     } catch (const Error& error) {
       detail::log_info("left a marker in etcd for the lease to remove: ", error.what());
     }
