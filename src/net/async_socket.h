@@ -28,6 +28,9 @@ class AsyncSocket {
   kj::Promise<void> when_readable() { return observer_->whenBecomesReadable(); }
   kj::Promise<void> when_writable() { return observer_->whenBecomesWritable(); }
 
+  /// Whether the loop has been told that the peer has closed. That comes as one edge with its last bytes.
+  bool has_seen_end() { return observer_->atEndHint().orDefault(false); }
+
   /// Reads at least one byte.
   kj::Promise<std::size_t> read_some(std::span<std::byte> space, int flags = 0);
   kj::Promise<void> write(std::string bytes);

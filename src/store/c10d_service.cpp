@@ -44,8 +44,7 @@ class C10dService::Session final : public StoreSession {
     switch (operation) {
       case set:
       case multi_set:
-        for (std::size_t i = 0; i < keys.size(); ++i) table_.put(keys[i], std::move(values[i]));
-        return;
+        return table_.put(keys, std::move(values));
       case get:
       case multi_get:
         for (const std::string& key : keys) send_value_of(key, {});

@@ -35,6 +35,7 @@ StoreReply StoreChannel::call(const StoreRequestView& request, Duration timeout,
   send(id, request);
   const auto leave = [&](Call*) {
     calls_.erase(id);
+    if (attendant_ == &call) attendant_ = nullptr;  // It ran out of memory while attending.
     if (attendant_ == nullptr && !calls_.empty()) calls_.begin()->second->changed.notify_one();
   };
   const std::unique_ptr<Call, decltype(leave)> enlisted(&call, leave);

@@ -15,14 +15,22 @@ const std::string* KeyTable::value(std::string_view key) const {
 }
 
 void KeyTable::put(std::string_view key, std::string value) {
+  if (store(key, std::move(value))) wake(key);
+}
+
+void KeyTable::put(const Keys& keys, Values values) {
+  for (std::size_t i = 0; i < keys.size(); ++i) store(keys[i], std::move(values[i]));
+  for (const std::string& key : keys) wake(key);
+}
+
+// Whether the key is new.
+bool KeyTable::store(std::string_view key, std::string value) {
+  auto place = entries_.lower_bound(key);
+  const bool is_new = place == entries_.end() || place->first != key;
   Entry entry{share(std::move(value)), ++revision_};
-  const auto place = entries_.lower_bound(key);
-  if (place != entries_.end() && place->first == key) {
-    place->second = std::move(entry);
-  } else {
-    entries_.emplace_hint(place, key, std::move(entry));
-    wake(key);
-  }
+  if (is_new) place = entries_.emplace_hint(place, key, Entry());
+  place->second = std::move(entry);
+  return is_new;
 }
 
 void KeyTable::append(std::string_view key, std::string_view value, const StoreLimits& limits) {

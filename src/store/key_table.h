@@ -25,6 +25,9 @@ class KeyTable {
 
   void put(std::string_view key, std::string value);
 
+  /// Ends no wait before all are stored, so that nobody reads half of them.
+  void put(const Keys& keys, Values values);
+
   /// Throws too_large, and changes nothing, if the value would pass the limit.
   void append(std::string_view key, std::string_view value, const StoreLimits& limits);
 
@@ -44,6 +47,7 @@ class KeyTable {
   };
   using Waiters = std::multimap<std::string_view, Waiter>;
 
+  bool store(std::string_view key, std::string value);
   void wake(std::string_view key);
 
   std::map<std::string, Entry, std::less<>> entries_;

@@ -47,7 +47,7 @@ MemoryStore::~MemoryStore() = default;
 
 void MemoryStore::do_set(const Keys& keys, const Values& values) {
   const std::lock_guard lock(state_->mutex);
-  for (std::size_t i = 0; i < keys.size(); ++i) state_->table.put(keys[i], values[i]);
+  state_->table.put(keys, values);
 }
 
 Store::Values MemoryStore::do_get(const Keys& keys, Duration timeout, std::stop_token stop) {

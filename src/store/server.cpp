@@ -42,7 +42,6 @@ class StoreServer::Connection final : public Outlet {
     auto greeted = socket_->peek().then(
         [this](char first) { return first == kC10dOpening.front() ? greet_c10d(kC10dOpening) : greet(); });
     return server_.loop.within(server_.handshake_limits.time, "the handshake", kj::mv(greeted)).then([this] {
-      break_when_unreachable(fd(), kForgetUnreachableAfter);
       return write().exclusiveJoin(read());
     });
   }
@@ -63,7 +62,6 @@ class StoreServer::Connection final : public Outlet {
 
  private:
   static constexpr std::size_t kMostUnsent = 256 << 10;
-  static constexpr Duration kForgetUnreachableAfter{600};
 
   kj::Promise<void> greet() {
     auto handshake = kj::heap<Handshake>(Handshake::server(
@@ -95,18 +93,17 @@ class StoreServer::Connection final : public Outlet {
   kj::Promise<void> read() {
     return catch_errors([this] {
       auto again = [this] { return read(); };
-      // Twice, so that the usual second look, which finds nothing, needs no turn of the loop.
-      for (int turn = 0; turn < 2; ++turn) {
-        if (output_.size() > kMostUnsent) return reader_.sleep().then(kj::mv(again));
-        if (!unread_.empty()) {
-          consume(std::exchange(unread_, {}));
-          continue;
-        }
-        const std::size_t got = receive_some(fd(), server_.buffer.data(), server_.buffer.size());
-        if (got == 0) return socket_->when_readable().then(kj::mv(again));
-        server_.service->stats.bytes_received += got;
-        consume({server_.buffer.data(), got});
+      if (output_.size() > kMostUnsent) return reader_.sleep().then(kj::mv(again));
+      if (!unread_.empty()) {
+        consume(std::exchange(unread_, {}));
+        return kj::evalLater(kj::mv(again));
       }
+      const std::size_t got = receive_some(fd(), server_.buffer.data(), server_.buffer.size());
+      server_.service->stats.bytes_received += got;
+      consume({server_.buffer.data(), got});
+      // A short read has emptied the socket, so only its end could be left to find by reading again.
+      const bool is_dry = got == 0 || (got < server_.buffer.size() && !socket_->has_seen_end());
+      if (is_dry && unread_.empty()) return socket_->when_readable().then(kj::mv(again));
       return kj::evalLater(kj::mv(again));
     });
   }
@@ -202,6 +199,7 @@ StoreServer::StoreServer(Fd listener, std::string token, Handshake::Admit admit,
                          const MakeService& make_service)
     : loop_(std::make_unique<Loop>("rollcall-store")) {
   warn_if_unprotected(listener.get(), token);
+  break_when_unreachable(listener.get(), std::chrono::minutes(10));  // Its connections inherit this.
   const HandshakeLimits handshake_limits = HandshakeLimits::from_environment();
   loop_->run([&] {
     std::unique_ptr<State> state(

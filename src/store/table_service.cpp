@@ -32,7 +32,7 @@ class TableService::Session final : public RequestSession {
     StoreReply result;
     switch (request.operation) {
       case StoreOperation::set:
-        for (std::size_t i = 0; i < keys.size(); ++i) table_.put(keys[i], std::move(request.values[i]));
+        table_.put(keys, std::move(request.values));
         break;
       case StoreOperation::missing:
         for (std::size_t i = 0; i < keys.size(); ++i) {

@@ -94,6 +94,21 @@ TEST(C10dServer, ABadRequestClosesOnlyItsConnection) {
   EXPECT_EQ(master->get("k"), "abc");
 }
 
+TEST(C10dServer, ALastRequestThatComesWithTheCloseCounts) {
+  ServerProcess server;
+  TcpStore observer({.endpoint = server.endpoint});
+  {
+    const BareC10dClient client(observer);
+    EXPECT_TRUE(client.exchanges("", ""));
+    freeze(server);
+    client.send(from_hex("01 0200000000000000 2f6b 0100000000000000 76"));
+  }
+  server.signal(SIGCONT);
+  EXPECT_EQ(observer.get("k"), "v");
+  EXPECT_TRUE(
+      eventually([&] { return observer.server_stats().open_connections == 2; }));  // With the master's.
+}
+
 TEST(C10dServer, ATokenShutsTheProtocolOut) {
   const auto master = host_store({.token = "secret"});
   EXPECT_ERROR(C10dStore({.endpoint = master->endpoint(), .connect_timeout = 50ms}), timeout, "hung up",

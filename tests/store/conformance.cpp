@@ -49,6 +49,7 @@ TEST_P(StoreConformance, ListsMayBeEmptyOrRepeatAKey) {
   EXPECT_ERROR(store->multi_set({"a", "b"}, {"1"}), invalid_argument, "2 keys", "1 values");
   EXPECT_EQ(store->num_keys(), 0);
 
+  store->set("b", "not to be seen together with the new a");
   auto reading = in_background([&] { return other->multi_get({"a", "b", "a"}); });
   EXPECT_TRUE(is_blocked(reading));
   store->multi_set({"a", "a", "b"}, {"1", "3", "2"});
