@@ -16,4 +16,5 @@ function(rollcall_add_benchmark name source)
 endfunction()
 
 rollcall_add_benchmark(rollcall rollcall.cpp rollcall::rollcall)
+rollcall_add_benchmark(c10d c10d.cpp rollcall::store)
 add_subdirectory(peers)

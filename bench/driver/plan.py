@@ -11,6 +11,8 @@ from pathlib import Path
 
 MIB = 1 << 20
 CORES = len(os.sched_getaffinity(0))
+PEERS = Path(__file__).parent.parent / "peers"
+TORCH_PYTHON = f"{os.environ.get('ROLLCALL_TORCH_PREFIX', '$ROLLCALL_TORCH_PREFIX')}/bin/python"
 
 
 @dataclass(frozen=True)
@@ -78,12 +80,15 @@ SYSTEMS = [
     System("capnp", "bench_capnp"),
     System("mpi-shm", "bench_mpi", launcher=mpirun("vader")),
     System("mpi-tcp", "bench_mpi", launcher=mpirun("tcp")),
+    System("store-rollcall", "bench_c10d", "rollcall"),
+    System("store-pytorch", "bench_c10d", "external", lambda _: [TORCH_PYTHON, str(PEERS / "torch_store.py")]),
 ]
 
 SHM, TCP = LANES = ("rollcall-shm", "rollcall-tcp")
 GRPC = ("grpc-sync", "grpc-callback", "grpc-queue")
 SOCKET = ("socket-blocking",)
 MPI = ("mpi-shm",)
+OUR_STORE, TORCH_STORE = STORES = ("store-rollcall", "store-pytorch")
 RPC = (*LANES, "rollcall-capnp", *GRPC, "capnp")
 EVERY = (*RPC, *SOCKET, "socket-polled", *MPI)
 
@@ -124,6 +129,9 @@ WORKLOADS = [
         LANES,
         most_rounds=1,
     ),
+    Workload("c10d_round_trip", "PyTorch's store protocol: add", "round_trip", (P50,), STORES),
+    Workload("c10d_pipelined", "PyTorch's store protocol: 128 adds pipelined", "pipelined", (RATE,), STORES),
+    Workload("c10d_joining", "PyTorch's store protocol: 10,240 join", "joining", (Metric("time", "s"),), STORES),
 ]
 
 TARGETS = [
@@ -143,4 +151,7 @@ TARGETS = [
     *(Target("idle", "resident", lane, 16) for lane in LANES),
     *(Target("idle", "threads", lane, 8) for lane in LANES),
     *(Target("peak_memory", side, lane, 1.1) for side in ("sender", "receiver") for lane in LANES),
+    Target("c10d_round_trip", "p50", OUR_STORE, 1, (TORCH_STORE,)),
+    Target("c10d_pipelined", "rate", OUR_STORE, 5, (TORCH_STORE,)),
+    Target("c10d_joining", "time", OUR_STORE, 1, (TORCH_STORE,)),
 ]
