@@ -1,5 +1,6 @@
 #pragma once
 
+#include <capnp/generated-header-support.h>
 #include <capnp/message.h>
 #include <capnp/serialize.h>
 #include <rollcall/detail/scalar_codecs.h>

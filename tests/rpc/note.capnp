@@ -1,0 +1,9 @@
+@0xe8761ad5eb8dff2c;
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("rollcall::test");
+
+struct Note {
+  title @0 :Text;
+  scores @1 :List(Float32);
+}

@@ -1,0 +1,73 @@
+#include <algorithm>
+
+#include "scenario.h"
+
+namespace rollcall::test {
+namespace {
+
+class Processes : public testing::TestWithParam<std::string> {
+ protected:
+  static Environment transport() { return {{"ROLLCALL_TRANSPORT", GetParam()}}; }
+};
+
+INSTANTIATE_TEST_SUITE_P(Over, Processes, testing::Values("tcp", "shm", "capnp"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(Processes, ACallReachesAWorkerThatIsInShutdown) {
+  Scenario job("call_when_told", 2, transport());
+  Process& server = job.start(0);
+  Process& client = job.start(1);
+  server.await("entering shutdown");
+  client.tell("call");
+  EXPECT_TRUE(ends_with(client, 0, {"sum 5"}));
+  EXPECT_TRUE(ends_with(server, 0));
+}
+
+TEST_P(Processes, AChainOfDroppedFuturesEndsBeforeAnyShutdownReturns) {
+  Scenario::run("hop", 3, transport(), {"hops 100\n"});
+}
+
+TEST_P(Processes, CallsNestAHundredDeepInBothDirectionsAtOnce) { Scenario::run("nest", 2, transport()); }
+
+TEST_P(Processes, SixteenThreadsCallAtOnce) { Scenario::run("threads", 2, transport()); }
+
+TEST_P(Processes, AnArgumentAndAResultOf256MiBArriveWhole) { Scenario::run("256MiB", 2, transport()); }
+
+TEST(Joining, WorksInAnyOrderAndFindsWhoSharesAHost) {
+  const Words hosts{"a", "b", "a"};
+  const Words topologies{"topology 0/2 0/2", "topology 0/1 1/2", "topology 1/2 0/2"};
+  std::vector order{0, 1, 2};
+  do {
+    Scenario job("greet", 3);
+    std::vector<Process*> workers(3);
+    for (const int rank : order) {
+      workers[rank] = &job.start(rank, {{"ROLLCALL_HOST_ID", hosts[rank]}});
+      workers[rank]->await("starting");
+    }
+    for (const int rank : order) EXPECT_TRUE(ends_with(*workers[rank], 0, {topologies[rank]}));
+  } while (std::ranges::next_permutation(order).found);
+}
+
+TEST(Joining, WorksAHundredTimesOnOneEndpoint) { Scenario::run("rejoin", 3, {}); }
+
+TEST(StockClient, CallsAWorkerWithOnlyTheSchema) {
+  Scenario job("call_when_told", 2);
+  job.start(0);
+  Process& worker = job.start(1);
+  const Words client{built_program("stock_client"), "127.0.0.1:" + worker.await("port ")};
+  EXPECT_TRUE(ends_with(Process(client), 0, {"add: 42", "caller_rank: -1", "add: in its arguments"}));
+  worker.tell("call");
+  EXPECT_TRUE(ends_with(worker, 0));
+}
+
+TEST(StockClient, MustProveTheToken) {
+  Scenario job("call_when_told", 2, {{"ROLLCALL_TOKEN", "secret"}});
+  job.start(0);
+  const Words client{built_program("stock_client"), "127.0.0.1:" + job.start(1).await("port ")};
+  EXPECT_TRUE(ends_with(Process(client), 1, {"unauthenticated"}));
+  EXPECT_TRUE(ends_with(Process(client, {{"ROLLCALL_TOKEN", "guess"}}), 1, {"unauthenticated"}));
+  EXPECT_TRUE(ends_with(Process(client, {{"ROLLCALL_TOKEN", "secret"}}), 0, {"met worker1", "add: 42"}));
+}
+
+}  // namespace
+}  // namespace rollcall::test
