@@ -62,6 +62,9 @@ class Poller {
   void interrupt();
   void clear_interrupt() { interrupted_.store(false, std::memory_order_relaxed); }
 
+  /// Lets go of the sources that run() last polled, which keep their pool alive. For after the last run().
+  void forget_hot() { hot_.clear(); }
+
   /// Makes sure that somebody is polling a source whose state has just become urgent.
   void hurry(Source& source);
 

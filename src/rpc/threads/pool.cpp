@@ -226,6 +226,7 @@ void Pool::stop() {
   lock.unlock();
   if (last.joinable()) last.join();
   timers_.stop();
+  poller_.forget_hot();
 }
 
 void Pool::thaw() {

@@ -14,6 +14,10 @@ using namespace std::chrono_literals;
 constexpr auto kTimeBetweenYields = 10us;
 constexpr auto kYieldThatSwitched = 2us;
 constexpr int kEagerYields = 16;
+constexpr auto kQuickAnswer = 2500ns;
+constexpr auto kLongestTurn = 100us;
+constexpr int kMissesBeforeDoubt = 2;
+constexpr int kWaitsPerNewTry = 8;
 constexpr auto kYieldThatLostASlice = 500us;
 constexpr Clock::duration kShortestRest = 1ms;
 constexpr Clock::duration kLongestRest = 250ms;
@@ -21,6 +25,8 @@ constexpr Clock::duration kLongestRest = 250ms;
 struct SpinHistory {
   TimePoint last_yield{};
   int eager_yields_left = 0;  // Above 0 while the core seems to be shared.
+  TimePoint wait_began{};
+  int waits_that_yielded = 0;  // In a row.
   TimePoint resting_until{};
   Clock::duration rest{};
 };
@@ -35,12 +41,26 @@ void relax_cpu() {
 #endif
 }
 
+bool is_time_to_yield(SpinHistory& history, TimePoint now, TimePoint idle_since) {
+  if (history.eager_yields_left == 0)
+    return now - std::max(history.last_yield, idle_since) >= kTimeBetweenYields;
+  if (history.wait_began != idle_since) {
+    history.waits_that_yielded =
+        history.last_yield >= history.wait_began ? history.waits_that_yielded + 1 : 0;
+    history.wait_began = idle_since;
+  }
+  // A peer that is running on another core answers sooner than this one could switch threads.
+  const bool peer_may_be_running =
+      history.waits_that_yielded < kMissesBeforeDoubt || history.waits_that_yielded % kWaitsPerNewTry == 0;
+  return !peer_may_be_running || now - idle_since > kQuickAnswer || now - history.last_yield > kLongestTurn;
+}
+
 }  // namespace
 
 bool spin_once(TimePoint now, TimePoint idle_since) {
   SpinHistory& history = spin_history;
   if (now < history.resting_until) return false;
-  if (history.eager_yields_left == 0 && now - std::max(history.last_yield, idle_since) < kTimeBetweenYields) {
+  if (!is_time_to_yield(history, now, idle_since)) {
     relax_cpu();
     return true;
   }
