@@ -28,6 +28,8 @@ add_subdirectory(store)
 add_subdirectory(rendezvous)
 add_subdirectory(cli)
 add_subdirectory(rpc)
+add_subdirectory(collectives)
+add_subdirectory(objects)
 add_subdirectory(launchers)
 
 if(ROLLCALL_BUILD_EXAMPLES)

@@ -2,7 +2,9 @@
 
 #include <rollcall/function.h>
 #include <rollcall/future.h>
+#include <rollcall/group.h>
 #include <rollcall/options.h>
+#include <rollcall/rref.h>
 #include <rollcall/stats.h>
 #include <rollcall/worker_info.h>
 
@@ -134,6 +136,50 @@ class Agent {
                                               detail::Argument<Parameters>... arguments) {
     return call<false, detail::Unwrapped<Result>, Parameters...>(target, detail::name_of(function),
                                                                  arguments...);
+  }
+
+  /// Builds a T on a worker from the arguments, and blocks until it is there. T needs
+  /// ROLLCALL_REGISTER_CLASS on both sides. Throws as rpc_sync() does.
+  template <class T, class... Arguments>
+  RRef<T> remote(const Target& target, Arguments&&... arguments) {
+    return detail::construct<T>(core(), target, std::forward<Arguments>(arguments)...);
+  }
+
+  /// The workers with these ranks, given in any order. It involves no other worker. Throws unknown_worker, or
+  /// invalid_argument if there are none or one comes twice.
+  Group group(std::vector<int> ranks) const;
+
+  /// The group of all workers. The collectives below are its members, which group.h describes.
+  Group world() const;
+
+  template <class Callee, class... Arguments>
+  auto rpc_all(const Callee& function, Arguments&&... arguments) {
+    return world().rpc_all(function, std::forward<Arguments>(arguments)...);
+  }
+
+  template <class T>
+  T broadcast(T value, int root) {
+    return world().broadcast(std::move(value), root);
+  }
+
+  template <class T>
+  std::vector<T> all_gather(const T& value) {
+    return world().all_gather(value);
+  }
+
+  template <class T>
+  std::vector<T> local_host_gather(const T& value) {
+    return world().local_host_gather(value);
+  }
+
+  void broadcast_into(detail::Contiguous auto&& data, int root) { world().broadcast_into(data, root); }
+  void all_reduce(detail::Contiguous auto&& data, ReduceOp op = ReduceOp::sum) {
+    world().all_reduce(data, op);
+  }
+
+  template <detail::Contiguous Range>
+  Future<void> all_reduce_async(Range&& data, ReduceOp op = ReduceOp::sum) {
+    return world().all_reduce_async(std::forward<Range>(data), op);
   }
 
   /// For the library's own use.

@@ -72,6 +72,9 @@ class Writer {
   void write_array(std::span<const std::byte> bytes, std::size_t alignment,
                    std::shared_ptr<const void> owner = {});
 
+  /// For the library's own use.
+  detail::Payload& payload() const { return payload_; }
+
  private:
   detail::Payload& payload_;
   bool may_borrow_;
@@ -109,6 +112,9 @@ class Reader {
 
   /// What keeps the bytes alive, or null where sharing `size` of them would pin much more than that.
   std::shared_ptr<const void> owner_for(std::size_t size) const;
+
+  /// For the library's own use.
+  const detail::Payload& payload() const { return payload_; }
 
   /// Held while decoding a type that may contain itself, so that no input can exhaust the stack.
   class Nesting {

@@ -109,4 +109,42 @@ Future<detail::Unwrapped<Result>> rpc_async(const Target& target, Result (*funct
   return current_agent().rpc_async(target, function, arguments...);
 }
 
+template <class T, class... Arguments>
+RRef<T> remote(const Target& target, Arguments&&... arguments) {
+  return current_agent().remote<T>(target, std::forward<Arguments>(arguments)...);
+}
+
+inline Group group(std::vector<int> ranks) { return current_agent().group(std::move(ranks)); }
+
+template <class Callee, class... Arguments>
+auto rpc_all(const Callee& function, Arguments&&... arguments) {
+  return current_agent().rpc_all(function, std::forward<Arguments>(arguments)...);
+}
+
+template <class T>
+T broadcast(T value, int root) {
+  return current_agent().broadcast(std::move(value), root);
+}
+
+template <class T>
+std::vector<T> all_gather(const T& value) {
+  return current_agent().all_gather(value);
+}
+
+template <class T>
+std::vector<T> local_host_gather(const T& value) {
+  return current_agent().local_host_gather(value);
+}
+
+void broadcast_into(detail::Contiguous auto&& data, int root) { current_agent().broadcast_into(data, root); }
+
+void all_reduce(detail::Contiguous auto&& data, ReduceOp op = ReduceOp::sum) {
+  current_agent().all_reduce(data, op);
+}
+
+template <detail::Contiguous Range>
+Future<void> all_reduce_async(Range&& data, ReduceOp op = ReduceOp::sum) {
+  return current_agent().all_reduce_async(std::forward<Range>(data), op);
+}
+
 }  // namespace rollcall

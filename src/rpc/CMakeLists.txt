@@ -2,8 +2,10 @@ target_sources(rollcall PRIVATE
   agent.cpp agent_core.cpp config.cpp exit_freeze.cpp loss_callbacks.cpp runtime.cpp
   calls/call.cpp calls/dispatcher.cpp calls/handlers.cpp calls/incoming_call.cpp calls/link.cpp calls/links.cpp
   calls/registry.cpp calls/state.cpp
+  collectives/group.cpp collectives/mailbox.cpp collectives/operation.cpp collectives/reduce.cpp
   control/control.cpp control/dialer.cpp control/server.cpp control/watch.cpp control/watcher.cpp
   job/join.cpp job/losses.cpp job/records.cpp job/roster.cpp job/rounds.cpp
+  objects/hosted_object.cpp objects/object_table.cpp objects/references.cpp
   status/reporter.cpp status/wire.cpp
   threads/poller.cpp threads/pool.cpp threads/spin.cpp threads/timers.cpp
   transports/calling_lane.cpp transports/capnp_callee.cpp transports/capnp_caller.cpp transports/lane.cpp

@@ -86,6 +86,10 @@ std::string Agent::transport_to(const Target& worker) const {
 Stats Agent::stats() const { return core().stats(); }
 
 void Agent::add_handler(const detail::FunctionName& name, std::shared_ptr<detail::Handler> handler) {
+  if (name.text.starts_with("rollcall.")) {
+    throw Error(ErrorCode::invalid_argument,
+                "cannot serve a function whose name starts with 'rollcall.': it is reserved");
+  }
   core().handlers().serve(name, std::move(handler));
 }
 

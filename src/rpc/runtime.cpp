@@ -5,7 +5,10 @@
 
 #include "base/log.h"
 #include "net/socket.h"
+#include "rpc/collectives/mailbox.h"
 #include "rpc/exit_freeze.h"
+#include "rpc/objects/object_table.h"
+#include "rpc/objects/references.h"
 #include "rpc/transports/transports.h"
 #include "rpc/values/blocks.h"
 
@@ -42,6 +45,9 @@ Runtime::Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handl
       callbacks_(callbacks),
       pool_(std::make_shared<Pool>(config_.threads, &agent)),
       dispatcher_(std::make_shared<Dispatcher>(pool_, std::move(handlers), config_.calls.call_bytes)),
+      mailbox_(std::make_shared<Mailbox>(*this)),
+      objects_(std::make_shared<ObjectTable>(*this)),
+      references_(std::make_shared<References>(*this)),
       losses_([this](const Loss& loss) { on_loss(loss); }) {}
 
 void Runtime::join() {
@@ -101,6 +107,7 @@ void Runtime::on_loss(const Loss& loss) {
   const Error error = lost_error(*roster_, {loss});
   const bool is_self = loss.rank == config_.plan.rank;
   report_lost_rank(loss.rank);
+  mailbox_->note_loss(loss.rank, error);
   if (is_self) {
     links_->close_all(error);
   } else {
@@ -109,6 +116,7 @@ void Runtime::on_loss(const Loss& loss) {
   }
   // No round can end any more, and a request to a store that froze with rank 0 must not hold this worker.
   if (is_self || loss.rank == 0) store_is_useless_.request_stop();
+  objects_->forget_holder(loss.rank);
   control_->note_loss(loss.rank);
   callbacks_.report((*roster_)[loss.rank], pool_);
   log_warn(error.what());
@@ -132,7 +140,7 @@ void Runtime::barrier() {
   const RoundsTurn turn(*this, false);
   const Reporter::InBarrier shown(reporter_);
   try {
-    rounds_->barrier();
+    mailbox_->during_barrier([this] { rounds_->barrier(); });
   } catch (const Error& failure) {
     throw explain(failure);
   }
@@ -141,6 +149,7 @@ void Runtime::barrier() {
 void Runtime::shutdown(ShutdownOptions options) {
   reporter_.enter(WorkerState::shutting_down);
   pool_->thaw();
+  mailbox_->enter_shutdown();
   std::optional<Error> failure;
   bool is_about_others = true;
   {
@@ -170,6 +179,8 @@ void Runtime::leave() {
   // The port closes before the lanes, so that a peer whose lane breaks finds this worker gone.
   if (control_) control_->stop();
   dispatcher_->stop();
+  mailbox_->clear();
+  objects_->destroy_all();
   pool_->stop();
   const RoundsTurn turn(*this, true);
   rounds_.reset();

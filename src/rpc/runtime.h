@@ -18,11 +18,15 @@
 
 namespace rollcall::detail {
 
+class Mailbox;
+class ObjectTable;
+class References;
+
 /// All that one stay in one job needs, from joining to leaving.
 ///
 /// Its owner calls join(), and then either shutdown() or leave(), one thread at a time; leave() also follows
 /// a join() that threw. Once handlers can run, the other members are safe for any thread, even after leaving.
-class Runtime {
+class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
   /// Throws invalid_argument for a bad setting.
   Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handlers> handlers,
@@ -45,6 +49,10 @@ class Runtime {
   const Losses& losses() const { return losses_; }
   Links& links() { return *links_; }
   const std::shared_ptr<Pool>& pool() const { return pool_; }
+  Mailbox& mailbox() { return *mailbox_; }
+  ObjectTable& objects() { return *objects_; }
+  References& references() { return *references_; }
+  bool takes_new_work() const { return takes_new_work_; }
 
  private:
   class RoundsTurn;
@@ -58,6 +66,9 @@ class Runtime {
   LossCallbacks& callbacks_;
   const std::shared_ptr<Pool> pool_;
   const std::shared_ptr<Dispatcher> dispatcher_;
+  const std::shared_ptr<Mailbox> mailbox_;
+  const std::shared_ptr<ObjectTable> objects_;
+  const std::shared_ptr<References> references_;
   Losses losses_;
   Reporter reporter_{{config_.name, config_.plan.rank}, *dispatcher_, losses_};
 

@@ -11,6 +11,8 @@
 
 namespace rollcall::detail {
 
+struct Escort;
+
 /// The encoded arguments or result of a call: bytes of its own, with large arrays spliced in by reference.
 /// One that has been received is flat, meaning that it has no splices.
 class Payload {
@@ -19,12 +21,16 @@ class Payload {
   static constexpr std::size_t kLarge = std::size_t{64} << 10;
 
   Payload() noexcept {}  // NOLINT(modernize-use-equals-default): that would let `Payload{}` zero the storage.
-  Payload(Payload&& other) noexcept : block_(std::move(other.block_)), splices_(std::move(other.splices_)) {
+  Payload(Payload&& other) noexcept
+      : block_(std::move(other.block_)),
+        splices_(std::move(other.splices_)),
+        escort_(std::move(other.escort_)) {
     take_rest(other);
   }
   Payload& operator=(Payload&& other) noexcept {
     block_ = std::move(other.block_);
     splices_ = std::move(other.splices_);
+    escort_ = std::move(other.escort_);
     take_rest(other);
     return *this;
   }
@@ -55,6 +61,10 @@ class Payload {
   /// Copies the splices in.
   void flatten();
 
+  /// What keeps alive the remote objects that the bytes refer to. Null for most payloads.
+  std::shared_ptr<Escort>& escort() { return escort_; }
+  const std::shared_ptr<Escort>& escort() const { return escort_; }
+
   // For a flat payload only.
   std::span<const std::byte> bytes() const { return {block_ ? block_.get() : inline_.data(), own_size_}; }
   std::span<std::byte> bytes() { return {own(), own_size_}; }
@@ -84,6 +94,7 @@ class Payload {
   alignas(16) std::array<std::byte, kInline> inline_;
   std::shared_ptr<std::byte> block_;  // Replaces inline_ once that is too small.
   std::vector<Splice> splices_;
+  std::shared_ptr<Escort> escort_;
   std::size_t capacity_ = kInline;
   std::size_t own_size_ = 0;
   std::size_t spliced_size_ = 0;

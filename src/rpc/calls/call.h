@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "base/clock.h"
 
@@ -27,6 +28,23 @@ struct Reply {
   std::optional<ErrorCode> error;
   Payload payload;
 };
+
+class Hold;
+
+/// Goes with a payload that refers to remote objects, and crosses no wire. That of a call's arguments is kept
+/// until the callee has answered, or the call has been refused.
+struct Escort {
+  virtual ~Escort() = default;
+
+  std::vector<std::shared_ptr<Hold>> holds;
+  bool call_succeeded = false;
+};
+
+/// Whether a function is one of the library's own, whose calls are never refused for want of room: other
+/// calls may be waiting for them. The constructors and methods of remote objects are not among these.
+inline bool is_essential(std::string_view function) {
+  return function.starts_with("rollcall.") && !function.starts_with("rollcall.object.");
+}
 
 enum class Urgency {
   may_hold,       ///< More is likely to follow, so it may wait a moment to share a write.

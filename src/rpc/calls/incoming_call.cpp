@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "rpc/calls/dispatcher.h"
+#include "rpc/objects/references.h"
 
 namespace rollcall {
 namespace detail {
@@ -17,6 +18,8 @@ thread_local IncomingCall* this_thread_call = nullptr;
 Reply reply_for_current_exception(ErrorCode code, std::string_view lead) {
   try {
     throw;
+  } catch (const Refusal& refusal) {
+    return Reply::failure(refusal.code(), refusal.what());
   } catch (const std::exception& error) {
     return Reply::failure(code, concat(lead, abbreviate(error.what(), kLongestReason)));
   } catch (...) {
@@ -25,6 +28,12 @@ Reply reply_for_current_exception(ErrorCode code, std::string_view lead) {
 }
 
 }  // namespace
+
+Reply reply_for_handler_exception(const Reader& arguments) {
+  return arguments.has_failed()
+             ? reply_for_current_exception(ErrorCode::invalid_argument, "in its arguments, ")
+             : reply_for_current_exception(ErrorCode::remote_exception, "its handler threw: ");
+}
 
 IncomingCall::IncomingCall(std::shared_ptr<Session> session, const CallHeader& header, Payload&& arguments)
     : session_(std::move(session)), header_(header), arguments_(std::move(arguments)) {}
@@ -90,9 +99,7 @@ void IncomingCall::run_handler() {
     if (deferred_) deferred_->state();  // Throws if the future is empty.
   } catch (...) {
     deferred_.reset();
-    reply = arguments.has_failed()
-                ? reply_for_current_exception(ErrorCode::invalid_argument, "in its arguments, ")
-                : reply_for_current_exception(ErrorCode::remote_exception, "its handler threw: ");
+    reply = reply_for_handler_exception(arguments);
   }
   if (lease_.weight != 0) timing_.held_thread = timing_.until_result = Clock::now() - start_;
   if (deferred_) return defer();
@@ -147,6 +154,9 @@ void IncomingCall::finish(Reply&& reply) {
                            too_large_reason("the result", reply.payload.size(), dispatcher.max_call_bytes()));
   }
   release_handler(reply.error.has_value(), reply.payload.size());
+  if (reply.payload.escort() || !reply_conditions_.empty()) {
+    return answer_with_references(shared_from_this(), std::move(reply), std::move(reply_conditions_));
+  }
   session_->answer(header_.id, std::move(reply));
 }
 

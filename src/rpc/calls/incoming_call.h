@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <vector>
 
 #include "rpc/calls/call.h"
 #include "rpc/calls/handlers.h"
@@ -9,6 +10,14 @@
 namespace rollcall::detail {
 
 class Session;
+
+/// What one of the library's own handlers throws to fail its call with this very code and reason.
+struct Refusal : Error {
+  using Error::Error;
+};
+
+/// The failure that stands for the exception being handled, which came from running a handler on `arguments`.
+Reply reply_for_handler_exception(const Reader& arguments);
 
 /// One call on the callee, from its arrival until its reply. The thread that runs it owns it; if the handler
 /// returns a future, whoever takes it out of the dispatcher's deferred calls owns it next.
@@ -24,6 +33,9 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   /// Ends the call without a reply, as this worker is leaving. The caller learns that when the connection
   /// closes.
   void abandon();
+
+  /// Holds the reply back until `condition` is done. For the thread that decodes the arguments.
+  void reply_after(Future<void> condition) { reply_conditions_.push_back(std::move(condition)); }
 
   // Any thread may use these.
   void cancel() { cancelled_ = true; }
@@ -74,6 +86,7 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   Handlers::Timing timing_;
   std::shared_ptr<Handler> deferring_handler_;  // A suspended coroutine refers to its closure.
   std::unique_ptr<DeferredResult> deferred_;
+  std::vector<Future<void>> reply_conditions_;
   std::atomic<bool> cancelled_{false};
   mutable std::atomic<bool> handler_may_have_given_up_{false};
   std::atomic<bool> started_{false};

@@ -43,6 +43,8 @@ class OutgoingCall final : public State {
   CallHeader header;
   bool demanded = false;
   std::optional<Timers::Handle> timer;
+  std::shared_ptr<Escort> arguments_escort;
+  std::shared_ptr<Escort> result_escort;
   std::weak_ptr<Transport> borrower;  // Set if the arguments point into the caller's memory.
 
  private:
@@ -74,7 +76,8 @@ std::shared_ptr<State> Link::call(const FunctionName& name, const Signature& sig
     fail(*call, ErrorCode::too_large, too_large_reason("the arguments", size, limits_.call_bytes));
   } else if (deadline != kNever && Clock::now() >= deadline) {
     fail(*call, ErrorCode::timeout, "it timed out before it was sent");
-  } else if (const Pool* const pool = Pool::current(); pool != nullptr && !pool->has_room_to_block()) {
+  } else if (const Pool* const pool = Pool::current();
+             pool != nullptr && !pool->has_room_to_block() && !is_essential(name.text)) {
     fail(*call, ErrorCode::overloaded,
          concat("this worker is overloaded: ", pool->limits().blocked,
                 " of its threads already wait in nested calls; return a Future from the handler, or raise "
@@ -104,6 +107,7 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
   credit_used_[call->window] += call->credit;
   calls_.add(id, call);
   unit.take_over();
+  call->arguments_escort = std::move(arguments.escort());
   if (call->header.deadline != kNever) {
     call->timer = pool_->timers().schedule(call->header.deadline, [weak = std::weak_ptr(call)] {
       if (const Call expired = weak.lock()) expired->expire();
@@ -121,7 +125,7 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
 }
 
 std::optional<Error> Link::await_credit(const OutgoingCall& call, Lock& lock) {
-  if (closed_) return closed_;
+  if (closed_ || is_essential(call.name)) return closed_;
   if (Pool::current() != nullptr) {
     return Error(ErrorCode::overloaded,
                  concat("that worker is overloaded: ", calls_.size(),
@@ -166,6 +170,7 @@ void Link::settle(std::uint64_t id, Reply&& reply) {
   if (!call) return;
   release(*call);
   lock.unlock();
+  if (call->arguments_escort) call->arguments_escort->call_succeeded = !reply.error;
   // A handler that saw its deadline pass may have given up half-way, and its reply may outrun the timer.
   if (call->header.deadline != kNever && Clock::now() >= call->header.deadline) {
     fail(*call, ErrorCode::timeout, kTimedOut);
@@ -175,9 +180,16 @@ void Link::settle(std::uint64_t id, Reply&& reply) {
     fail(*call, *reply.error, reply.payload.text());
   } else if (call->claim()) {
     call->result = std::move(reply.payload);
+    call->result.escort() = std::move(call->result_escort);
     call->publish();
   }
   retire(*call);
+}
+
+void Link::escort_result(std::uint64_t id, const std::shared_ptr<Escort>& escort) {
+  const Lock lock(mutex_);
+  OutgoingCall* const call = calls_.find(id);
+  if (call != nullptr && !call->result_escort) call->result_escort = escort;
 }
 
 void Link::release(OutgoingCall& call) {
@@ -187,7 +199,9 @@ void Link::release(OutgoingCall& call) {
   if (std::exchange(call.demanded, false)) add_demand(-1);
 }
 
-void Link::retire(const OutgoingCall& call) {
+void Link::retire(OutgoingCall& call) {
+  call.arguments_escort.reset();
+  call.result_escort.reset();
   if (call.timer) pool_->timers().cancel(*call.timer);
   pool_->activity().end();
 }

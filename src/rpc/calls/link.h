@@ -51,6 +51,9 @@ class Link : public std::enable_shared_from_this<Link> {
   std::shared_ptr<State> call(const FunctionName& name, const Signature& signature, Payload&& arguments,
                               TimePoint deadline, bool wait, Activity::Unit& unit);
 
+  /// Gives an escort to the result of a call, ahead of the reply. Does nothing if the call has ended.
+  void escort_result(std::uint64_t id, const std::shared_ptr<Escort>& escort);
+
   const WorkerInfo& worker() const { return worker_; }
   const std::shared_ptr<Pool>& pool() const { return pool_; }
   const CallLimits& limits() const { return limits_; }
@@ -84,7 +87,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::shared_ptr<Transport> current_transport();
   void fail_calls(const Error& cause, bool keep_unsent, Lock& lock);
   void fail(OutgoingCall& call, ErrorCode code, std::string_view reason) const;
-  void retire(const OutgoingCall& call);
+  void retire(OutgoingCall& call);
 
   // These need the lock.
   void send(OutgoingCall& call, Payload&& arguments);

@@ -1,0 +1,178 @@
+#pragma once
+
+#include <rollcall/function.h>
+#include <rollcall/future.h>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace rollcall {
+
+/// Integers wrap around, and their mean is that sum divided towards zero. A NaN spreads through min and max.
+enum class ReduceOp { sum, product, min, max, mean };
+
+namespace detail {
+
+class Runtime;
+struct Members;
+
+/// A contiguous range that knows its size. This says so without the cost of including <ranges>.
+template <class Range>
+concept Contiguous = requires(Range& range) {
+  std::span(range);
+};
+
+struct NumberType {
+  enum class Kind { floating, signed_integer, unsigned_integer };
+  Kind kind;
+  std::size_t size;
+};
+
+template <class T>
+constexpr NumberType number_type() {
+  static_assert(std::is_arithmetic_v<T> && !std::is_same_v<T, bool> && sizeof(T) <= 8,
+                "rollcall: all_reduce takes floats, doubles and integers of up to 64 bits");
+  using Kind = NumberType::Kind;
+  if (std::is_floating_point_v<T>) return {Kind::floating, sizeof(T)};
+  return {std::is_signed_v<T> ? Kind::signed_integer : Kind::unsigned_integer, sizeof(T)};
+}
+
+template <class Range>
+using ElementOf = typename decltype(std::span(std::declval<Range&>()))::element_type;
+
+template <class Range>
+std::span<std::byte> writable_bytes(Range& range) {
+  static_assert(!std::is_const_v<ElementOf<Range>>,
+                "rollcall: a collective writes to its array, which is const");
+  static_assert(std::is_trivially_copyable_v<ElementOf<Range>>,
+                "rollcall: the elements are not plain values; use broadcast or all_gather");
+  return std::as_writable_bytes(std::span(range));
+}
+
+}  // namespace detail
+
+/// Some of a job's workers, as one agent sees them. It is copyable and safe for any thread.
+///
+/// Every member must call the same collectives in the same order; groups with the same ranks are one group.
+/// A collective blocks until all have called it, for however long that takes. It throws invalid_argument on
+/// every member if they disagree on the operation, type, length or root, worker_lost if one is lost, and
+/// `unavailable` if one is in shutdown() instead. An array's contents are unspecified after a failure.
+class Group {
+ public:
+  /// This worker's position among the members, which are in rank order, or -1 if it is not one of them.
+  int rank() const;
+  int size() const { return static_cast<int>(ranks().size()); }
+
+  /// The members' ranks in the job, ascending.
+  const std::vector<int>& ranks() const;
+
+  /// rpc_async() to every member, in rank order. It is no collective: only the caller calls it.
+  template <class Result, class... Parameters>
+  std::vector<Future<detail::Unwrapped<Result>>> rpc_all(const Function<Result(Parameters...)>& function,
+                                                         detail::Argument<Parameters>... arguments) const {
+    return call_all<detail::Unwrapped<Result>, Parameters...>(function.id(), arguments...);
+  }
+
+  template <class Result, class... Parameters>
+  std::vector<Future<detail::Unwrapped<Result>>> rpc_all(Result (*function)(Parameters...),
+                                                         detail::Argument<Parameters>... arguments) const {
+    return call_all<detail::Unwrapped<Result>, Parameters...>(detail::name_of(function), arguments...);
+  }
+
+  void barrier() const;
+
+  /// The value that `root`, a rank in the job, passed.
+  template <class T>
+  T broadcast(T value, int root) const {
+    if constexpr (detail::check_types<T>()) {
+      if (!is_self(root)) return detail::decode<T>(spread(detail::describe<T>(), {}, root));
+      spread(detail::describe<T>(), detail::encode_arguments<T>(true, value), root);
+    }
+    return value;
+  }
+
+  /// Every member's value, in rank order.
+  template <class T>
+  std::vector<T> all_gather(const T& value) const {
+    std::vector<T> values;
+    if constexpr (detail::check_types<T>()) {
+      for (const detail::Payload& one :
+           gather(detail::describe<T>(), detail::encode_arguments<T>(true, value))) {
+        values.push_back(detail::decode<T>(one));
+      }
+    }
+    return values;
+  }
+
+  /// all_gather() in the group of those members that are on this host.
+  template <class T>
+  std::vector<T> local_host_gather(const T& value) const {
+    return on_this_host().all_gather(value);
+  }
+
+  /// Overwrites an array of plain values with that of `root`, a rank in the job.
+  template <detail::Contiguous Range>
+  void broadcast_into(Range&& data, int root) const {
+    using Element = detail::ElementOf<Range>;
+    std::string type;
+    if constexpr (detail::can_travel<false, Element>()) type = detail::describe<Element>();
+    overwrite(detail::writable_bytes(data), sizeof(Element), type, root);
+  }
+
+  /// Combines the members' arrays, element by element and in place. Every member gets the same bits.
+  template <detail::Contiguous Range>
+  void all_reduce(Range&& data, ReduceOp op = ReduceOp::sum) const {
+    reduce(detail::writable_bytes(data), detail::number_type<detail::ElementOf<Range>>(), op, true);
+  }
+
+  /// The same without blocking. It takes its place in the order now. Keep the array alive, and leave it
+  /// alone, until the future is complete. cancel() fails it on the members that have not finished; the future
+  /// then completes as soon as the array is no longer in use.
+  template <detail::Contiguous Range>
+  Future<void> all_reduce_async(Range&& data, ReduceOp op = ReduceOp::sum) const {
+    static_assert(std::is_constructible_v<std::span<detail::ElementOf<Range>>, Range>,
+                  "rollcall: all_reduce_async would outlive this temporary array");
+    return reduce(detail::writable_bytes(data), detail::number_type<detail::ElementOf<Range>>(), op, false);
+  }
+
+ private:
+  friend class Agent;
+
+  Group(std::weak_ptr<detail::Runtime> runtime, std::shared_ptr<const detail::Members> members)
+      : runtime_(std::move(runtime)), members_(std::move(members)) {}
+
+  template <class Result, class... Parameters>
+  std::vector<Future<Result>> call_all(const detail::FunctionName& name,
+                                       detail::Argument<Parameters>... arguments) const {
+    std::vector<Future<Result>> results;
+    if constexpr (detail::check_types<Result, Parameters...>()) {
+      results.reserve(ranks().size());
+      for (const int member : ranks()) {
+        results.emplace_back(send(member, name, detail::signature_of<Result, Parameters...>(),
+                                  detail::encode_arguments<Parameters...>(false, arguments...)));
+      }
+    }
+    return results;
+  }
+
+  std::shared_ptr<detail::Runtime> runtime() const;
+  bool is_self(int rank_in_job) const { return rank() >= 0 && ranks()[rank()] == rank_in_job; }
+  Group on_this_host() const;
+  std::shared_ptr<detail::State> send(int member, const detail::FunctionName& name,
+                                      const detail::Signature& signature, detail::Payload&& arguments) const;
+  detail::Payload spread(const std::string& type, detail::Payload&& value, int root) const;
+  std::vector<detail::Payload> gather(const std::string& type, detail::Payload&& value) const;
+  void overwrite(std::span<std::byte> data, std::size_t element_size, const std::string& type,
+                 int root) const;
+  Future<void> reduce(std::span<std::byte> data, detail::NumberType type, ReduceOp op, bool wait) const;
+
+  std::weak_ptr<detail::Runtime> runtime_;
+  std::shared_ptr<const detail::Members> members_;
+};
+
+}  // namespace rollcall

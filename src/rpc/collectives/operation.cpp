@@ -1,0 +1,326 @@
+#include "rpc/collectives/operation.h"
+
+#include <rollcall/coroutine.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "base/log.h"
+#include "rpc/own_calls.h"
+
+namespace rollcall::detail {
+namespace {
+
+// All members must agree on these.
+constexpr int kTreeFanOut = 4;
+constexpr std::size_t kLargestInTree = std::size_t{64} << 10;
+constexpr std::size_t kPieceBytes = std::size_t{256} << 10;  // Stays in cache from arriving to leaving.
+constexpr std::uint64_t kOpeningSlot = 0, kClosingSlot = 2, kRingDoneSlot = 4, kFirstPieceSlot = 8;
+
+// How many pieces travel side by side, so that one hop's delay is hidden behind another's work.
+constexpr std::size_t kPiecesAbreast = 2;
+constexpr std::size_t kTakesAhead = 3;
+
+Error error_in(const CollectiveFailure& failure) {
+  const bool is_known = failure.code <= static_cast<int>(ErrorCode::unavailable);
+  return {is_known ? static_cast<ErrorCode>(failure.code) : ErrorCode::unavailable, failure.reason,
+          failure.worker};
+}
+
+void check_parcel(bool is_as_expected) {
+  if (!is_as_expected) throw Error(ErrorCode::unavailable, "a member sent data that does not fit");
+}
+
+std::span<std::byte> piece_of(std::span<std::byte> block, std::size_t piece) {
+  const std::size_t start = std::min(piece * kPieceBytes, block.size());
+  return block.subspan(start, std::min(kPieceBytes, block.size() - start));
+}
+
+}  // namespace
+
+Operation::Operation(std::shared_ptr<Runtime> runtime, std::shared_ptr<const Members> members,
+                     Request&& request)
+    : pool_(runtime->pool()),
+      members_(std::move(members)),
+      runtime_(std::move(runtime)),
+      request_(std::move(request)) {}
+
+void Operation::start() {
+  if (members_->position < 0) {
+    throw Error(ErrorCode::invalid_argument,
+                concat(request_.description,
+                       " was called on a group that this worker is not in: ", format_ranks(members_->ranks)));
+  }
+  const Activity::Unit unit(pool_->activity());  // Before the look at whether shutdown() has begun.
+  const std::shared_ptr<Operation> self = shared_from_this();
+  ticket_ = runtime_->mailbox().open(members_, [self](const Error& cause) { self->interrupt(cause); });
+  claim();
+  loan_ = std::shared_ptr<const void>(this, [self](const void*) { self->publish(self->outcome_); });
+  if (!post_to(*pool_, [self] { self->run(); }))
+    end(Error(ErrorCode::not_initialized, "this worker has left the job"));
+}
+
+void Operation::finish() {
+  const TimePoint start = Clock::now();
+  for (std::chrono::seconds patience{10}; !wait_until(start + patience); patience *= 3) {
+    std::unique_lock lock(wait_mutex_);
+    const int rank = awaited_rank_;
+    lock.unlock();
+    log_warn("rank ", members_->ranks[members_->position], " has waited ", Duration(patience), " in ",
+             request_.description, " for ", rank < 0 ? "a free handler thread" : concat("rank ", rank));
+  }
+  if (error()) std::rethrow_exception(error());
+}
+
+void Operation::cancel() {
+  interrupt(
+      Error(ErrorCode::cancelled, concat("rank ", members_->ranks[members_->position], " cancelled it")));
+}
+
+Future<void> Operation::run() {
+  const std::shared_ptr<Operation> self = shared_from_this();
+  std::optional<Error> failure;
+  try {
+    if (request_.fault) throw Error(*request_.fault);
+    std::vector<Loss> losses = runtime_->losses().all();
+    std::erase_if(losses, [this](const Loss& loss) { return members_->position_of(loss.rank) < 0; });
+    if (!losses.empty()) throw lost_error(runtime_->roster(), losses);
+
+    const Future<Parcel> met = meet(kOpeningSlot, make_contribution());
+    const Parcel outcome = co_await met;
+    if (Blocks blocks = unpack(outcome); !blocks.empty()) {
+      const Future<void> round = go_round(std::move(blocks));
+      co_await round;
+    }
+
+    // Those who gave references keep them until every member holds its own.
+    bool any_references = false;
+    for (std::size_t i = 0; i < values_.size(); ++i) {
+      if (outcome.shares[i].references.empty()) continue;
+      any_references = true;
+      values_[i].escort() = std::make_shared<Escort>();
+      const Future<void> held = take_over(*runtime_, values_[i].escort(), outcome.shares[i].references);
+      co_await held;
+    }
+    if (any_references) {
+      const Future<Parcel> all_hold = meet(kClosingSlot, Parcel());
+      co_await all_hold;
+    }
+  } catch (const Error& error) {
+    const std::lock_guard lock(wait_mutex_);
+    failure = interruption_.value_or(error);
+  } catch (const std::bad_alloc&) {
+    failure = Error(ErrorCode::too_large, concat("rank ", rank_at(members_->position), " ran out of memory"));
+  }
+  end(std::move(failure));
+}
+
+void Operation::end(std::optional<Error> failure) {
+  std::exchange(runtime_, nullptr)->mailbox().close(ticket_, failure);
+  if (failure) {
+    outcome_ = std::make_exception_ptr(Error(
+        failure->code(), concat(request_.description, " failed: ", failure->what()), failure->worker()));
+  }
+  {
+    const std::lock_guard lock(wait_mutex_);
+    awaited_ = {};
+  }
+  request_.value.escort().reset();
+  loan_.reset();
+}
+
+Future<Parcel> Operation::meet(std::uint64_t slot, Parcel parcel) {
+  const int position = members_->position;
+  std::vector<std::pair<int, Future<Parcel>>> children;
+  for (int i = 1; i <= kTreeFanOut && kTreeFanOut * position + i < members_->size(); ++i) {
+    const int child = rank_at(kTreeFanOut * position + i);
+    children.emplace_back(child, take_watched(child, slot));
+  }
+  const int parent = rank_at((position - 1) / kTreeFanOut);
+  const Future<Parcel> from_parent = position == 0 ? Future<Parcel>() : take_watched(parent, slot + 1);
+
+  for (const auto& child : children) {
+    Parcel arrived = co_await awaiting(child.first, child.second);
+    merge(parcel, std::move(arrived), child.first);
+  }
+  if (position != 0) {
+    offer(parent, slot, std::move(parcel));
+    parcel = co_await awaiting(parent, from_parent);
+  } else {
+    if (!parcel.numbers.empty()) request_.reduction->finish(parcel.numbers, members_->size());
+    std::ranges::sort(parcel.shares, {}, &Share::position);
+  }
+  for (const auto& child : children) offer(child.first, slot + 1, parcel);
+  co_return parcel;
+}
+
+bool Operation::reduces_in_tree() const {
+  return request_.reduction && request_.array->size() <= kLargestInTree;
+}
+
+Parcel Operation::make_contribution() const {
+  Parcel parcel{.description = request_.description};
+  if (reduces_in_tree()) parcel.numbers = Buffer<std::byte>::copy_of(*request_.array);
+  if (request_.gives) {
+    const std::span<const std::byte> bytes = request_.array ? *request_.array : request_.value.bytes();
+    Share& share = parcel.shares.emplace_back(Share{members_->position, bytes.size(), {}, {}});
+    if (bytes.size() <= kLargestInTree) share.bytes = Buffer<std::byte>::copy_of(bytes);
+    if (request_.value.escort()) share.references = addresses_in(*request_.value.escort());
+  }
+  return parcel;
+}
+
+void Operation::merge(Parcel& into, Parcel&& from, int rank) const {
+  if (from.description != into.description) {
+    const Roster& roster = runtime_->roster();
+    throw Error(ErrorCode::invalid_argument,
+                concat("the workers disagree: ", roster.describe(roster.self().rank), " called ",
+                       into.description, ", but ", roster.describe(rank), " called ", from.description),
+                roster[rank].name);
+  }
+  check_parcel(from.numbers.size() == into.numbers.size());
+  if (!into.numbers.empty()) request_.reduction->combine(into.numbers, from.numbers.data());
+  std::ranges::move(from.shares, std::back_inserter(into.shares));
+}
+
+// Takes what came through the tree, and returns what is left for the ring, if anything is.
+Operation::Blocks Operation::unpack(const Parcel& outcome) {
+  const std::size_t size = members_->size();
+  Blocks blocks;
+  if (reduces_in_tree()) {
+    check_parcel(outcome.numbers.size() == request_.array->size());
+    std::ranges::copy(outcome.numbers, request_.array->begin());
+  } else if (request_.reduction) {
+    const std::size_t element = request_.reduction->type.size;
+    const auto start = [&](std::size_t block) {
+      return request_.array->size() / element * block / size * element;
+    };
+    for (std::size_t i = 0; i < size; ++i)
+      blocks.push_back(request_.array->subspan(start(i), start(i + 1) - start(i)));
+  } else {
+    if (!request_.array) values_.resize(outcome.shares.size());
+    for (std::size_t i = 0; i < outcome.shares.size(); ++i) {
+      const Share& share = outcome.shares[i];
+      const bool is_own = share.position == members_->position;
+      if (!request_.array && is_own) {
+        values_[i] = std::move(request_.value);
+        request_.value.escort() = std::move(values_[i].escort());
+      } else if (!request_.array) {
+        values_[i].extend(share.size);
+      }
+      const std::span<std::byte> place = request_.array ? *request_.array : values_[i].bytes();
+      const bool has_come = share.size <= kLargestInTree;
+      check_parcel(place.size() == share.size && share.bytes.size() == (has_come ? share.size : 0) &&
+                   share.position >= 0 && share.position < members_->size());
+      if (has_come) {
+        std::ranges::copy(share.bytes, place.begin());
+      } else {
+        blocks.resize(size);
+        blocks[share.position] = place;
+      }
+    }
+  }
+  return size == 1 ? Blocks() : blocks;
+}
+
+// Each block starts from its member and is passed on to the next position, hop after hop. In a reduction it
+// goes round twice: every member adds to it, and then every member copies the total.
+Future<void> Operation::go_round(Blocks blocks) {
+  struct Step {
+    std::uint64_t slot;
+    std::int64_t hop;
+    std::span<std::byte> bytes;
+  };
+  const std::int64_t size = members_->size();
+  const std::int64_t position = members_->position;
+  const std::int64_t adding_hops = request_.reduction ? size - 1 : 0;
+  const std::int64_t hops = adding_hops + size - 1;
+  const int previous = rank_at(position - 1);
+  const int next = rank_at(position + 1);
+  const auto lend = [&](std::uint64_t slot, std::span<std::byte> bytes) {
+    offer(next, slot, {.numbers = Buffer<std::byte>::adopt(bytes, loan_)});
+  };
+
+  std::size_t pieces = 0;
+  for (const auto block : blocks) pieces = std::max(pieces, (block.size() + kPieceBytes - 1) / kPieceBytes);
+  std::vector<Step> steps;
+  for (std::size_t first = 0; first < pieces; first += kPiecesAbreast) {
+    for (std::int64_t hop = 0; hop < hops; ++hop) {
+      for (std::size_t piece = first; piece < first + kPiecesAbreast; ++piece) {
+        const std::uint64_t slot = kFirstPieceSlot + piece * hops + hop;
+        const std::span<std::byte> own = piece_of(blocks[position], piece);
+        if (hop == 0 && !own.empty()) lend(slot, own);
+        const std::span<std::byte> bytes = piece_of(blocks[(position + 2 * size - 1 - hop) % size], piece);
+        if (!bytes.empty()) steps.push_back({slot, hop, bytes});
+      }
+    }
+  }
+
+  // This is how a failure of the next member shows, once it has stopped taking.
+  const Future<Parcel> next_is_done = take_watched(next, kRingDoneSlot);
+  std::deque<Future<Parcel>> takes;
+  std::size_t asked = 0;
+  for (const Step& step : steps) {
+    for (; asked < steps.size() && takes.size() < kTakesAhead; ++asked) {
+      takes.push_back(take_from(*runtime_, previous, ticket_, steps[asked].slot));
+    }
+    pool_->poller().release_held();
+    const Parcel parcel = co_await awaiting(previous, takes.front());
+    takes.pop_front();
+    if (parcel.failure) throw error_in(*parcel.failure);
+    check_parcel(parcel.numbers.size() == step.bytes.size());
+    if (step.hop < adding_hops) {
+      request_.reduction->combine(step.bytes, parcel.numbers.data());
+      if (step.hop == adding_hops - 1) request_.reduction->finish(step.bytes, members_->size());
+    } else {
+      std::ranges::copy(parcel.numbers, step.bytes.data());
+    }
+    if (step.hop + 1 < hops) lend(step.slot + 1, step.bytes);
+  }
+  offer(previous, kRingDoneSlot, {});
+  co_await awaiting(next, next_is_done);
+}
+
+int Operation::rank_at(std::int64_t position) const {
+  return members_->ranks[(position + members_->size()) % members_->size()];
+}
+
+void Operation::offer(int taker, std::uint64_t slot, Parcel parcel) {
+  runtime_->mailbox().offer(ticket_, slot, taker, std::move(parcel));
+}
+
+// A take whose failure ends the collective at once, even while another member is being awaited.
+Future<Parcel> Operation::take_watched(int rank, std::uint64_t slot) {
+  const Future<Parcel> call = take_from(*runtime_, rank, ticket_, slot);
+  const auto watched = std::make_shared<ValueState<Parcel>>(pool_);
+  call.state().when_done(make_task([call, watched, self = shared_from_this()] {
+    try {
+      Parcel parcel = call.get();
+      if (parcel.failure) throw error_in(*parcel.failure);
+      watched->set(std::move(parcel));
+    } catch (const Error& error) {
+      self->interrupt(error);
+      watched->cancel();
+    }
+  }));
+  return Future<Parcel>(watched);
+}
+
+const Future<Parcel>& Operation::awaiting(int rank, const Future<Parcel>& parcel) {
+  const std::lock_guard lock(wait_mutex_);
+  if (interruption_) throw Error(*interruption_);
+  awaited_ = parcel;
+  awaited_rank_ = rank;
+  return parcel;
+}
+
+void Operation::interrupt(const Error& cause) {
+  std::unique_lock lock(wait_mutex_);
+  if (interruption_) return;
+  interruption_ = cause;
+  const Future<Parcel> awaited = awaited_;
+  lock.unlock();
+  if (awaited.valid()) awaited.cancel();
+}
+
+}  // namespace rollcall::detail

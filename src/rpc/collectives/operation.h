@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "rpc/collectives/mailbox.h"
+#include "rpc/collectives/reduce.h"
+
+namespace rollcall::detail {
+
+/// What one member wants of a collective. With nothing but a description, it is a barrier.
+struct Request {
+  /// "all_reduce (the sum of 12 f32)". The members' must be equal.
+  std::string description;
+
+  /// What is wrong with this member's arguments. It takes part all the same, so that the others hear of it.
+  std::optional<Error> fault{};
+
+  /// The array that is reduced, or that the one share is written to.
+  std::optional<std::span<std::byte>> array{};
+  std::optional<Reduction> reduction{};
+
+  /// Whether it has a share for the others: the array if there is one, and otherwise `value`, which is flat.
+  bool gives = false;
+  Payload value{};
+};
+
+/// One member's part in one collective. It runs on the pool, one step at a time, and holds no thread between.
+///
+/// First the members meet along a tree, whose shape does not depend on what they asked for. That finds any
+/// disagreement, and carries small data. Large data then goes round a ring, in pieces.
+class Operation final : public State, public std::enable_shared_from_this<Operation> {
+ public:
+  Operation(std::shared_ptr<Runtime> runtime, std::shared_ptr<const Members> members, Request&& request);
+
+  /// Takes the group's next number. The state is done once the request's memory is no longer in use.
+  void start();
+
+  /// Blocks until then, now and then logging whom it waits for. Throws the failure.
+  void finish();
+
+  /// After a success without an array: the shares, in rank order.
+  std::vector<Payload>& values() { return values_; }
+
+  void cancel() override;
+  std::shared_ptr<Pool> home() const override { return pool_; }
+
+ private:
+  using Blocks = std::vector<std::span<std::byte>>;  // By the position that each starts from.
+
+  Future<void> run();
+  Future<Parcel> meet(std::uint64_t slot, Parcel parcel);
+  Future<void> go_round(Blocks blocks);
+
+  Parcel make_contribution() const;
+  void merge(Parcel& into, Parcel&& from, int rank) const;
+  Blocks unpack(const Parcel& outcome);
+  bool reduces_in_tree() const;
+
+  int rank_at(std::int64_t position) const;
+  void offer(int taker, std::uint64_t slot, Parcel parcel);
+  Future<Parcel> take_watched(int rank, std::uint64_t slot);
+
+  /// Notes what is about to be awaited, so that interrupt() can end the wait.
+  const Future<Parcel>& awaiting(int rank, const Future<Parcel>& parcel);
+  void interrupt(const Error& cause);
+  void end(std::optional<Error> failure);
+
+  const std::shared_ptr<Pool> pool_;
+  const std::shared_ptr<const Members> members_;
+
+  // These belong to the step that is running.
+  std::shared_ptr<Runtime> runtime_;
+  Request request_;
+  Ticket ticket_;
+  std::vector<Payload> values_;
+  std::shared_ptr<const void> loan_;  // Shared by all that points into our memory. The last one publishes.
+  std::exception_ptr outcome_;
+
+  std::mutex wait_mutex_;  // Guards the rest.
+  std::optional<Error> interruption_;
+  Future<Parcel> awaited_;
+  int awaited_rank_ = -1;
+};
+
+}  // namespace rollcall::detail

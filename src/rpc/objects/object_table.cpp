@@ -1,0 +1,177 @@
+#include "rpc/objects/object_table.h"
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "base/text.h"
+#include "rpc/calls/incoming_call.h"
+#include "rpc/own_calls.h"
+
+namespace rollcall::detail {
+
+class ClassNames {
+ public:
+  struct Name {
+    std::string text;
+    FunctionName name{text};
+  };
+
+  std::string name;
+  std::deque<Name> functions;
+};
+
+namespace {
+
+int rank_of_worker_calling() {
+  const int rank = IncomingCall::current()->session().caller().rank;
+  if (rank < 0)
+    throw Refusal(ErrorCode::invalid_argument, "only the job's own workers can use remote objects");
+  return rank;
+}
+
+class ConstructorHandler final : public Handler {
+ public:
+  ConstructorHandler(const ClassNames& type, const ClassFunction& function)
+      : Handler(*function.signature), type_(type), constructor_(function.handler) {}
+
+  std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) override {
+    const auto [id, hold] = arguments.read<ConstructorHeader>();
+    // If the constructor throws, the caller releases the empty entry.
+    const auto object = serving_runtime()->objects().add(id, type_, hold, rank_of_worker_calling());
+    constructor_->run(arguments, result);
+    object->set_value(std::move(current_object()));
+    return nullptr;
+  }
+
+ private:
+  const ClassNames& type_;
+  const std::shared_ptr<Handler> constructor_;
+};
+
+class MethodHandler final : public Handler {
+ public:
+  MethodHandler(const ClassNames& type, const ClassFunction& function)
+      : Handler(*function.signature), type_(type), method_(function.handler) {}
+
+  std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) override {
+    const Turn turn = Turn::decode(arguments.read<MethodHeader>());
+    const std::shared_ptr<HostedObject> object = serving_runtime()->objects().find(turn.object);
+    if (!object || object->type().name != type_.name) {
+      throw Refusal(ErrorCode::unavailable,
+                    "there is no such object: the reference is from another job, or its sender was lost");
+    }
+    return object->call(turn, rank_of_worker_calling(), *method_, arguments, result);
+  }
+
+ private:
+  const ClassNames& type_;
+  const std::shared_ptr<Handler> method_;
+};
+
+}  // namespace
+
+const ClassNames& add_class(std::string_view name, std::string_view method_names, FunctionAddress identity,
+                            std::initializer_list<ClassFunction> functions) {
+  auto* const names = new ClassNames{std::string(name), {}};
+  std::vector<std::string_view> words = split(method_names, ',');
+  words.insert(words.begin(), {"new", "this"});  // Keywords, which no method can be named.
+  for (const ClassFunction& function : functions) {
+    const std::size_t index = names->functions.size();
+    auto& added = names->functions.emplace_back();
+    added.text = concat("rollcall.object.", name, '.', trim(words[index]));
+    added.name = FunctionName(added.text);
+    if (index == kConstructor) {
+      add_registration(added.text, identity, std::make_shared<ConstructorHandler>(*names, function));
+    } else if (function.handler) {
+      add_registration(added.text, identity, std::make_shared<MethodHandler>(*names, function));
+    }
+  }
+  return *names;
+}
+
+const FunctionName& name_in_class(const ClassNames& names, std::size_t index) {
+  if (index < names.functions.size()) return names.functions[index].name;
+  throw Error(
+      ErrorCode::unknown_function,
+      concat("the method that was called is not listed in the ROLLCALL_REGISTER_CLASS of ", names.name));
+}
+
+std::shared_ptr<HostedObject> ObjectTable::add(std::uint64_t id, const ClassNames& type, std::uint64_t hold,
+                                               int holder) {
+  auto object = std::make_shared<HostedObject>(id, type, runtime_.pool());
+  const std::lock_guard lock(mutex_);
+  if (runtime_.losses().contains(holder)) throw Refusal(ErrorCode::cancelled, "its caller is lost");
+  if (!entries_.emplace(id, Entry{object, {{hold, holder}}}).second) {
+    throw Refusal(ErrorCode::invalid_argument, "an object with this id exists already");
+  }
+  return object;
+}
+
+std::shared_ptr<HostedObject> ObjectTable::find(std::uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(id);
+  return found == entries_.end() ? nullptr : found->second.object;
+}
+
+void ObjectTable::add_hold(std::uint64_t id, std::uint64_t hold, int holder) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end() || holder < 0 || runtime_.losses().contains(holder)) return;
+  found->second.holders.emplace(hold, holder);
+}
+
+void ObjectTable::release_hold(std::uint64_t id, std::uint64_t hold) {
+  std::unique_lock lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return;
+  const std::shared_ptr<HostedObject> object = found->second.object;
+  found->second.holders.erase(hold);
+  if (found->second.holders.empty()) {
+    entries_.erase(found);
+    retire(object);
+  }
+  lock.unlock();
+  object->end_streams_of_hold(hold);
+}
+
+void ObjectTable::retire(const std::shared_ptr<HostedObject>& object) {
+  if (retired_.size() == retired_.capacity()) {
+    std::erase_if(retired_, [](const std::weak_ptr<HostedObject>& entry) { return entry.expired(); });
+  }
+  retired_.push_back(object);
+}
+
+void ObjectTable::forget_holder(int rank) {
+  post_to(*runtime_.pool(), [this, rank] { release_holds_of(rank); });
+}
+
+void ObjectTable::release_holds_of(int rank) {
+  std::vector<std::shared_ptr<HostedObject>> objects;
+  std::unique_lock lock(mutex_);
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    objects.push_back(entry->second.object);
+    std::erase_if(entry->second.holders, [rank](const auto& holder) { return holder.second == rank; });
+    const bool is_held = !entry->second.holders.empty();
+    if (!is_held) retire(objects.back());
+    entry = is_held ? std::next(entry) : entries_.erase(entry);
+  }
+  lock.unlock();
+  for (const std::shared_ptr<HostedObject>& object : objects) object->end_streams_of_caller(rank);
+}
+
+void ObjectTable::destroy_all() {
+  runtime_.pool()->wait_for_tasks();
+  post_to(*runtime_.pool(), [this] {
+    std::unique_lock lock(mutex_);
+    const auto entries = std::exchange(entries_, {});
+    const auto retired = std::exchange(retired_, {});
+    lock.unlock();
+    for (const auto& [id, entry] : entries) entry.object->destroy();
+    for (const std::weak_ptr<HostedObject>& entry : retired) {
+      if (const auto object = entry.lock()) object->destroy();
+    }
+  });
+}
+
+}  // namespace rollcall::detail

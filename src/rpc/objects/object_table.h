@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "rpc/objects/hosted_object.h"
+
+namespace rollcall::detail {
+
+/// The objects that one worker owns, and who holds them. Safe for any thread.
+class ObjectTable {
+ public:
+  explicit ObjectTable(Runtime& runtime) : runtime_(runtime) {}
+
+  /// Lists an object that is about to be built, under its first hold. Throws a Refusal if the id is in use or
+  /// the holder is lost.
+  std::shared_ptr<HostedObject> add(std::uint64_t id, const ClassNames& type, std::uint64_t hold, int holder);
+
+  /// Null once nobody holds it.
+  std::shared_ptr<HostedObject> find(std::uint64_t id);
+
+  /// Both ignore an object that is not there. From a pool thread, as a release may destroy the object.
+  void add_hold(std::uint64_t id, std::uint64_t hold, int holder);
+  void release_hold(std::uint64_t id, std::uint64_t hold);
+
+  /// Releases a lost worker's holds, on the pool.
+  void forget_holder(int rank);
+
+  /// Destroys every object, on the pool, once no call can start any more. Not from the pool's own threads.
+  void destroy_all();
+
+ private:
+  struct Entry {
+    std::shared_ptr<HostedObject> object;
+    std::map<std::uint64_t, int> holders;  // The rank behind each hold.
+  };
+
+  void release_holds_of(int rank);
+  void retire(const std::shared_ptr<HostedObject>& object);
+
+  Runtime& runtime_;
+  std::mutex mutex_;  // Guards the rest. The lock of the losses is taken under it.
+  std::unordered_map<std::uint64_t, Entry> entries_;
+  std::vector<std::weak_ptr<HostedObject>> retired_;  // Held by nobody, but an open call may keep them alive.
+};
+
+}  // namespace rollcall::detail

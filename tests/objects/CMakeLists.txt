@@ -1,0 +1,1 @@
+rollcall_add_test(objects_test SOURCES objects_test.cpp LIBRARIES rollcall::rollcall)
