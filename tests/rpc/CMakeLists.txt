@@ -4,7 +4,7 @@ target_compile_options(rpc_scenario PRIVATE -Og)
 target_link_libraries(rpc_scenario PRIVATE rollcall::rollcall)
 
 # It gets the generated schemas, and nothing else of rollcall.
-set(schemas handshake worker worker_info)
+set(schemas handshake stats worker worker_info)
 list(TRANSFORM schemas REPLACE ".+" "${ROLLCALL_GENERATED_DIR}/schema/\\0.capnp.c++")
 set_source_files_properties(${schemas} PROPERTIES GENERATED ON)
 add_executable(stock_client stock_client.cpp ${schemas})

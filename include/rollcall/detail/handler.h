@@ -111,8 +111,10 @@ class TypedHandler final : public Handler {
 template <class Result, class... Parameters, class Callable>
 std::shared_ptr<Handler> make_handler(Callable callable) {
   constexpr bool kFits = std::is_invocable_v<Callable&, std::remove_cvref_t<Parameters>...>;
-  static_assert(kFits, "rollcall: the handler cannot be called with the function's parameters");
-  if constexpr (check_types<Result, Parameters...>() && kFits) {
+  constexpr bool kSupported = check_types<Result, Parameters...>();
+  static_assert(kFits || !kSupported,
+                "rollcall: the handler cannot be called with the function's parameters");
+  if constexpr (kSupported && kFits) {
     return std::make_shared<TypedHandler<Callable, Result, Parameters...>>(std::move(callable));
   } else {
     return nullptr;
