@@ -7,7 +7,16 @@
 #include <future>
 #include <ostream>
 
+#include "support/process.h"
+
 namespace rollcall::test {
+
+/// Sanitizers make bulk slow and find nothing more in it, so there the long lists and values are shorter.
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
 
 /// Makes one more client of the same keys. It owns the servers behind them.
 using Connect = std::function<std::shared_ptr<Store>()>;
@@ -19,7 +28,7 @@ struct Backend {
   Connect (*start)();
 
   /// For the test of long lists. A back end that needs a request for every few keys gets fewer.
-  int many_keys = 100'000;
+  int many_keys = kSanitized ? 2000 : 100'000;
 };
 
 inline void PrintTo(const Backend& backend, std::ostream* out) { *out << backend.name; }
@@ -34,6 +43,7 @@ class StoreConformance : public testing::TestWithParam<Backend> {
     other = connect();
   }
 
+  const ScopedEnvironment limit{Environment{{"ROLLCALL_STORE_VALUE_LIMIT", kSanitized ? "1MiB" : ""}}};
   Connect connect;
   std::shared_ptr<Store> store;
   std::shared_ptr<Store> other;
