@@ -165,13 +165,23 @@ class Cluster::Member {
     store_ = std::make_shared<PrefixStore>(kNodeKeys, meeting.store);
   }
 
+  // Its store stays until its last node has left, and may close at any moment.
+  bool reached_previous_job() {
+    try {
+      return !hosts_store_ && store_->check({"over"});
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unavailable) throw;
+      return true;
+    }
+  }
+
   void join(TimePoint deadline) {
     const NodeRecord own{job_.workers,
                          concat("--nnodes ", job_.nodes, " --max-restarts ", job_.max_restarts,
                                 job_.keep_going ? " --keep-going" : ""),
                          concat("host ", host_name(), ", pid ", ::getppid())};
     Patience patience("the previous job to free the master's port", deadline, leaving_.get_token());
-    for (connect(deadline); !hosts_store_ && store_->check({"over"}); connect(deadline)) {
+    for (connect(deadline); reached_previous_job(); connect(deadline)) {
       store_.reset();
       patience.pause("");
     }

@@ -60,19 +60,21 @@ Meeting share_proxy(const Seat& seat, const Endpoint& master, TimePoint deadline
   const std::string name = proxy_name(seat, master);
   Patience patience(concat("the store at ", master.to_string()), deadline, stop);
   for (;;) {
-    if (auto proxy = run_proxy_if_first(name, store_options(seat, master, deadline, stop))) {
+    auto proxy = run_proxy_if_first(name, store_options(seat, master, deadline, stop));
+    try {
+      if (!proxy)
+        return join_proxy(seat, master, name, std::min(deadline, deadline_after(kProxyElectionInterval)),
+                          stop);
       Meeting meeting = join_proxy(seat, master, name, deadline, stop);
       const auto holder = std::make_shared<ProxyHolder>();
       holder->proxy = std::move(proxy);
       holder->own_client = std::move(meeting.store);
       meeting.store = std::shared_ptr<Store>(holder, holder->own_client.get());
       return meeting;
-    }
-    try {
-      return join_proxy(seat, master, name, std::min(deadline, deadline_after(kProxyElectionInterval)), stop);
     } catch (const Error& error) {
-      // A proxy that has lost its store is that of an earlier round, and about to go.
+      // A proxy, even this worker's own, may have reached the store of an earlier round just as it closed.
       if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::unavailable) throw;
+      proxy.reset();
       patience.pause(error.what());
     }
   }

@@ -29,7 +29,7 @@ class EtcdJob : public testing::Test {
   }
 
   std::string keys() const {
-    Process list(command({"store", "list", "--master", url + "?run_id=one"}));
+    Process list(command({"store", "list", "--master", url}));
     EXPECT_TRUE(ends_with(list, 0));
     return list.output();
   }
@@ -59,7 +59,7 @@ TEST_F(EtcdJob, SurvivesTheLeadersLossWhileJoining) {
 TEST_F(EtcdJob, SurvivesTheLeadersLossWhileRunning) {
   for (const int rank : {0, 1, 2}) start(rank, {"hold"});
   workers.front().await("holding");
-  EXPECT_NE(keys(), "");
+  EXPECT_NE(keys().find("one/"), std::string::npos);
   leader->signal(SIGKILL);
   workers.front().tell("");
   expect_clean_end();

@@ -1,7 +1,7 @@
 // The worker that the launchers start. It calls every other worker and prints where it stands.
 //
 //   mpi-first=LIB, mpi-second=LIB   also initialise this MPI library, before or after joining
-//   twice                           join a second time after leaving
+//   rounds=N                        join and leave this many times
 //   hold                            rank 0 waits for a line of input in the middle of the job
 //   crash=R                         rank R is killed in the first attempt
 //   linger=R                        rank R drops out of the job, but fails only after the others have
@@ -53,7 +53,8 @@ int work(std::map<std::string, std::string> options) {
     return 7;
   }
   call_mpi(options["mpi-first"], "MPI_Init");
-  for (int round = 0; round <= static_cast<int>(options.count("twice")); ++round) {
+  options.try_emplace("rounds", "1");
+  for (int round = 0; round < std::stoi(options["rounds"]); ++round) {
     rollcall::init_rpc();
     if (round == 0) call_mpi(options["mpi-second"], "MPI_Init");
     rollcall::barrier();

@@ -54,7 +54,7 @@ class Mpi : public testing::TestWithParam<MpiFamily> {
 };
 
 TEST_P(Mpi, OneHostStaysOnLoopback) {
-  EXPECT_TRUE(ends_with(Process(mpirun(3) + worker({"twice"})), 0,
+  EXPECT_TRUE(ends_with(Process(mpirun(3) + worker({"rounds=2"})), 0,
                         places(GetParam().name, {3}) + Words{"at 127.0.0.1"}));
   EXPECT_TRUE(examples_run_under(mpirun(3)));
 }

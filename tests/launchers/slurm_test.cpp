@@ -53,7 +53,7 @@ class Slurm : public testing::Test {
 };
 
 TEST_F(Slurm, RunsStepsOnOneNode) {
-  EXPECT_TRUE(ends_with(Process(srun({"-N1", "-n3"}) + worker({"twice"})), 0,
+  EXPECT_TRUE(ends_with(Process(srun({"-N1", "-n3"}) + worker({"rounds=2"})), 0,
                         places("slurm", {3}) + Words{"at 127.0.0.1"}));
   EXPECT_TRUE(ends_with(Process(srun({"-N1", "-n2", "--mpi=pmi2"}) + worker()), 0, places("slurm", {2})));
   EXPECT_TRUE(examples_run_under(srun({"-N1", "-n3"})));

@@ -30,7 +30,7 @@ class Torchrun : public testing::Test {
 TEST_F(Torchrun, RunsTheExamples) { EXPECT_TRUE(examples_run_under(torchrun(0, 3))); }
 
 TEST_F(Torchrun, RestartsInTheSameStore) {
-  Process job(torchrun(0, 3, {"--max-restarts", "1"}) + worker({"crash=1", "twice"}));
+  Process job(torchrun(0, 3, {"--max-restarts", "1"}) + worker({"crash=1", "rounds=2"}));
   EXPECT_TRUE(ends_with(job, 0, places("torchrun", {3}, 1)));
 }
 

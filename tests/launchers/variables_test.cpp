@@ -125,7 +125,7 @@ TEST_F(Hosts, AFileLeadsOtherHostsToRankZero) {
   for (const int rank : {0, 1}) {
     network->set_names(rank, "");
     start(rank, {{"ROLLCALL_MASTER", concat("file://", shared.path(), "/job?world_size=2&rank=", rank)}},
-          {"twice"});
+          {"rounds=2"});
   }
   expect_success({"at 10.77.0.1", "at 10.77.0.2"});
   EXPECT_TRUE(std::filesystem::is_empty(shared.path()));
@@ -137,11 +137,16 @@ Environment through_proxy(int rank, int world_size) {
 
 TEST_F(Hosts, WorkersOfAHostShareOneConnectionToTheStore) {
   network->set_names(0, "127.0.1.1 host0");
-  for (int rank = 0; rank < 7; ++rank) start(rank < 3 ? 0 : 1, through_proxy(rank, 7), {"hold", "twice"});
+  for (int rank = 0; rank < 7; ++rank) start(rank < 3 ? 0 : 1, through_proxy(rank, 7), {"hold", "rounds=2"});
   workers.front().await("holding");
   EXPECT_EQ(network->shell(1, "ss -Htn state established dport = :29500 | wc -l"), "1\n");
   workers.front().tell("\n");
   expect_success(places("none", {3, 4}));
+}
+
+TEST_F(Hosts, ProxiesMayMeetTheClosingStoreOfAnEarlierRound) {
+  for (int rank = 0; rank < 6; ++rank) start(rank % 2, through_proxy(rank, 6), {"rounds=30"});
+  expect_success(Words(6, "none attempt 0"));
 }
 
 TEST_F(Hosts, AnotherWorkerTakesOverFromAProxyThatDiesEarly) {
