@@ -35,13 +35,14 @@ Bytes read_file(const fs::path& path) {
   if (!file) reject(path, std::string("cannot be opened: ") + std::strerror(errno));
   Bytes bytes;
   Bytes piece(1 << 16);
-  for (int count = 0; (count = gzread(file.get(), piece.data(), piece.size())) > 0;) {
+  for (int count = 1; count > 0;) {
+    count = gzread(file.get(), piece.data(), piece.size());
+    int status = Z_OK;
+    gzerror(file.get(), &status);  // After each read, since the next one may clear it.
+    if (status == Z_ERRNO) reject(path, std::string("cannot be read: ") + std::strerror(errno));
+    if (status != Z_OK) reject(path, "is damaged or cut short");
     bytes.insert(bytes.end(), piece.begin(), piece.begin() + count);
   }
-  int status = Z_OK;
-  gzerror(file.get(), &status);
-  if (status == Z_ERRNO) reject(path, std::string("cannot be read: ") + std::strerror(errno));
-  if (status != Z_OK) reject(path, "is damaged or cut short");
   return bytes;
 }
 
