@@ -1,19 +1,31 @@
 #include "net/handshake.h"
 
+#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/crypto.h>
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
+#include <openssl/sha.h>
 
 #include <array>
-#include <mutex>
 #include <utility>
 
-#include "base/exit_gate.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "net/message.h"
 
 namespace rollcall::detail {
+namespace {
+
+// libcrypto's newer interfaces, HMAC() among them, first load its configuration and providers. That would be
+// a third of all the instructions of a short-lived worker, and would make state for exit() to destroy.
+std::string sha256(std::string_view bytes) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256_CTX state;
+  ::SHA256_Init(&state);
+  ::SHA256_Update(&state, bytes.data(), bytes.size());
+  ::SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), &state);
+  return digest;
+}
+
+}  // namespace
 
 HandshakeLimits HandshakeLimits::from_environment() {
   HandshakeLimits limits;
@@ -25,19 +37,16 @@ HandshakeLimits HandshakeLimits::from_environment() {
   return limits;
 }
 
+// RFC 2104.
 std::string token_proof(std::string_view token, std::string_view role, std::string_view transcript) {
-  const std::string text = concat(role, transcript);
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-  unsigned size = 0;
-  const ExitGate gate;
-  if (!gate.is_open() || ::HMAC(::EVP_sha256(), token.data(), static_cast<int>(token.size()),
-                                reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-                                digest.data(), &size) == nullptr) {
-    throw Error(ErrorCode::unavailable, "libcrypto cannot compute HMAC-SHA256");
-  }
-  static std::once_flag once;
-  std::call_once(once, protect_from_exit);
-  return {reinterpret_cast<const char*>(digest.data()), size};
+  std::string key = token.size() > SHA256_CBLOCK ? sha256(token) : std::string(token);
+  key.resize(SHA256_CBLOCK);
+  const auto padded = [&key](char pad) {
+    std::string block = key;
+    for (char& byte : block) byte = static_cast<char>(byte ^ pad);
+    return block;
+  };
+  return sha256(padded(0x5c) + sha256(concat(padded(0x36), role, transcript)));
 }
 
 bool proofs_match(std::string_view expected, std::string_view given) {

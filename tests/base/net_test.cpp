@@ -2,6 +2,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "base/text.h"
 #include "net/framing.h"
 #include "net/handshake.h"
 #include "net/loop.h"
@@ -33,6 +34,17 @@ struct Exchange {
   Handshake server;
   std::string wire;
 };
+
+// Cases 2 and 6 of RFC 4231, and a key of exactly one block.
+TEST(Handshake, ProofsAreHmacSha256) {
+  EXPECT_EQ(to_hex(token_proof("Jefe", "what do ya ", "want for nothing?")),
+            "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843");
+  EXPECT_EQ(to_hex(token_proof(std::string(131, '\xaa'), "",
+                               "Test Using Larger Than Block-Size Key - Hash Key First")),
+            "60e431591ee0b67f0d8a26aacbf5b77f8e0bc6213728c5140546040f0ee37f54");
+  EXPECT_EQ(to_hex(token_proof(std::string(64, 'k'), "client", "")),
+            "ce4de473664e5c2289ef1ca6b4bda446dbff1b74a8fe08b8452e27afda3a749b");
+}
 
 TEST(Handshake, AdmitsWithOrWithoutATokenAndNeverSendsIt) {
   for (const char* token : {"", "open sesame"}) {
