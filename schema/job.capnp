@@ -25,11 +25,13 @@ struct Member {
   generation @7 :Text;
 }
 
-# In rank order.
+# In rank order, and in columns: every worker gets all of it, so each byte here counts many times over.
 struct Table {
-  workers @0 :List(WorkerInfo);
-  hosts @1 :List(UInt32);  # Numbered from 0, in order of appearance.
-  nonces @2 :List(UInt64);
+  names @0 :Data;  # Each ends with a zero byte. An empty one is "worker<rank>".
+  ips @1 :Data;    # Likewise. An empty one is that of the rank before.
+  ports @2 :List(UInt16);
+  hosts @3 :List(UInt32);  # Numbered from 0, in order of appearance.
+  nonces @4 :List(UInt64);
 }
 
 # How joining ended. The first to be written stands.

@@ -15,6 +15,9 @@
 namespace rollcall::detail {
 namespace {
 
+// One address may stand for every rank's, so a long one would be multiplied.
+constexpr std::size_t kLongestTableText = 1024;
+
 // Names alone do not tell hosts apart, nor does a kernel that containers share.
 std::string this_host_id() {
   if (const auto setting = read_variable("ROLLCALL_HOST_ID")) return setting->value;
@@ -96,15 +99,22 @@ Outcome Outcome::decode(std::string_view bytes) {
 
 std::string encode_table(const std::vector<Member>& members) {
   return build_record<wire::Table>([&](wire::Table::Builder out) {
-    auto workers = out.initWorkers(members.size());
+    std::string names;
+    std::string ips;
+    auto ports = out.initPorts(members.size());
     auto hosts = out.initHosts(members.size());
     auto nonces = out.initNonces(members.size());
     std::unordered_map<std::string_view, std::uint32_t> host_numbers;
     for (unsigned rank = 0; rank < members.size(); ++rank) {
-      write_worker_info(workers[rank], members[rank].info);
+      const WorkerInfo& info = members[rank].info;
+      names += concat(info.name == concat("worker", rank) ? "" : info.name, '\0');
+      ips += concat(rank > 0 && info.ip == members[rank - 1].info.ip ? "" : info.ip, '\0');
+      ports.set(rank, static_cast<std::uint16_t>(info.port));
       hosts.set(rank, host_numbers.emplace(members[rank].host_id, host_numbers.size()).first->second);
       nonces.set(rank, members[rank].nonce);
     }
+    out.setNames(as_data(names));
+    out.setIps(as_data(ips));
   });
 }
 
@@ -118,19 +128,27 @@ bool table_holds(std::string_view table, const Member& member) {
 
 std::shared_ptr<const Roster> decode_table(std::string_view table, int own_rank) {
   return read_message<wire::Table>(table, "the table of workers", [&](wire::Table::Reader in) {
+    const auto malformed = [] { return Error(ErrorCode::unavailable, "the table of workers is malformed"); };
+    const auto take_text = [&](std::string_view& column) {
+      const std::string_view text = column.substr(0, column.find('\0'));
+      if (text.size() == column.size() || text.size() > kLongestTableText) throw malformed();
+      column.remove_prefix(text.size() + 1);
+      return std::string(text);
+    };
+    std::string_view names = as_view(in.getNames());
+    std::string_view ips = as_view(in.getIps());
+    const auto ports = in.getPorts();
+    const auto numbers = in.getHosts();
+    if (numbers.size() != ports.size() || std::cmp_greater_equal(own_rank, ports.size())) throw malformed();
     std::vector<WorkerInfo> workers;
     std::vector<int> hosts;
-    bool in_order = true;
-    for (const auto worker : in.getWorkers()) {
-      workers.push_back(read_worker_info(worker));
-      in_order = in_order && std::cmp_equal(workers.back().rank, workers.size() - 1);
-    }
-    for (const std::uint32_t host : in.getHosts()) {
-      in_order = in_order && host <= hosts.size();
-      hosts.push_back(static_cast<int>(host));
-    }
-    if (!in_order || hosts.size() != workers.size() || std::cmp_greater_equal(own_rank, workers.size())) {
-      throw Error(ErrorCode::unavailable, "the table of workers is malformed");
+    for (unsigned rank = 0; rank < ports.size(); ++rank) {
+      WorkerInfo info{take_text(names), static_cast<int>(rank), take_text(ips), ports[rank]};
+      if (info.name.empty()) info.name = concat("worker", rank);
+      if (info.ip.empty() && rank > 0) info.ip = workers.back().ip;
+      if (numbers[rank] > rank) throw malformed();
+      workers.push_back(std::move(info));
+      hosts.push_back(static_cast<int>(numbers[rank]));
     }
     return std::make_shared<const Roster>(std::move(workers), hosts, own_rank);
   });

@@ -1,0 +1,7 @@
+add_executable(counting_worker counting_worker.cpp)
+rollcall_set_options(counting_worker)
+target_compile_options(counting_worker PRIVATE -O0)
+target_link_libraries(counting_worker PRIVATE rollcall::rollcall)
+
+rollcall_add_test(scale_test SOURCES scale_test.cpp LIBRARIES rollcall::rollcall LABEL slow TIMEOUT 120)
+add_dependencies(scale_test counting_worker)
