@@ -176,6 +176,7 @@ TimePoint Poller::run() {
       }
     }
     if (interrupted_) return now;
+    if (moved) offer_core(Clock::now());
     if (moved || (!hot_.empty() && spin_once(now, idle_since))) continue;
     cool(kNever);
     if (!hot_.empty()) {

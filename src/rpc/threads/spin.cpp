@@ -55,15 +55,7 @@ bool is_time_to_yield(SpinHistory& history, TimePoint now, TimePoint idle_since)
   return !peer_may_be_running || now - idle_since > kQuickAnswer || now - history.last_yield > kLongestTurn;
 }
 
-}  // namespace
-
-bool spin_once(TimePoint now, TimePoint idle_since) {
-  SpinHistory& history = spin_history;
-  if (now < history.resting_until) return false;
-  if (!is_time_to_yield(history, now, idle_since)) {
-    relax_cpu();
-    return true;
-  }
+void yield_core(SpinHistory& history, TimePoint now) {
   ::sched_yield();
   history.last_yield = Clock::now();
   const bool switched = history.last_yield - now > kYieldThatSwitched;
@@ -73,6 +65,23 @@ bool spin_once(TimePoint now, TimePoint idle_since) {
     history.rest = again ? std::min(4 * history.rest, kLongestRest) : kShortestRest;
     history.resting_until = history.last_yield + history.rest;
   }
+}
+
+}  // namespace
+
+void offer_core(TimePoint now) {
+  SpinHistory& history = spin_history;
+  if (now >= history.resting_until && now - history.last_yield > kLongestTurn) yield_core(history, now);
+}
+
+bool spin_once(TimePoint now, TimePoint idle_since) {
+  SpinHistory& history = spin_history;
+  if (now < history.resting_until) return false;
+  if (!is_time_to_yield(history, now, idle_since)) {
+    relax_cpu();
+    return true;
+  }
+  yield_core(history, now);
   return true;
 }
 

@@ -17,4 +17,8 @@ inline constexpr std::chrono::microseconds kSpinTime{200};
 /// returns false for a while, and the caller should sleep instead of polling.
 bool spin_once(TimePoint now, TimePoint idle_since);
 
+/// For a thread that keeps finding work: yields now and then, so that one that polls on the same core does
+/// not wait for a whole time slice.
+void offer_core(TimePoint now);
+
 }  // namespace rollcall::detail

@@ -70,7 +70,10 @@ class CallingLane final : public Lane, public Transport {
       if (state.is_done() || is_closed()) return;
       const TimePoint now = Clock::now();
       if (moved) idle_since = now;
-      if (moved && is_moving_bulk()) leave_at = now + kLongestAttendance;
+      if (moved && is_moving_bulk()) {
+        leave_at = now + kLongestAttendance;
+        offer_core(now);
+      }
       if (now >= std::min(deadline, leave_at)) return;
       if (moved || (now - idle_since < kSpinTime && spin_once(now, idle_since))) continue;
       const bool woken = nap(state, std::min(deadline, leave_at));

@@ -1,3 +1,5 @@
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/uio.h>
 
@@ -12,7 +14,19 @@ namespace {
 
 class TcpStream final : public Stream {
  public:
-  explicit TcpStream(Fd socket) : socket_(std::move(socket)) {}
+  explicit TcpStream(Fd socket) : socket_(std::move(socket)) {
+    // A small call cannot overtake what the kernel has queued, and left alone that grows to tens of
+    // megabytes. Between hosts, the receive buffer must stay free to grow with the link's delay.
+    const int unsent = 256 << 10;
+    const int unread = 1 << 20;
+    ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent, sizeof unsent);
+    const Address here = local_address(socket_.get());
+    Address there;
+    if (::getpeername(socket_.get(), there.get(), &there.length) == 0 &&
+        (here.is_loopback() || here.endpoint().host == there.endpoint().host)) {
+      ::setsockopt(socket_.get(), SOL_SOCKET, SO_RCVBUF, &unread, sizeof unread);
+    }
+  }
 
   std::size_t read(std::span<std::byte> space) override {
     return receive_some(socket_.get(), space.data(), space.size());
