@@ -81,7 +81,9 @@ SYSTEMS = [
     System("mpi-shm", "bench_mpi", launcher=mpirun("vader")),
     System("mpi-tcp", "bench_mpi", launcher=mpirun("tcp")),
     System("store-rollcall", "bench_c10d", "rollcall"),
-    System("store-pytorch", "bench_c10d", "external", lambda _: [TORCH_PYTHON, str(PEERS / "torch_store.py")]),
+    System(
+        "store-pytorch", "bench_c10d", "external", lambda _: [TORCH_PYTHON, str(PEERS / "torch_store.py")]
+    ),
 ]
 
 SHM, TCP = LANES = ("rollcall-shm", "rollcall-tcp")
@@ -131,7 +133,9 @@ WORKLOADS = [
     ),
     Workload("c10d_round_trip", "PyTorch's store protocol: add", "round_trip", (P50,), STORES),
     Workload("c10d_pipelined", "PyTorch's store protocol: 128 adds pipelined", "pipelined", (RATE,), STORES),
-    Workload("c10d_joining", "PyTorch's store protocol: 10,240 join", "joining", (Metric("time", "s"),), STORES),
+    Workload(
+        "c10d_joining", "PyTorch's store protocol: 10,240 join", "joining", (Metric("time", "s"),), STORES
+    ),
 ]
 
 TARGETS = [

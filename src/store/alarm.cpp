@@ -11,13 +11,13 @@
 namespace rollcall::detail {
 
 // It is rung once and never cleared, so no sleeper can miss it. The next sleepers get another.
-struct Alarm::Bell {
+struct StoreAlarm::Bell {
   Doorbell doorbell;
   std::atomic<bool> spent{false};
 };
 
 // Hands out bells. It lives while the process has an alarm, so that no descriptor is left behind.
-class Alarm::Belfry {
+class StoreAlarm::Belfry {
  public:
   static std::shared_ptr<Belfry> get() {
     static std::mutex mutex;
@@ -48,9 +48,9 @@ class Alarm::Belfry {
   std::shared_ptr<Bell> bell_;
 };
 
-Alarm::Alarm() : belfry_(Belfry::get()) {}
+StoreAlarm::StoreAlarm() : belfry_(Belfry::get()) {}
 
-bool Alarm::sleep(int fd, short events, TimePoint deadline) {
+bool StoreAlarm::sleep(int fd, short events, TimePoint deadline) {
   constexpr std::chrono::milliseconds kSleepWithoutBell{50};
   std::unique_lock lock(mutex_);
   if (std::exchange(rung_, false)) return false;
@@ -70,7 +70,7 @@ bool Alarm::sleep(int fd, short events, TimePoint deadline) {
   return watched[0].revents != 0;
 }
 
-void Alarm::ring() {
+void StoreAlarm::ring() {
   const std::lock_guard lock(mutex_);
   rung_ = true;
   if (!bell_) return;

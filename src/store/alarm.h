@@ -9,9 +9,9 @@ namespace rollcall::detail {
 
 /// Lets any thread wake the one that sleeps on a socket, without a descriptor for each sleeper: a few dozen
 /// share one, and all wake when one of them is meant.
-class Alarm {
+class StoreAlarm {
  public:
-  Alarm();
+  StoreAlarm();
 
   /// Sleeps until the socket, which may be -1, has one of the poll() `events` or an error, and then returns
   /// true. Returns false at the deadline, after ring(), and now and then for no reason. One thread at a time.

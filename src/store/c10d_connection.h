@@ -49,7 +49,7 @@ class C10dConnection {
   const std::string endpoint_;
   const std::stop_token stop_;
   Fd socket_;
-  Alarm alarm_;
+  StoreAlarm alarm_;
   SilenceMeter silence_;
   std::string output_;
   std::size_t sent_ = 0;

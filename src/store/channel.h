@@ -45,7 +45,7 @@ class StoreChannel {
 
   const Fd socket_;
   const std::string endpoint_;
-  Alarm alarm_;
+  StoreAlarm alarm_;
 
   // For the attendant only.
   StoreReplyReader reader_;

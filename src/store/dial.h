@@ -49,7 +49,7 @@ class StoreDialer {
   const TimePoint deadline_;
   TimePoint next_report_;
   std::string obstacle_;  // Why the last attempt failed.
-  Alarm alarm_;
+  StoreAlarm alarm_;
 };
 
 /// A connection to a rollcall store that has been through the handshake. Throws as TcpStore's constructor

@@ -199,7 +199,7 @@ void EtcdCluster::pump(HttpClient& client, TimePoint deadline, const std::stop_t
 
 void EtcdCluster::pause(Duration duration, const EtcdBounds& bounds) {
   const TimePoint end = std::min(bounds.deadline, deadline_after(duration));
-  Alarm alarm;
+  StoreAlarm alarm;
   const std::stop_callback on_stop(bounds.stop, [&] { alarm.ring(); });
   const std::stop_callback on_failure(failed_.get_token(), [&] { alarm.ring(); });
   for (check_running(bounds.stop); Clock::now() < end; check_running(bounds.stop)) alarm.sleep(-1, 0, end);
