@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/log.h"
 #include "net/handshake.h"
@@ -76,7 +77,7 @@ Fd StoreDialer::attempt(const Address& address, const Greet& greet) {
     if (error.number() == EMFILE || error.number() == ENFILE) throw;
     obstacle_ = connected
                     ? concat("it hung up during the handshake, so it is closing or is not a ", options_.kind)
-                    : error.what();
+                    : concat(error.what(), options_.hint);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::overloaded) throw;
     obstacle_ = error.what();
@@ -130,8 +131,14 @@ Error StoreDialer::stranger(std::string_view evidence, ErrorCode code) const {
 }
 
 Fd dial_store(const TcpStoreOptions& options) {
+  const bool is_in_job = options.run_id && !options.is_master;
   StoreDialer dialer(
-      {options.endpoint, "rollcall store", options.connect_timeout, options.silence_timeout, options.stop});
+      {options.endpoint, "rollcall store", options.connect_timeout, options.silence_timeout, options.stop,
+       is_in_job ? "; unless the store runs on its own, rank 0 has not started or cannot be reached" : ""});
+  if (options.is_master) {
+    // Its server would wait in vain for a descriptor to accept with, so a shortage has to show here.
+    [[maybe_unused]] const std::array<Doorbell, 3> both_ends_and_an_alarm;
+  }
   return dialer.connect([&](int fd) {
     Handshake handshake = Handshake::client(options.token, {.job = options.run_id});
     for (dialer.send(fd, handshake.take_output()); handshake.wanted() > 0;
@@ -141,7 +148,8 @@ Fd dial_store(const TcpStoreOptions& options) {
     if (!handshake.failure()) return;
     const Error& failure = *handshake.failure();
     if (handshake.met_stranger()) throw dialer.stranger(failure.what());
-    throw Error(failure.code(),
+    const bool is_hopeless = options.is_master && failure.code() == ErrorCode::overloaded;
+    throw Error(is_hopeless ? ErrorCode::unavailable : failure.code(),
                 concat("cannot use the store at ", options.endpoint, ": ", escape(failure.what())));
   });
 }

@@ -21,6 +21,7 @@ class StoreDialer {
     Duration timeout;
     Duration silence_timeout;
     std::stop_token stop;
+    std::string_view hint{};  ///< Added to the news that nothing listens there.
   };
 
   /// Runs the first exchange on a new connection. A SystemError, or `overloaded`, makes the dialer try again.
