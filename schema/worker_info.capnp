@@ -15,4 +15,7 @@ struct WorkerInfo {
 struct Loss {
   rank @0 :Int32;
   reason @1 :Text;
+
+  # Rank 0 says this of itself when it leaves because the store has failed. The reason is that failure.
+  storeFailed @2 :Bool;
 }

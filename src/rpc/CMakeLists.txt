@@ -4,7 +4,7 @@ target_sources(rollcall PRIVATE
   calls/registry.cpp calls/state.cpp
   collectives/group.cpp collectives/mailbox.cpp collectives/operation.cpp collectives/reduce.cpp
   control/control.cpp control/dialer.cpp control/server.cpp control/watch.cpp control/watcher.cpp
-  job/join.cpp job/losses.cpp job/records.cpp job/roster.cpp job/rounds.cpp
+  job/follower.cpp job/join.cpp job/losses.cpp job/records.cpp job/roster.cpp job/rounds.cpp job/verdicts.cpp
   objects/hosted_object.cpp objects/object_table.cpp objects/references.cpp
   status/reporter.cpp status/wire.cpp
   threads/poller.cpp threads/pool.cpp threads/spin.cpp threads/timers.cpp

@@ -76,8 +76,8 @@ Joined Runtime::meet() {
     meeting_ = plan.open(deadline, store_is_useless_.get_token());
     if (!self) self = open_port();
     try {
-      return join_job(
-          {*meeting_.store, *control_, *self, plan.join_timeout, deadline, meeting_.master_hosts_store});
+      return join_job({*meeting_.store, *control_, *self, plan.join_timeout, deadline,
+                       meeting_.master_hosts_store, meeting_.hosts_store});
     } catch (const Error& error) {
       const bool may_come_back = !config_.store_was_given && !meeting_.hosts_store && Clock::now() < deadline;
       if (error.code() != ErrorCode::unavailable || !may_come_back) throw;
@@ -122,16 +122,34 @@ void Runtime::on_loss(const Loss& loss) {
   log_warn(error.what());
 }
 
-// Puts a failure of the store down to its cause, where that is a loss.
+// Puts the failure of a round down to its first cause.
 Error Runtime::explain(const Error& failure) {
   const bool store_failed = failure.code() == ErrorCode::unavailable && failure.worker().empty();
-  if (store_failed && meeting_.master_hosts_store) {
-    control_->check_master();
-  } else if (failure.code() != ErrorCode::cancelled) {
-    return failure;
+  if (store_failed && meeting_.master_hosts_store) control_->check_master();
+  // The application may well exit over this, and must not be taken for the cause.
+  if (!losses_.all().empty()) control_->spread_losses();
+  const std::optional<Loss> master = losses_.find(0);
+  if (master && master->store_failed) return {ErrorCode::unavailable, master->reason};
+  const bool is_over = master || losses_.contains(config_.plan.rank);
+  if (failure.code() == ErrorCode::cancelled) {
+    if (is_over) return lost_error(*roster_, losses_.all());
+    return {ErrorCode::not_initialized, "this worker has left the job"};
   }
-  if (losses_.contains(0) || losses_.contains(config_.plan.rank)) return lost_error(*roster_, losses_.all());
-  return store_failed ? failure : Error(ErrorCode::not_initialized, "this worker has left the job");
+  if (!store_failed) return failure;
+  if (is_over && meeting_.master_hosts_store) return lost_error(*roster_, losses_.all());
+  if (config_.plan.rank == 0) {
+    const std::lock_guard lock(rounds_mutex_);
+    farewell_ = Loss{.reason = concat("rank 0 has left the job: ", failure.what()), .store_failed = true};
+  }
+  return failure;
+}
+
+// So that the others name what made this worker leave, and not the worker.
+void Runtime::say_farewell() {
+  std::unique_lock lock(rounds_mutex_);
+  const std::optional<Loss> farewell = farewell_;
+  lock.unlock();
+  if (farewell || !losses_.all().empty()) control_->spread_losses(farewell);
 }
 
 void Runtime::barrier() {
@@ -177,7 +195,10 @@ void Runtime::leave() {
   if (links_) links_->close_all(Error(ErrorCode::not_initialized, "this worker has left the job"));
   pool_->wait_for_tasks();
   // The port closes before the lanes, so that a peer whose lane breaks finds this worker gone.
-  if (control_) control_->stop();
+  if (control_) {
+    say_farewell();
+    control_->stop();
+  }
   dispatcher_->stop();
   mailbox_->clear();
   objects_->destroy_all();

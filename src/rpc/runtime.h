@@ -61,6 +61,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Member open_port();
   void on_loss(const Loss& loss);
   Error explain(const Error& failure);
+  void say_farewell();
 
   const Config config_;
   LossCallbacks& callbacks_;
@@ -81,9 +82,10 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::stop_source store_is_useless_;
   std::atomic<bool> takes_new_work_{true};  // From the application's own threads.
 
-  std::mutex rounds_mutex_;  // Guards the next two. The thread whose turn it is owns the two after.
+  std::mutex rounds_mutex_;  // Guards the next three. The thread whose turn it is owns the two after.
   bool rounds_in_use_ = false;
   bool is_leaving_ = false;
+  std::optional<Loss> farewell_;  // Rank 0's, once the store has failed it.
   Meeting meeting_;
   std::optional<Rounds> rounds_;
   std::condition_variable rounds_changed_;

@@ -13,7 +13,7 @@
 namespace rollcall::detail {
 namespace {
 
-constexpr Duration kTimeToAnswerAProbe{2};
+constexpr Duration kTimeToSpreadLosses{0.25};
 
 // A watch from before the table or after the last barrier, which reports to a callback.
 class Lookout final : private Watch::Observer {
@@ -208,15 +208,24 @@ void Control::check_master() {
   });
 }
 
+void Control::spread_losses(const std::optional<Loss>& farewell) {
+  await_on_loop(*loop_, [&]() -> kj::Promise<bool> {
+    if (plane_->state.watcher.get() == nullptr) return false;
+    return loop_
+        ->within(kTimeToSpreadLosses, "telling of losses", plane_->state.watcher->spread_losses(farewell))
+        .then([] { return true; });
+  });
+}
+
 void Control::enter_generation(const std::string& generation) {
   loop_->run([&] { plane_->state.dialer.generation = generation; });
 }
 
-bool Control::answers(const Member& master) {
+bool Control::answers(const Member& master, Duration patience) {
   return await_on_loop(*loop_, [&] {
     Dialer dialer = plane_->state.dialer;
     dialer.generation = master.generation;
-    return loop_->within(kTimeToAnswerAProbe, "asking rank 0", dialer.dial(master.info, Purpose::control))
+    return loop_->within(patience, "asking rank 0", dialer.dial(master.info, Purpose::control))
         .then([](kj::Own<AsyncSocket>) { return true; });
   });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "rpc/calls/dispatcher.h"
 #include "rpc/calls/links.h"
@@ -30,11 +31,15 @@ class Control final : public Liveness, public Connector {
   /// Blocks until rank 0 has answered a new ping or is lost.
   void check_master();
 
+  /// Tells the workers below this one of the losses so far, so that they blame the same worker even if this
+  /// one is gone a moment later. Rank 0 may add its own. Blocks briefly.
+  void spread_losses(const std::optional<Loss>& farewell = {});
+
   /// Closes the port and every control connection, and joins the thread.
   void stop();
 
   void enter_generation(const std::string& generation) override;
-  bool answers(const Member& master) override;
+  bool answers(const Member& master, Duration patience) override;
   void watch(const WorkerInfo& worker, bool known_alive,
              std::function<void(const std::string&)> on_lost) override;
   void end_watches() override;

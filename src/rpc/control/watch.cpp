@@ -47,11 +47,16 @@ wire::Worker::Client Watch::client() {
 kj::Promise<void> Watch::take_turn() {
   if (!std::exchange(ping_wanted_, false) && !observer_.is_interested(worker_.rank)) return rest();
   waiting_for_this_ping_ = std::exchange(waiting_for_next_ping_, {});
-  return ping_until_answered().exclusiveJoin(count_silence()).then([this] {
+  return ping_until_answered().exclusiveJoin(count_silence()).then([this](bool answered) {
     reported_silence_ = own_silence_ = {};
     closed_attempts_ = 0;
-    doubted_ = false;
-    tell(waiting_for_this_ping_, true);
+    tell(waiting_for_this_ping_, answered);
+    if (answered) {
+      doubted_ = cannot_look_ = false;
+    } else {
+      // The kernel retries ever more rarely, so only a new connection would notice soon that the way is open.
+      connection_ = nullptr;
+    }
     return ping_wanted_ ? take_turn() : rest();
   });
 }
@@ -70,7 +75,7 @@ kj::Promise<void> Watch::rest() {
   });
 }
 
-kj::Promise<void> Watch::ping_until_answered() {
+kj::Promise<bool> Watch::ping_until_answered() {
   const bool was_connected = connection_.get() != nullptr;
   kj::Promise<void> connected = kj::READY_NOW;
   if (!was_connected) {
@@ -82,20 +87,30 @@ kj::Promise<void> Watch::ping_until_answered() {
       .then([this] {
         auto ping = connection_->worker().pingRequest();
         observer_.fill_ping(ping);
-        return ping.send().then([this](auto&& answer) { observer_.on_answer(worker_.rank, answer); });
+        return ping.send().then([this](auto&& answer) {
+          observer_.on_answer(worker_.rank, answer);
+          return true;
+        });
       })
       .catch_([this, was_connected](kj::Exception&& failure) { return retry_after(failure, was_connected); });
 }
 
-kj::Promise<void> Watch::retry_after(const kj::Exception& failure, bool was_connected) {
+kj::Promise<bool> Watch::retry_after(const kj::Exception& failure, bool was_connected) {
   const int number = error_number(failure);
   const Error error = to_error(failure);
+  if (number == EMFILE || number == ENFILE || number == ENOMEM || number == ENOBUFS) {
+    if (!std::exchange(cannot_look_, true)) log_error("cannot watch rank ", worker_.rank, ": ", error.what());
+    observer_.on_cannot_look(worker_.rank, error);
+    tell(waiting_for_next_ping_, false);
+    ping_wanted_ = false;
+    return false;
+  }
   const bool was_closed = number == 0 || number == ECONNRESET || number == EPIPE;
   if (!was_connected && was_closed) ++closed_attempts_;
   const Duration pause = was_connected ? Duration(0) : was_closed ? kRetryPause : 4 * kRetryPause;
   if (number == ECONNREFUSED || error.code() != ErrorCode::unavailable ||
       closed_attempts_ >= kClosedAttemptsThatMeanGone) {
-    give_up(concat("it has died, or left without shutdown() (", error.what(), ')'));
+    return give_up(concat("it has died, or left without shutdown() (", error.what(), ')'));
   }
   // The connection goes in a later turn, as its own failure is still being handled in this one.
   return kj::evalLater([this] { connection_ = nullptr; })
@@ -103,7 +118,7 @@ kj::Promise<void> Watch::retry_after(const kj::Exception& failure, bool was_conn
       .then([this] { return ping_until_answered(); });
 }
 
-kj::Promise<void> Watch::count_silence() {
+kj::Promise<bool> Watch::count_silence() {
   if (timeout_ <= forever) return kj::NEVER_DONE;
   const Duration step = std::min(kSilenceStep, timeout_ / 10);
   return dialer_.loop.sleep(step).then([this, step, start = Clock::now()] {
@@ -112,8 +127,8 @@ kj::Promise<void> Watch::count_silence() {
     const Duration silence = reported_silence_ + own_silence_;
     if (silence >= timeout_ / 3 && own_silence_ >= std::min(kLongestPingInterval, timeout_) / 4) doubt();
     if (silence >= timeout_ && own_silence_ >= std::min(kLongestPingInterval, timeout_) / 2) {
-      give_up(concat("it has been silent for ", timeout_,
-                     ": it is frozen or cut off (ROLLCALL_PEER_TIMEOUT sets this limit)"));
+      return give_up(concat("it has been silent for ", timeout_,
+                            ": it is frozen or cut off (ROLLCALL_PEER_TIMEOUT sets this limit)"));
     }
     return count_silence();
   });
@@ -123,13 +138,12 @@ void Watch::doubt() {
   if (!std::exchange(doubted_, true)) observer_.on_doubt(worker_.rank, reported_silence_ + own_silence_);
 }
 
-void Watch::give_up(const std::string& reason) {
+kj::Promise<bool> Watch::give_up(const std::string& reason) {
   doubt();
   observer_.on_gone(worker_.rank, reason, reported_silence_ + own_silence_);
-  reported_silence_ = own_silence_ = {};
-  closed_attempts_ = 0;
-  tell(waiting_for_this_ping_, false);
   tell(waiting_for_next_ping_, false);
+  ping_wanted_ = false;
+  return false;
 }
 
 void Watch::tell(Askers& askers, bool answered) {

@@ -26,6 +26,9 @@ class Watch {
     /// The worker refuses connections, or has been silent for the whole timeout. The watch goes on.
     virtual void on_gone(int rank, const std::string& reason, Duration silence) = 0;
 
+    /// This process cannot make a connection, which says nothing of the worker. The watch goes on.
+    virtual void on_cannot_look(int /*rank*/, const Error& /*cause*/) {}
+
    protected:
     ~Observer() = default;
   };
@@ -35,7 +38,7 @@ class Watch {
   /// Pings without waiting for the next regular turn. `silence` is what others have seen of it already.
   void ping_now(Duration silence = {});
 
-  /// The same, resolving to whether that ping was answered before on_gone().
+  /// The same, resolving to whether that ping was answered. If not, the observer has been told why.
   kj::Promise<bool> check(Duration silence = {});
 
   /// The worker, over the present connection. Without one, its calls fail.
@@ -46,11 +49,14 @@ class Watch {
 
   kj::Promise<void> take_turn();
   kj::Promise<void> rest();
-  kj::Promise<void> ping_until_answered();
-  kj::Promise<void> retry_after(const kj::Exception& failure, bool was_connected);
-  kj::Promise<void> count_silence();
+
+  // These end a turn, and resolve to whether its ping was answered.
+  kj::Promise<bool> ping_until_answered();
+  kj::Promise<bool> retry_after(const kj::Exception& failure, bool was_connected);
+  kj::Promise<bool> count_silence();
+  kj::Promise<bool> give_up(const std::string& reason);
+
   void doubt();
-  void give_up(const std::string& reason);
   static void tell(Askers& askers, bool answered);
 
   const Dialer dialer_;
@@ -60,6 +66,7 @@ class Watch {
 
   kj::Own<RpcConnection> connection_;
   bool ping_wanted_ = false;
+  bool cannot_look_ = false;  // Since the last answer.
   kj::Own<kj::PromiseFulfiller<void>> end_rest_;
   Askers waiting_for_next_ping_;
   Askers waiting_for_this_ping_;

@@ -61,21 +61,44 @@ bool Watcher::is_interested(int rank) {
   return always_watched_.contains(rank) || (link != nullptr && link->has_calls());
 }
 
-void Watcher::fill_ping(wire::Worker::PingParams::Builder ping) { write_losses(ping, losses_.all()); }
+void Watcher::fill_ping(wire::Worker::PingParams::Builder ping) {
+  std::vector<Loss> losses = losses_.all();
+  if (farewell_) losses.push_back(*farewell_);
+  write_losses(ping, std::move(losses));
+}
+
+kj::Promise<void> Watcher::spread_losses(const std::optional<Loss>& farewell) {
+  if (farewell) farewell_ = farewell;
+  kj::Vector<kj::Promise<void>> told;
+  for (const int rank : always_watched_) {
+    if (rank > own_rank_) told.add(check(rank).ignoreResult());
+  }
+  return kj::joinPromises(told.releaseAsArray());
+}
 
 void Watcher::take_news(capnp::List<wire::Loss>::Reader losses) {
   for (const Loss& loss : read_losses(losses)) {
-    if (roster_.has_rank(loss.rank)) losses_.add(loss);
+    const bool is_own_farewell = farewell_ && loss.rank == own_rank_;
+    if (roster_.has_rank(loss.rank) && !is_own_farewell) losses_.add(loss);
   }
 }
 
 void Watcher::on_answer(int rank, wire::Worker::PingResults::Reader answer) {
   if (!is_watchable(rank)) return;
   take_news(answer.getLosses());
-  if (!answer.getGaveUpOnSender() || losses_.contains(own_rank_)) return;
+  if (!answer.getGaveUpOnSender() || losses_.contains(own_rank_) || farewell_) return;
   // Only a worker without rank 0 has verdicts of its own, and it can take no more part in a job that has one.
-  if (own_rank_ == 0)
+  if (own_rank_ == 0) {
     losses_.add({rank, "it could not reach rank 0 for too long, and has given it up for lost"});
+  } else {
+    reset_link(rank, "that worker could not reach this one for too long, and has given it up for lost");
+  }
+}
+
+void Watcher::on_cannot_look(int rank, const Error& cause) { reset_link(rank, cause.what()); }
+
+void Watcher::reset_link(int rank, const std::string& reason) {
+  if (Link* const link = links_.find(rank)) link->reset(Error(ErrorCode::unavailable, reason), false);
 }
 
 void Watcher::on_doubt(int rank, Duration silence) {
@@ -104,13 +127,8 @@ void Watcher::on_gone(int rank, const std::string& reason, Duration silence) {
   tasks_.add(tell_of_suspect(0, rank, silence).then([this, rank, reason] {
     being_judged_.erase(rank);
     if (losses_.contains(0)) return losses_.add({rank, reason, false});
-    if (Link* const link = links_.find(rank)) {
-      link->reset(
-          Error(ErrorCode::unavailable,
-                concat("that worker cannot be reached from here, though rank 0 reaches it; from here, ",
-                       reason)),
-          false);
-    }
+    reset_link(rank, concat("that worker cannot be reached from here, though rank 0 reaches it; from here, ",
+                            reason));
   }));
 }
 

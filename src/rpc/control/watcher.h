@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 
 #include "rpc/calls/links.h"
@@ -31,6 +32,9 @@ class Watcher final : private Watch::Observer, private kj::TaskSet::ErrorHandler
   /// Call for every loss, in a turn of its own.
   void note_loss(int rank);
 
+  /// Resolves once the workers below this one have heard of every loss so far, and of `farewell`.
+  kj::Promise<void> spread_losses(const std::optional<Loss>& farewell);
+
   // What other workers ask.
   void take_news(capnp::List<wire::Loss>::Reader losses);
   kj::Promise<void> look_into(int rank, Duration silence);
@@ -41,12 +45,14 @@ class Watcher final : private Watch::Observer, private kj::TaskSet::ErrorHandler
   void on_answer(int rank, wire::Worker::PingResults::Reader answer) override;
   void on_doubt(int rank, Duration silence) override;
   void on_gone(int rank, const std::string& reason, Duration silence) override;
+  void on_cannot_look(int rank, const Error& cause) override;
   void taskFailed(kj::Exception&& exception) override;
 
   bool is_watchable(int rank) const;
   std::vector<int> children_of(int rank) const;
   Watch& watch_of(int rank);
   void keep_watching(int rank, Duration silence);
+  void reset_link(int rank, const std::string& reason);
   void cover_for(int rank, Duration silence);
   kj::Promise<void> tell_of_suspect(int listener, int suspect, Duration silence);
 
@@ -56,6 +62,7 @@ class Watcher final : private Watch::Observer, private kj::TaskSet::ErrorHandler
   const int own_rank_;
   Losses& losses_;
   Links& links_;
+  std::optional<Loss> farewell_;
   std::set<int> always_watched_;
   std::set<int> being_judged_;  // Found gone, and waiting for rank 0's word.
   std::map<int, kj::Own<Watch>> watches_;

@@ -19,6 +19,9 @@ struct JoinRequest {
 
   /// Whether losing the store means losing rank 0.
   bool master_hosts_store = false;
+
+  /// Whether the store ends when this process gives up.
+  bool hosts_store = false;
 };
 
 struct Joined {

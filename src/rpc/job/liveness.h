@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rollcall/duration.h>
 #include <rollcall/worker_info.h>
 
 #include <functional>
@@ -16,8 +17,8 @@ class Liveness {
   /// From now on this worker answers to that generation, and to no other.
   virtual void enter_generation(const std::string& generation) = 0;
 
-  /// Whether that rank 0 is running its generation now. Blocks for a second or two at most.
-  virtual bool answers(const Member& master) = 0;
+  /// Whether that rank 0 is running its generation now. Blocks for at most `patience`.
+  virtual bool answers(const Member& master, Duration patience) = 0;
 
   /// Calls `on_lost`, on another thread, if the worker dies or falls silent. Unless it is `known_alive`, it
   /// must have answered once first.

@@ -29,12 +29,16 @@ void write_losses(Builder&& out, std::vector<Loss> losses) {
   for (unsigned i = 0; i < losses.size(); ++i) {
     list[i].setRank(losses[i].rank);
     list[i].setReason(losses[i].reason);
+    list[i].setStoreFailed(losses[i].store_failed);
   }
 }
 
 inline std::vector<Loss> read_losses(capnp::List<wire::Loss>::Reader list) {
   std::vector<Loss> losses;
-  for (const auto loss : list) losses.push_back({loss.getRank(), loss.getReason().cStr()});
+  for (const auto loss : list) {
+    losses.push_back(
+        {.rank = loss.getRank(), .reason = loss.getReason().cStr(), .store_failed = loss.getStoreFailed()});
+  }
   return losses;
 }
 
