@@ -1,0 +1,212 @@
+// Jobs under load, struck at random. A seed fixes the job and the faults, though not the threads' timing.
+// ROLLCALL_CHAOS_SEEDS=FIRST-LAST chooses the seeds.
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <iostream>
+#include <random>
+#include <set>
+
+#include "cluster.h"
+#include "ledger.h"
+
+namespace rollcall::test {
+namespace {
+
+struct Fault {
+  enum Kind { kill, freeze, pause, sever, thaw };
+
+  Kind kind;
+  int rank;
+  std::chrono::milliseconds delay;  // After the one before.
+};
+
+struct Tally {
+  std::atomic<long> jobs{0}, workers{0}, calls{0}, acknowledged{0};
+  std::array<std::atomic<long>, 5> faults{};
+};
+
+class ChaosJob {
+ public:
+  explicit ChaosJob(unsigned seed) : seed_(seed), random_(seed) {
+    for (int count = 1 + below(3); count > 0; --count) {
+      const Fault fault{static_cast<Fault::Kind>(below(4)), below(size_), 1ms * below(150)};
+      faults_.push_back(fault);
+      if (fault.kind == Fault::pause) faults_.push_back({Fault::thaw, fault.rank, 1ms * below(100)});
+      if (fault.kind == Fault::sever)
+        faults_.insert(faults_.end(), below(4), {Fault::sever, below(size_), 5ms});
+    }
+    // Half of the frozen come back, some just as they are being given up.
+    for (const Fault& fault : std::vector(faults_)) {
+      if (fault.kind == Fault::freeze && below(2) == 0)
+        faults_.push_back({Fault::thaw, fault.rank, 1ms * (700 + below(800))});
+    }
+  }
+
+  void run(Tally& tally) {
+    try {
+      start();
+      for (const Fault& fault : faults_) strike(fault);
+      check_exits();
+      check_ledger(tally);
+    } catch (const std::exception& error) {
+      problems_ += concat(error.what(), '\n');
+    }
+    ++tally.jobs;
+    tally.workers += size_;
+    for (const Fault& fault : faults_) ++tally.faults[fault.kind];
+    if (!problems_.empty()) ADD_FAILURE() << "seed " << seed_ << ": " << problems_ << story();
+  }
+
+ private:
+  int below(int limit) { return static_cast<int>(random_() % limit); }
+  bool has(Fault::Kind kind) const { return std::ranges::count(faults_, kind, &Fault::kind) != 0; }
+
+  void start() {
+    const bool is_separate = below(3) == 0;
+    variables_ = {{"ROLLCALL_WORLD_SIZE", concat(size_)},
+                  {"ROLLCALL_MASTER", concat("tcp://", port_.endpoint(), is_separate ? "?hosted=true" : "")},
+                  {"ROLLCALL_TRANSPORT", std::array{"auto", "tcp", "capnp"}[below(3)]},
+                  {"ROLLCALL_TOKEN", below(2) == 0 ? "" : "secret"},
+                  {"ROLLCALL_WINDOW_BYTES", below(3) == 0 ? "16KiB" : ""},
+                  {"ROLLCALL_HANDSHAKE_TIMEOUT", "3"},
+                  {"ROLLCALL_PEER_TIMEOUT", has(Fault::freeze) ? "1" : "30"}};
+    // One job in five is struck from its first moment, and the rest once they work.
+    const bool strikes_early = below(5) == 0;
+    if (strikes_early) {
+      variables_["ROLLCALL_JOIN_TIMEOUT"] = "2";
+      faults_.front().delay /= 4;
+    }
+    if (is_separate) {
+      store_.emplace(command({"store", "serve", "--listen", port_.endpoint()}), variables_);
+      store_->await("listening on");
+    }
+    for (int rank = 0; rank < size_; ++rank) {
+      workers_.push_back(
+          std::make_unique<Process>(Words{built_program("chaos_worker"), ledger_path_, concat(seed_)},
+                                    variables_ + Environment{{"ROLLCALL_RANK", concat(rank)}}));
+    }
+    if (strikes_early) return;
+    for (const auto& worker : workers_) worker->await("joined");
+    has_joined_ = true;
+  }
+
+  void strike(const Fault& fault) {
+    std::this_thread::sleep_for(fault.delay);
+    const Process& worker = *workers_[fault.rank];
+    switch (fault.kind) {
+      case Fault::kill:
+        killed_.insert(fault.rank);
+        return worker.signal(SIGKILL);
+      case Fault::freeze:
+      case Fault::pause:
+        stopped_.insert(fault.rank);
+        return worker.signal(SIGSTOP);
+      case Fault::thaw:
+        stopped_.erase(fault.rank);
+        return worker.signal(SIGCONT);
+      case Fault::sever:
+        return worker.tell(std::string(1, static_cast<char>(' ' + below(90))));
+    }
+  }
+
+  void check_exits() {
+    for (int rank = 0; rank < size_; ++rank) {
+      if (!killed_.contains(rank) && !stopped_.contains(rank)) check_exit(rank);
+    }
+    // Those that slept through the whole job must find their own way out too.
+    for (const int rank : stopped_) workers_[rank]->signal(SIGCONT);
+    for (const int rank : stopped_) {
+      if (!killed_.contains(rank)) check_exit(rank);
+    }
+    for (const int rank : killed_) workers_[rank]->wait();
+  }
+
+  void check_exit(int rank) {
+    if (const int status = workers_[rank]->wait(); status != 0) {
+      throw std::runtime_error(concat("rank ", rank, " ended with status ", status));
+    }
+    // A freeze or a broken store connection makes its worker leave, so then almost any may be blamed.
+    if (!has_joined_ || has(Fault::freeze) || has(Fault::sever)) return;
+    const std::string result = workers_[rank]->await("result ");
+    const auto is_blamed = [&](int victim) {
+      return result.starts_with(concat("worker_lost|worker", victim, '|'));
+    };
+    if (!result.starts_with("ok") && std::ranges::none_of(killed_, is_blamed)) {
+      problems_ += concat("rank ", rank, " blames the innocent\n");
+    }
+  }
+
+  void check_ledger(Tally& tally) {
+    using Fate = Ledger::Fate;
+    for (std::uint32_t id = 0; id < ledger_->calls; ++id) {
+      const Ledger::Entry& call = ledger_->entries.at(id);
+      const auto expect = [&](bool holds, const char* problem) {
+        if (!holds) problems_ += concat("call ", id, " of rank ", call.caller.load(), ' ', problem, '\n');
+      };
+      expect(call.runs <= 1, "ran twice");
+      expect(call.fate != Fate::acknowledged || call.runs == 1, "was acknowledged and did not run");
+      expect(call.fate != Fate::refused || call.runs == 0, "was refused as overloaded and ran");
+      expect(call.fate != Fate::wrong_result, "got a wrong result");
+      expect(call.fate != Fate::pending || killed_.contains(call.caller), "never ended");
+      if (call.fate == Fate::acknowledged) ++tally.acknowledged;
+    }
+    tally.calls += ledger_->calls;
+  }
+
+  std::string story() const {
+    std::string text;
+    for (const auto& [name, value] : variables_) text += concat(name, '=', value, ' ');
+    for (const Fault& fault : faults_) {
+      text +=
+          concat("\nafter ", fault.delay, ", ",
+                 std::array{"kill", "freeze", "pause", "sever", "thaw"}[fault.kind], " rank ", fault.rank);
+    }
+    for (std::size_t rank = 0; rank < workers_.size(); ++rank) {
+      text += concat("\n--- rank ", rank, ":\n", workers_[rank]->output());
+    }
+    return text;
+  }
+
+  const unsigned seed_;
+  std::mt19937 random_;
+  const int size_ = 3 + below(6);
+  std::vector<Fault> faults_;
+  const TemporaryFolder folder_;
+  const std::string ledger_path_ = folder_.path() / "ledger";
+  const std::shared_ptr<Ledger> ledger_ = Ledger::open(ledger_path_);
+  const ReservedPort port_;
+  Environment variables_;
+  std::optional<Process> store_;
+  std::vector<std::unique_ptr<Process>> workers_;
+  bool has_joined_ = false;
+  std::set<int> killed_;
+  std::set<int> stopped_;
+  std::string problems_;
+};
+
+TEST(Chaos, NoCallRunsTwiceEveryFutureEndsAndEverySurvivorExits) {
+  const char* const chosen = std::getenv("ROLLCALL_CHAOS_SEEDS");
+  const std::string range = chosen != nullptr ? chosen : kSanitized ? "1-8" : "1-24";
+  std::atomic<unsigned> next = std::stoul(range);
+  const unsigned last = std::stoul(range.substr(range.find('-') + 1));
+  Tally tally;
+  {
+    std::vector<std::jthread> runners(kSanitized ? 2 : 4);  // A job mostly waits.
+    for (std::jthread& runner : runners) {
+      runner = std::jthread([&] {
+        for (unsigned seed = next++; seed <= last; seed = next++) ChaosJob(seed).run(tally);
+      });
+    }
+  }
+  std::cout << tally.jobs << " jobs, " << tally.workers << " workers, " << tally.faults[Fault::kill]
+            << " kills, " << tally.faults[Fault::freeze] << " freezes, " << tally.faults[Fault::pause]
+            << " pauses, " << tally.faults[Fault::sever] << " broken connections, " << tally.calls
+            << " calls, " << tally.acknowledged << " acknowledged\n";
+  if (tally.jobs >= 8) {
+    EXPECT_GT(tally.acknowledged, 0);
+  }
+}
+
+}  // namespace
+}  // namespace rollcall::test
