@@ -18,7 +18,7 @@ struct Fault {
 
   Kind kind;
   int rank;
-  std::chrono::milliseconds delay;  // After the one before.
+  Duration delay;  // After the one before.
 };
 
 struct Tally {
@@ -39,7 +39,7 @@ class ChaosJob {
     // Half of the frozen come back, some just as they are being given up.
     for (const Fault& fault : std::vector(faults_)) {
       if (fault.kind == Fault::freeze && below(2) == 0)
-        faults_.push_back({Fault::thaw, fault.rank, 1ms * (700 + below(800))});
+        faults_.push_back({Fault::thaw, fault.rank, kPeerTimeout * (0.7 + below(800) / 1000.0)});
     }
   }
 
@@ -69,8 +69,8 @@ class ChaosJob {
                   {"ROLLCALL_TRANSPORT", std::array{"auto", "tcp", "capnp"}[below(3)]},
                   {"ROLLCALL_TOKEN", below(2) == 0 ? "" : "secret"},
                   {"ROLLCALL_WINDOW_BYTES", below(3) == 0 ? "16KiB" : ""},
-                  {"ROLLCALL_HANDSHAKE_TIMEOUT", "3"},
-                  {"ROLLCALL_PEER_TIMEOUT", has(Fault::freeze) ? "1" : "30"}};
+                  {"ROLLCALL_HANDSHAKE_TIMEOUT", "3"}};
+    if (has(Fault::freeze)) variables_ = variables_ + kImpatient;
     // One job in five is struck from its first moment, and the rest once they work.
     const bool strikes_early = below(5) == 0;
     if (strikes_early) {
