@@ -43,9 +43,9 @@ std::span<const T> read_plain_list(Reader& in) {
 }
 
 template <Plain T>
-void write_plain_list(Writer& out, std::span<const T> values, std::shared_ptr<const void> owner = {}) {
+void write_plain_list(Writer& out, std::span<const T> values, const std::shared_ptr<const void>& owner = {}) {
   out.write(std::uint64_t{values.size()});
-  out.write_array(std::as_bytes(values), sizeof(T), std::move(owner));
+  out.write_array(std::as_bytes(values), sizeof(T), owner);
 }
 
 }  // namespace detail

@@ -102,7 +102,7 @@ void CapnpCallee::add_piece(Transfer& upload, ByteSpan piece) {
         Reply::failure(ErrorCode::invalid_argument, "its arguments are longer than was announced");
     return;
   }
-  std::ranges::copy(piece, upload.payload.bytes().data() + upload.position);
+  std::copy(piece.begin(), piece.end(), upload.payload.bytes().data() + upload.position);
   upload.position += piece.size();
 }
 

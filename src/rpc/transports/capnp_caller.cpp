@@ -145,7 +145,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
       link_->settle(id, Reply::failure(ErrorCode::unavailable, "its result did not arrive whole"));
       return kj::READY_NOW;
     }
-    std::ranges::copy(piece, result.bytes().data() + offset);
+    std::copy(piece.begin(), piece.end(), result.bytes().data() + offset);
     if (piece.size() == left) {
       link_->settle(id, {std::nullopt, std::move(result)});
       return kj::READY_NOW;

@@ -40,7 +40,8 @@ void LaneReader::parse_buffer() {
   while (!buffer_.unread().empty()) {
     if (piece_left_ != 0) {
       const ByteSpan bytes = buffer_.take_raw(piece_left_);
-      if (!partial_->refusal) std::ranges::copy(bytes, partial_->payload.bytes().data() + partial_->received);
+      if (!partial_->refusal)
+        std::copy(bytes.begin(), bytes.end(), partial_->payload.bytes().data() + partial_->received);
       advance_piece(bytes.size());
     } else {
       const ByteSpan frame = buffer_.take_frame(kLargestLaneFrame);
@@ -87,7 +88,7 @@ void LaneReader::take_entry(const LaneEntry& entry, ByteSpan& data) {
     data = data.subspan(entry.size);
     Payload payload;
     if (const auto refusal = reserve(entry, payload)) return listener_.on_too_large(entry, *refusal);
-    std::ranges::copy(bytes, payload.bytes().data());
+    std::copy(bytes.begin(), bytes.end(), payload.bytes().data());
     listener_.on_message(entry, std::move(payload));
   }
 }
