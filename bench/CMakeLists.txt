@@ -17,4 +17,10 @@ endfunction()
 
 rollcall_add_benchmark(rollcall rollcall.cpp rollcall::rollcall)
 rollcall_add_benchmark(c10d c10d.cpp rollcall::store)
+
+rollcall_add_benchmark(startup startup.cpp rollcall::rollcall)
+add_dependencies(bench_startup rollcall_cli)
+rollcall_add_benchmark(simulated simulated.cpp rollcall::rollcall)
+rollcall_use_internals(bench_simulated)
+
 add_subdirectory(peers)

@@ -48,13 +48,17 @@ class System:
 
 @dataclass(frozen=True)
 class Target:
-    """With peers, `system` is at least `bound` times as good as the best of them; without, at most `bound`."""
+    """With peers, `system` is at least `bound` times as good as the best of them; without, at most `bound`.
+
+    With a base, which is a workload and a system, it is at most `bound` times that cell's figure.
+    """
 
     workload: str
     metric: str
     system: str
     bound: float
     peers: tuple[str, ...] = ()
+    base: tuple[str, str] | None = None
 
 
 def mpirun(transport: str) -> Callable[[Workload], list[str]]:
@@ -84,6 +88,12 @@ SYSTEMS = [
     System(
         "store-pytorch", "bench_c10d", "external", lambda _: [TORCH_PYTHON, str(PEERS / "torch_store.py")]
     ),
+    System("rollcall-run", "bench_startup", "run"),
+    System("rollcall-forked", "bench_startup", "forked"),
+    # The script has no use for the program, which is only one of its arguments.
+    System("pytorch-forked", "bench_startup", "", lambda _: [TORCH_PYTHON, str(PEERS / "torch_startup.py")]),
+    System("rollcall-flat", "bench_simulated", "flat"),
+    System("rollcall-tiered", "bench_simulated", "tiered"),
 ]
 
 SHM, TCP = LANES = ("rollcall-shm", "rollcall-tcp")
@@ -91,6 +101,8 @@ GRPC = ("grpc-sync", "grpc-callback", "grpc-queue")
 SOCKET = ("socket-blocking",)
 MPI = ("mpi-shm",)
 OUR_STORE, TORCH_STORE = STORES = ("store-rollcall", "store-pytorch")
+STARTS = ("rollcall-run", "rollcall-forked")
+FLAT, TIERED = TIERS = ("rollcall-flat", "rollcall-tiered")
 RPC = (*LANES, "rollcall-capnp", *GRPC, "capnp")
 EVERY = (*RPC, *SOCKET, "socket-polled", *MPI)
 
@@ -98,6 +110,14 @@ P50, P99 = Metric("p50", "µs"), Metric("p99", "µs")
 RATE = Metric("rate", "thousand calls/s", higher_is_better=True, combine=sum)
 BANDWIDTH = Metric("bandwidth", "GB/s", higher_is_better=True)
 SHARE = Metric("share", "of one 64 MiB call")
+TIME, CPU = Metric("time", "s"), Metric("cpu", "s")
+AT_THE_MASTER = (
+    TIME,
+    Metric("connections", "connections"),
+    Metric("traffic", "MB"),
+    CPU,
+    Metric("resident", "MiB"),
+)
 
 BULK = [
     Workload(f"{kind}_{size}m", f"{size} MiB {kind}", f"{kind} bytes={size * MIB}", (BANDWIDTH,), EVERY)
@@ -133,8 +153,12 @@ WORKLOADS = [
     ),
     Workload("c10d_round_trip", "PyTorch's store protocol: add", "round_trip", (P50,), STORES),
     Workload("c10d_pipelined", "PyTorch's store protocol: 128 adds pipelined", "pipelined", (RATE,), STORES),
-    Workload(
-        "c10d_joining", "PyTorch's store protocol: 10,240 join", "joining", (Metric("time", "s"),), STORES
+    Workload("c10d_joining", "PyTorch's store protocol: 10,240 join", "joining", (TIME,), STORES),
+    Workload("startup_64", "A job of 64 processes", "job", (TIME, CPU), (*STARTS, "pytorch-forked"), 64, 3),
+    Workload("startup_512", "A job of 512 processes", "job", (TIME, CPU), STARTS, 512, 3),
+    *(
+        Workload(f"simulated_{n // 1024}k", f"The master of {n:,} workers", "job", AT_THE_MASTER, TIERS, n, 1)
+        for n in (1024, 4096, 10240)
     ),
 ]
 
@@ -158,4 +182,10 @@ TARGETS = [
     Target("c10d_round_trip", "p50", OUR_STORE, 1, (TORCH_STORE,)),
     Target("c10d_pipelined", "rate", OUR_STORE, 5, (TORCH_STORE,)),
     Target("c10d_joining", "time", OUR_STORE, 1, (TORCH_STORE,)),
+    *(Target("startup_64", "time", start, 10, ("pytorch-forked",)) for start in STARTS),
+    *(Target("startup_512", "time", start, 12, base=("startup_64", start)) for start in STARTS),
+    Target("simulated_10k", "connections", TIERED, 0.05, base=("simulated_10k", FLAT)),
+    Target("simulated_10k", "traffic", TIERED, 0.05, base=("simulated_10k", FLAT)),
+    Target("simulated_10k", "cpu", TIERED, 15, base=("simulated_1k", TIERED)),
+    Target("simulated_10k", "resident", TIERED, 256),
 ]

@@ -27,6 +27,7 @@ class Verdict(TypedDict):
     metric: str
     system: str
     peer: str | None  # With a peer, `value` is how many times as good the system is, and `bound` the least.
+    base: str | None  # With a base, both are multiples of that cell's figure.
     value: float
     bound: float
     met: bool
@@ -58,13 +59,24 @@ def advantage(row: Row, system: str, peer: str) -> float:
     return ours / theirs if row["higher_is_better"] else theirs / ours
 
 
+def find_row(rows: list[Row], workload: str, metric: str, system: str) -> Row | None:
+    matches = (row for row in rows if (row["workload"], row["metric"]) == (workload, metric))
+    return next((row for row in matches if system in row["systems"]), None)
+
+
 def judge(target: Target, rows: list[Row]) -> Verdict | None:
     """Returns nothing if the run left out what the target needs."""
-    row = next((r for r in rows if (r["workload"], r["metric"]) == (target.workload, target.metric)), None)
-    if row is None or target.system not in row["systems"]:
+    row = find_row(rows, target.workload, target.metric, target.system)
+    if row is None:
         return None
     peer = None
     value = row["systems"][target.system]["median"]
+    if target.base:
+        workload, system = target.base
+        base = find_row(rows, workload, target.metric, system)
+        if base is None:
+            return None
+        value /= base["systems"][system]["median"]
     if target.peers:
         ratios = [(advantage(row, target.system, p), p) for p in target.peers if p in row["systems"]]
         if not ratios:
@@ -75,6 +87,7 @@ def judge(target: Target, rows: list[Row]) -> Verdict | None:
         "metric": target.metric,
         "system": target.system,
         "peer": peer,
+        "base": " ".join(target.base) if target.base else None,
         "value": value,
         "bound": target.bound,
         "met": value >= target.bound if peer else value <= target.bound,
@@ -86,7 +99,11 @@ def number(value: float) -> str:
 
 
 def heading(row: Row) -> str:
-    key = "" if row["metric"] in ("rate", "bandwidth", "threads", "share") else f", {row['metric']}"
+    key = (
+        ""
+        if row["metric"] in ("rate", "bandwidth", "threads", "share", "connections")
+        else f", {row['metric']}"
+    )
     return f"{row['title']}{key} ({row['unit']})"
 
 
@@ -116,6 +133,8 @@ def verdict_table(verdicts: list[Verdict]) -> str:
         cells = (
             [f"{bound}x as fast as {v['peer']}", f"{value}x"] if v["peer"] else [f"at most {bound}", value]
         )
+        if v["base"]:
+            cells = [f"at most {bound}x {v['base']}", f"{value}x"]
         lines.append([f"{v['workload']} {v['metric']}", v["system"], *cells, "met" if v["met"] else "MISSED"])
     return table(lines)
 
