@@ -59,8 +59,13 @@ class Candidate {
       });
     }
     std::string outcome;
-    while (
-        !wait_a_while(stop, [&] { outcome = store_.get(keys_.outcome(), progress.time_to_wait(), stop); })) {
+    // Not one get: if its time ran out just as the table came, a proxy would fetch a copy for this worker
+    // alone.
+    const auto fetch = [&] {
+      store_.wait({keys_.outcome()}, progress.time_to_wait(), stop);
+      outcome = store_.get(keys_.outcome(), kProgressInterval, stop);
+    };
+    while (!wait_a_while(stop, fetch)) {
       if (const auto loss = losses.find(0)) {
         const Error lost = lost_while_joining(master_, loss->reason);
         if (request_.master_hosts_store) throw Error(lost);
@@ -77,7 +82,8 @@ class Candidate {
       if (!announced || Member::decode(*announced).generation != master_.generation) return std::nullopt;
       progress.log_if_due([&] {
         if (!near_master) return std::vector<int>();
-        return master_answers() ? find_missing() : std::vector<int>{0};
+        if (!master_answers()) return std::vector<int>{0};
+        return may_list_the_absent(self_.info.rank, self_.world_size) ? find_missing() : std::vector<int>();
       });
     }
     return accept(outcome, true);

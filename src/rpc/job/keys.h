@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/text.h"
+#include "rpc/job/roster.h"
 
 namespace rollcall::detail {
 
@@ -65,6 +66,12 @@ inline std::vector<int> ranks_after_master(int world_size) {
   std::vector<int> ranks;
   for (int rank = 1; rank < world_size; ++rank) ranks.push_back(rank);
   return ranks;
+}
+
+/// Whether a worker other than rank 0 may ask the store, for its log, who is missing. The question names
+/// every rank, so in a large job even a few askers would cost the master more than the job itself.
+inline bool may_list_the_absent(int rank, int world_size) {
+  return rank <= kWatchFanOut && world_size <= 1024;
 }
 
 /// Runs a blocking store call. False if its time ran out or `stop` ended it.

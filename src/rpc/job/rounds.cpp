@@ -75,7 +75,8 @@ Release Rounds::follow_round(Purpose purpose, std::uint64_t activity) {
         },
         [&]() -> std::string {
           // Listing the absent costs as much as the job is large, so only a few workers do it.
-          if (job_.rank > kWatchFanOut) return "the workers that rank 0's log names";
+          if (!may_list_the_absent(job_.rank, job_.roster.size()))
+            return "the workers that rank 0's log names";
           const std::vector<int> absent = arrival_keys().missing_from(job_.store);
           return describe_ranks(absent.empty() ? std::vector<int>{0} : absent);
         });
