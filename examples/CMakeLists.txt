@@ -9,6 +9,7 @@ endfunction()
 
 rollcall_add_example(hello hello.cpp)
 rollcall_add_example(shutdown_coordination shutdown_coordination.cpp)
+rollcall_add_example(actor_learner actor_learner.cpp)
 
 # The data set and the model that the training examples share. They know nothing of rollcall.
 add_library(example_common STATIC common/dataset.cpp common/model.cpp)
@@ -16,6 +17,9 @@ target_include_directories(example_common PUBLIC .)
 target_link_libraries(example_common PUBLIC ZLIB::ZLIB)
 target_compile_options(example_common PRIVATE $<$<CONFIG:Release>:-O3>)  # Vectorises the sums.
 rollcall_set_options(example_common)
+
+rollcall_add_example(data_parallel data_parallel.cpp)
+target_link_libraries(data_parallel PRIVATE example_common)
 
 rollcall_add_example(parameter_server parameter_server/main.cpp parameter_server/checkpoint.cpp
                      parameter_server/server.cpp parameter_server/settings.cpp parameter_server/trainer.cpp)
