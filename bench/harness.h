@@ -78,6 +78,9 @@ class Client {
 void measure(
     Client& client, const Cell& cell, const std::function<void()>& ready = [] {});
 
+/// Runs all_reduce. `sum` replaces an array of floats with the sum of every worker's.
+void measure_all_reduce(const Cell& cell, int rank, const std::function<void(std::span<float>)>& sum);
+
 /// A process's place among the cell's workers, which form pairs: an even rank calls the next rank.
 class Seat {
  public:

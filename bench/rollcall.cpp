@@ -132,6 +132,8 @@ void run(const Cell& cell) {
     RollcallClient client(seat.rank() + 1);
     if (cell.workload == "idle") {
       measure_idle(cell, seat);
+    } else if (cell.workload == "all_reduce") {
+      measure_all_reduce(cell, seat.rank(), [](std::span<float> array) { rollcall::all_reduce(array); });
     } else if (cell.workload == "peak_memory") {
       measure_peak_memory(client, cell, seat);
     } else if (!seat.is_server() && cell.workload.starts_with("beside_")) {

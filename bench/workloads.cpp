@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <stdexcept>
 
 #include "harness.h"
@@ -117,6 +118,25 @@ void measure(Client& client, const Cell& cell, const std::function<void()>& read
   } else {
     throw std::runtime_error("unknown workload '" + cell.workload + "'");
   }
+}
+
+void measure_all_reduce(const Cell& cell, int rank, const std::function<void(std::span<float>)>& sum) {
+  // All workers must make the same number of calls, back to back, and the sums must stay within a float's
+  // range.
+  constexpr int kBatches = 3, kCalls = 15;
+  std::vector<float> array(cell.bytes / sizeof(float));
+  const auto pattern = [](std::size_t i) { return static_cast<float>(i % 251 + 1); };
+  const double factor = cell.workers * (cell.workers + 1) / 2.0 * std::pow(cell.workers, kCalls - 1);
+  std::vector<double> times;
+  for (int batch = 0; batch < kBatches; ++batch) {
+    for (std::size_t i = 0; i < array.size(); ++i) array[i] = pattern(i) * static_cast<float>(rank + 1);
+    const std::vector<double> each = repeat(Seconds(0), kCalls, [&](int) { sum(array); });
+    if (batch > 0)
+      times.insert(times.end(), each.begin() + 1, each.end());  // The first waits for the others.
+    for (std::size_t i = 0; i < array.size(); ++i)
+      check(std::abs(array[i] / (pattern(i) * factor) - 1) < 1e-5, "a sum");
+  }
+  report("time", percentile(times, 0.5) * 1e3);
 }
 
 }  // namespace bench

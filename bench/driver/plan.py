@@ -128,12 +128,24 @@ BESIDE = [
     Workload(name, f"Small calls beside {what}", f"{name} bytes={64 * MIB}", (P99, SHARE), LANES)
     for name, what in (("beside_bulk", "64 MiB calls"), ("beside_sleep", "a sleeping handler"))
 ]
+ALL_REDUCE = [
+    Workload(
+        f"all_reduce_{workers}",
+        f"all_reduce of 16 MiB of floats on {workers} workers",
+        f"all_reduce bytes={16 * MIB}",
+        (Metric("time", "ms"),),
+        (*LANES, *MPI, "mpi-tcp"),
+        workers=workers,
+    )
+    for workers in (2, 4)
+]
 WORKLOADS = [
     Workload("round_trip", "Round trip", "round_trip", (P50, P99), EVERY),
     Workload("pipelined", "128 calls pipelined", "pipelined", (RATE,), RPC),
     *BULK,
     Workload("four_pairs", "Four pairs in round trips", "round_trip", (RATE,), (*LANES, *SOCKET), workers=8),
     *BESIDE,
+    *ALL_REDUCE,
     Workload(
         "idle",
         "The costliest idle worker of 8",
@@ -175,6 +187,8 @@ TARGETS = [
     Target("four_pairs", "rate", TCP, 0.6, SOCKET),
     Target("four_pairs", "rate", SHM, 1.5, SOCKET),
     *(Target(beside.name, "share", lane, 0.2) for beside in BESIDE for lane in LANES),
+    *(Target(row.name, "time", SHM, 1, MPI) for row in ALL_REDUCE),
+    *(Target(row.name, "time", TCP, 1, ("mpi-tcp",)) for row in ALL_REDUCE),
     *(Target("idle", "cpu", lane, 0.5) for lane in LANES),
     *(Target("idle", "resident", lane, 16) for lane in LANES),
     *(Target("idle", "threads", lane, 8) for lane in LANES),

@@ -1,5 +1,5 @@
 // Open MPI's plain sends and receives between two ranks, into memory that is ready for them. This is not RPC:
-// it is the mark for what a transport can do.
+// it is the mark for what a transport can do. Also its MPI_Allreduce, in place.
 
 #include <mpi.h>
 
@@ -66,7 +66,12 @@ void run(const Cell& cell) {
   MPI_Init(nullptr, nullptr);
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  if (rank == 0) {
+  if (cell.workload == "all_reduce") {
+    measure_all_reduce(cell, rank, [](std::span<float> array) {
+      MPI_Allreduce(MPI_IN_PLACE, array.data(), static_cast<int>(array.size()), MPI_FLOAT, MPI_SUM,
+                    MPI_COMM_WORLD);
+    });
+  } else if (rank == 0) {
     MpiClient client(cell);
     measure(client, cell);
     send_words({}, 1, kStop);
