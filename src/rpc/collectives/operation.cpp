@@ -14,7 +14,7 @@ namespace {
 // All members must agree on these.
 constexpr int kTreeFanOut = 4;
 constexpr std::size_t kLargestInTree = std::size_t{64} << 10;
-constexpr std::size_t kPieceBytes = std::size_t{256} << 10;  // Stays in cache from arriving to leaving.
+constexpr std::size_t kPieceBytes = std::size_t{512} << 10;  // Stays in cache from arriving to leaving.
 constexpr std::uint64_t kOpeningSlot = 0, kClosingSlot = 2, kRingDoneSlot = 4, kFirstPieceSlot = 8;
 
 // How many pieces travel side by side, so that one hop's delay is hidden behind another's work.
@@ -29,6 +29,11 @@ Error error_in(const CollectiveFailure& failure) {
 
 void check_parcel(bool is_as_expected) {
   if (!is_as_expected) throw Error(ErrorCode::unavailable, "a member sent data that does not fit");
+}
+
+// GCC 12's std::ranges::copy would go byte by byte.
+void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to) {
+  std::copy_n(from.data(), from.size(), to.data());
 }
 
 std::span<std::byte> piece_of(std::span<std::byte> block, std::size_t piece) {
@@ -189,7 +194,7 @@ Operation::Blocks Operation::unpack(const Parcel& outcome) {
   Blocks blocks;
   if (reduces_in_tree()) {
     check_parcel(outcome.numbers.size() == request_.array->size());
-    std::ranges::copy(outcome.numbers, request_.array->begin());
+    copy_bytes(outcome.numbers, *request_.array);
   } else if (request_.reduction) {
     const std::size_t element = request_.reduction->type.size;
     const auto start = [&](std::size_t block) {
@@ -213,7 +218,7 @@ Operation::Blocks Operation::unpack(const Parcel& outcome) {
       check_parcel(place.size() == share.size && share.bytes.size() == (has_come ? share.size : 0) &&
                    share.position >= 0 && share.position < members_->size());
       if (has_come) {
-        std::ranges::copy(share.bytes, place.begin());
+        copy_bytes(share.bytes, place);
       } else {
         blocks.resize(size);
         blocks[share.position] = place;
@@ -273,7 +278,7 @@ Future<void> Operation::go_round(Blocks blocks) {
       request_.reduction->combine(step.bytes, parcel.numbers.data());
       if (step.hop == adding_hops - 1) request_.reduction->finish(step.bytes, members_->size());
     } else {
-      std::ranges::copy(parcel.numbers, step.bytes.data());
+      copy_bytes(parcel.numbers, step.bytes);
     }
     if (step.hop + 1 < hops) lend(step.slot + 1, step.bytes);
   }
