@@ -29,6 +29,7 @@ class Pipe final : public Stream {
   short prepare_to_sleep(bool) override { return 0; }
   int descriptor() const override { return -1; }
   std::size_t piece_size() const override { return 3001; }
+  std::size_t batch_size() const override { return 2; }
   std::string_view name() const override { return "pipe"; }
 
   std::vector<std::byte> bytes;

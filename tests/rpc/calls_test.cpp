@@ -154,7 +154,7 @@ TEST_P(Calls, RunThoughNobodyWaitsForThem) {
 TEST_P(Calls, CarryArraysOfEverySizeAroundTheLimitsOfAPiece) {
   start();
   for (const std::size_t bytes :
-       {0, 40, 64 << 10, 128 << 10, 512 << 10, 576 << 10, 1 << 20, 2 << 20, 5 << 20}) {
+       {0, 40, 64 << 10, 128 << 10, 256 << 10, 320 << 10, 1 << 20, 2 << 20, 5 << 20}) {
     for (const std::size_t count : {bytes / 4, bytes / 4 + 1, std::max<std::size_t>(bytes / 4, 2) - 2}) {
       const std::vector<std::uint32_t> values = counting(count);
       const Buffer<std::uint32_t> result = caller().rpc_sync(1, reversed, values);

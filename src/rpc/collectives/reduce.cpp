@@ -18,7 +18,7 @@ void with_number_type(NumberType type, Action action) {
   };
   if (type.kind == NumberType::Kind::floating) return type.size == sizeof(float) ? action(0.0F) : action(0.0);
   switch (type.size) {
-    case 1:
+    case 1:  // NOLINT(bugprone-branch-clone): the branches differ in their types.
       return either_sign(std::int8_t());
     case 2:
       return either_sign(std::int16_t());

@@ -12,23 +12,26 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kTimeBetweenYields = 10us;
-constexpr auto kYieldThatSwitched = 2us;
-constexpr int kEagerYields = 16;
-constexpr auto kQuickAnswer = 2500ns;
 constexpr auto kLongestTurn = 100us;
-constexpr int kMissesBeforeDoubt = 2;
-constexpr int kWaitsPerNewTry = 8;
-constexpr auto kYieldThatLostASlice = 500us;
-constexpr Clock::duration kShortestRest = 1ms;
+constexpr auto kYieldThatSwitched = 2us;
+constexpr int kEagerYields = 64;
+
+// Beside a thread that computes, nearly every yield loses a slice. One now and then is only noise, and
+// resting for it would spread: a sleeper that wakes runs ahead of those that yield, and makes their yields
+// long too.
+constexpr auto kYieldThatLostASlice = 1ms;
+constexpr int kLostSlicesBeforeRest = 3;
+constexpr int kYieldsThatForgive = 20;
+constexpr Clock::duration kShortestRest = 4ms;
 constexpr Clock::duration kLongestRest = 250ms;
 
 struct SpinHistory {
   TimePoint last_yield{};
   int eager_yields_left = 0;  // Above 0 while the core seems to be shared.
-  TimePoint wait_began{};
-  int waits_that_yielded = 0;  // In a row.
+  int lost_slices = 0;
+  int yields_until_forgiven = 0;
   TimePoint resting_until{};
-  Clock::duration rest{};
+  Clock::duration next_rest = kShortestRest;
 };
 
 thread_local SpinHistory spin_history;
@@ -41,29 +44,21 @@ void relax_cpu() {
 #endif
 }
 
-bool is_time_to_yield(SpinHistory& history, TimePoint now, TimePoint idle_since) {
-  if (history.eager_yields_left == 0)
-    return now - std::max(history.last_yield, idle_since) >= kTimeBetweenYields;
-  if (history.wait_began != idle_since) {
-    history.waits_that_yielded =
-        history.last_yield >= history.wait_began ? history.waits_that_yielded + 1 : 0;
-    history.wait_began = idle_since;
-  }
-  // A peer that is running on another core answers sooner than this one could switch threads.
-  const bool peer_may_be_running =
-      history.waits_that_yielded < kMissesBeforeDoubt || history.waits_that_yielded % kWaitsPerNewTry == 0;
-  return !peer_may_be_running || now - idle_since > kQuickAnswer || now - history.last_yield > kLongestTurn;
-}
-
 void yield_core(SpinHistory& history, TimePoint now) {
   ::sched_yield();
   history.last_yield = Clock::now();
-  const bool switched = history.last_yield - now > kYieldThatSwitched;
-  history.eager_yields_left = switched ? kEagerYields : std::max(history.eager_yields_left - 1, 0);
-  if (history.last_yield - now > kYieldThatLostASlice) {
-    const bool again = now - history.resting_until < std::max<Clock::duration>(history.rest, 5ms);
-    history.rest = again ? std::min(4 * history.rest, kLongestRest) : kShortestRest;
-    history.resting_until = history.last_yield + history.rest;
+  const Clock::duration away = history.last_yield - now;
+  history.eager_yields_left =
+      away > kYieldThatSwitched ? kEagerYields : std::max(history.eager_yields_left - 1, 0);
+  if (away > kYieldThatLostASlice) {
+    history.yields_until_forgiven = kYieldsThatForgive;
+    history.lost_slices = std::min(history.lost_slices + 1, kLostSlicesBeforeRest);
+    if (history.lost_slices < kLostSlicesBeforeRest) return;
+    history.resting_until = history.last_yield + history.next_rest;
+    history.next_rest = std::min(4 * history.next_rest, kLongestRest);
+  } else if (history.yields_until_forgiven > 0 && --history.yields_until_forgiven == 0) {
+    history.lost_slices = 0;
+    history.next_rest = kShortestRest;
   }
 }
 
@@ -77,7 +72,7 @@ void offer_core(TimePoint now) {
 bool spin_once(TimePoint now, TimePoint idle_since) {
   SpinHistory& history = spin_history;
   if (now < history.resting_until) return false;
-  if (!is_time_to_yield(history, now, idle_since)) {
+  if (history.eager_yields_left == 0 && now - std::max(history.last_yield, idle_since) < kTimeBetweenYields) {
     relax_cpu();
     return true;
   }

@@ -10,7 +10,6 @@
 namespace rollcall::detail {
 namespace {
 
-constexpr std::size_t kEntriesWorthAWrite = 32;
 constexpr std::size_t kBytesWorthAWrite = std::size_t{16} << 10;
 constexpr std::size_t kMostEntriesPerFrame = 256;
 constexpr int kMostWritesPerTurn = 4;
@@ -58,7 +57,7 @@ void LaneWriter::enqueue(LaneEntry entry, Payload&& payload) {
     batch_.push_back(entry);
     batch_data_.insert(batch_data_.end(), payload.bytes().begin(), payload.bytes().end());
   }
-  if (entry.in_pieces || batch_.size() >= kEntriesWorthAWrite || batch_data_.size() >= kBytesWorthAWrite) {
+  if (entry.in_pieces || batch_.size() >= stream_.batch_size() || batch_data_.size() >= kBytesWorthAWrite) {
     full_batch_.store(true, std::memory_order_relaxed);
   }
   if (batch_.size() >= kMostEntriesPerFrame || batch_data_.size() >= Payload::kLarge) seal_batch();

@@ -73,6 +73,7 @@ class ShmStream final : public Stream {
 
   int descriptor() const override { return socket_.get(); }
   std::size_t piece_size() const override { return std::size_t{2} << 20; }
+  std::size_t batch_size() const override { return 16; }
   std::string_view name() const override { return "shm"; }
 
  private:

@@ -34,6 +34,9 @@ class Stream {
   /// How much of a large payload to send before small messages get a turn.
   virtual std::size_t piece_size() const = 0;
 
+  /// How many small messages are worth a write. Fewer let the other side start sooner.
+  virtual std::size_t batch_size() const = 0;
+
   virtual std::string_view name() const = 0;
 };
 

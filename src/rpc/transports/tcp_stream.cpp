@@ -48,7 +48,8 @@ class TcpStream final : public Stream {
 
   short prepare_to_sleep(bool wants_room) override { return wants_room ? POLLIN | POLLOUT : POLLIN; }
   int descriptor() const override { return socket_.get(); }
-  std::size_t piece_size() const override { return std::size_t{512} << 10; }
+  std::size_t piece_size() const override { return std::size_t{256} << 10; }
+  std::size_t batch_size() const override { return 64; }
   std::string_view name() const override { return "tcp"; }
 
  private:
