@@ -12,5 +12,6 @@ rollcall_add_test(launchers_test LABEL integration TIMEOUT 120
 add_dependencies(launchers_test launched_worker rollcall_cli)
 if(TARGET hello)
   target_compile_definitions(launchers_test PRIVATE ROLLCALL_HAS_EXAMPLES)
-  add_dependencies(launchers_test hello shutdown_coordination)
+  target_link_libraries(launchers_test PRIVATE example_common)
+  add_dependencies(launchers_test hello parameter_server shutdown_coordination)
 endif()

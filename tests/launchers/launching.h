@@ -6,6 +6,10 @@
 #include "support/command.h"
 #include "support/network.h"
 
+#ifdef ROLLCALL_HAS_EXAMPLES
+#include "examples/small_dataset.h"
+#endif
+
 namespace rollcall::test {
 
 using detail::concat;
@@ -32,12 +36,17 @@ inline Words places(const std::string& launcher, const std::vector<int>& counts,
   return lines;
 }
 
-/// Whether the examples that need no data succeed under a launcher, which must start at least two workers.
+/// Whether the examples succeed under a launcher, which must start at least two workers.
 inline testing::AssertionResult examples_run_under(const Words& launcher, const Environment& variables = {}) {
 #ifdef ROLLCALL_HAS_EXAMPLES
   auto result = ends_with(Process(launcher + Words{built_program("hello")}, variables), 0, {"5\n"});
   if (!result) return result;
-  return ends_with(Process(launcher + Words{built_program("shutdown_coordination")}, variables), 0);
+  result = ends_with(Process(launcher + Words{built_program("shutdown_coordination")}, variables), 0);
+  if (!result) return result;
+  const TemporaryFolder data;
+  write_small_dataset(data.path(), 130);
+  const Words training{built_program("parameter_server"), "--data", data.path(), "--batch-size", "25"};
+  return ends_with(Process(launcher + training, variables), 0, {"accuracy"});
 #else
   return ends_with(Process(launcher + worker(), variables), 0, {" rank 1/"});
 #endif

@@ -35,7 +35,8 @@ TEST_P(Processes, AnArgumentAndAResultOf256MiBArriveWhole) { Scenario::run("256M
 
 TEST(Joining, WorksInAnyOrderAndFindsWhoSharesAHost) {
   const Words hosts{"a", "b", "a"};
-  const Words topologies{"topology 0/2 0/2", "topology 0/1 1/2", "topology 1/2 0/2"};
+  const Words topologies{"topology 0/2 0/2 with 0 2\n", "topology 0/1 1/2 with 1\n",
+                         "topology 1/2 0/2 with 0 2\n"};
   std::vector order{0, 1, 2};
   do {
     Scenario job("greet", 3);

@@ -72,8 +72,10 @@ ROLLCALL_REGISTER(heap_and_descriptors);
 void greet_everyone() {
   for (int other = 0; other < world_size(); ++other)
     require(rpc_sync(other, add, other, 1) == other + 1, "a sum");
+  std::string neighbours;
+  for (const int neighbour : local_host_gather(rank())) neighbours += " " + std::to_string(neighbour);
   say("topology " + std::to_string(local_rank()) + "/" + std::to_string(local_world_size()) + " " +
-      std::to_string(host_rank()) + "/" + std::to_string(num_hosts()));
+      std::to_string(host_rank()) + "/" + std::to_string(num_hosts()) + " with" + neighbours);
 }
 
 void call_when_told() {
