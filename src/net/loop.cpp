@@ -121,16 +121,22 @@ bool Loop::post(std::function<void()> task) {
 }
 
 void Loop::run(const std::function<void()>& task) {
-  auto job = std::make_shared<std::packaged_task<void()>>([&task] {
+  std::exception_ptr failure;  // Not in the promise, whose last owner may be the loop's thread.
+  auto finished = std::make_shared<std::promise<void>>();
+  const std::future<void> outcome = finished->get_future();
+  const bool posted = post([&task, &failure, finished] {
     try {
       task();
     } catch (const kj::Exception& exception) {
-      throw to_error(exception);
+      failure = std::make_exception_ptr(to_error(exception));
+    } catch (...) {
+      failure = std::current_exception();
     }
+    finished->set_value();
   });
-  std::future<void> outcome = job->get_future();
-  if (!post([job] { (*job)(); })) throw Error(ErrorCode::unavailable, "the event loop has stopped");
-  outcome.get();
+  if (!posted) throw Error(ErrorCode::unavailable, "the event loop has stopped");
+  outcome.wait();
+  if (failure) std::rethrow_exception(failure);
 }
 
 kj::UnixEventPort& Loop::port() { return *context_->port; }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <typeinfo>
 
 #include "base/text.h"
 #include "rpc/calls/incoming_call.h"
@@ -19,6 +20,17 @@ void sleep_while_equal(std::atomic<std::uint32_t>& word, std::uint32_t value, Ti
   const timespec time{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
   ::syscall(SYS_futex, &word, FUTEX_WAIT_BITSET_PRIVATE, value, deadline == kNever ? nullptr : &time, nullptr,
             FUTEX_BITSET_MATCH_ANY);
+}
+
+// An Error is copied, so that waiters on several threads share no exception. ThreadSanitizer cannot see the
+// runtime's count of its owners, and would report a race in the user's program.
+[[noreturn]] void rethrow_own_copy(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    if (typeid(error) != typeid(Error)) throw;
+    throw Error(error.code(), error.what(), error.worker());
+  }
 }
 
 // Runs twice: as a listener, to move itself to a pool, and then there.
@@ -129,7 +141,7 @@ void State::cancel() {
 }
 
 std::unique_lock<SpinLock> State::lock_value(bool taking) {
-  if (error_) std::rethrow_exception(error_);
+  if (error_) rethrow_own_copy(error_);
   std::unique_lock lock(mutex_);
   if (taken_) {
     throw Error(ErrorCode::invalid_argument,
