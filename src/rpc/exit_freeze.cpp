@@ -11,10 +11,7 @@ namespace {
 class LivePools {
  public:
   static LivePools& instance() {
-    static auto* const pools = [] {
-      std::atexit([] { instance().freeze(); });
-      return new LivePools;
-    }();
+    static auto* const pools = new LivePools;
     return *pools;
   }
 
@@ -44,11 +41,25 @@ struct MainThreadExit {
   ~MainThreadExit() { LivePools::instance().freeze(); }
 };
 
+// Statics are made on the main thread, whichever thread joins.
+[[maybe_unused]] const bool main_thread_is_watched = [] {
+  if (::gettid() != ::getpid()) return false;
+  [[maybe_unused]] thread_local const MainThreadExit main_thread_exit;
+  return true;
+}();
+
 }  // namespace
+
+void freeze_before_present_statics() {
+  constexpr int kMostRegistrations = 1000;  // They cannot be taken back.
+  static std::atomic<int> registrations{0};
+  if (registrations < kMostRegistrations && ++registrations <= kMostRegistrations)
+    std::atexit([] { LivePools::instance().freeze(); });
+}
 
 void freeze_at_exit(const std::shared_ptr<Pool>& pool) {
   LivePools::instance().add(pool);
-  if (::gettid() == ::getpid()) thread_local const MainThreadExit main_thread_exit;
+  freeze_before_present_statics();
 }
 
 }  // namespace rollcall::detail

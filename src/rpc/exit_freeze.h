@@ -10,4 +10,7 @@ namespace rollcall::detail {
 /// they use are destroyed.
 void freeze_at_exit(const std::shared_ptr<Pool>& pool);
 
+/// Extends that, for an exit() on any thread, to the statics that have been made since.
+void freeze_before_present_statics();
+
 }  // namespace rollcall::detail

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "rpc/calls/incoming_call.h"
 #include "rpc/calls/registry.h"
+#include "rpc/exit_freeze.h"
 #include "rpc/threads/pool.h"
 
 namespace rollcall::detail {
@@ -78,6 +79,8 @@ void Handlers::finish(const Lease& lease, const Timing& timing, bool failed, std
   const std::lock_guard lock(mutex_);
   Entry& entry = *lease.entry;
   if (lease.weight != 0) {
+    // A handler's first run is when it makes its statics.
+    if (entry.last_timing == Clock::duration::max()) freeze_before_present_statics();
     entry.last_timing = timing.held_thread;
     entry.is_lengthy = timing.until_result > kQuickHandler;
     entry.times.add(timing.until_result, lease.weight);
