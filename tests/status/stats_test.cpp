@@ -80,8 +80,8 @@ TEST(Stats, FollowAWorkerThroughItsStates) {
 }
 
 TEST(Stats, ShowTheOldestCallsAtBothEnds) {
-  LocalJob job(2, [](Options& options) { options.handler_threads = 2; });
   Event released;
+  LocalJob job(2, [](Options& options) { options.handler_threads = 2; });
   job[1].serve(kHold, [&] { released.wait(); });
   job.join();
   std::vector<Future<void>> calls;

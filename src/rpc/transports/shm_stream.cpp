@@ -22,6 +22,15 @@ constexpr std::uint64_t kLoanBytes = 0xffffffff;
   throw Error(ErrorCode::unavailable, "the peer corrupted the shared memory");
 }
 
+// Two agents in one process map a region at different addresses, so ThreadSanitizer cannot see that a read
+// follows the write. This tells it, as it assumes by itself for sockets.
+void show_order_to_sanitizer([[maybe_unused]] const ShmRegion& region) {
+#ifdef __SANITIZE_THREAD__
+  static std::array<std::atomic<unsigned>, 256> stand_ins;
+  ++stand_ins[region.cookie % stand_ins.size()];
+#endif
+}
+
 class ShmStream final : public Stream {
  public:
   ShmStream(Fd socket, int peer, MappedRegion region, bool is_caller, SingleCopy single_copy)
@@ -45,6 +54,7 @@ class ShmStream final : public Stream {
   }
 
   std::size_t write(std::span<const ByteSpan> parts) override {
+    show_order_to_sanitizer(*region_);
     std::size_t total = 0;
     for (const ByteSpan part : parts) {
       const std::size_t taken = write_part(part);
@@ -116,6 +126,7 @@ class ShmStream final : public Stream {
   }
 
   std::size_t read_ring(std::span<std::byte> space) {
+    show_order_to_sanitizer(*region_);
     const std::size_t start = consumed_ % kRingSize;
     const std::size_t first = std::min(space.size(), kRingSize - start);
     std::memcpy(space.data(), in_.ring.data() + start, first);
