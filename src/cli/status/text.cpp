@@ -160,7 +160,7 @@ std::string summary(const JobView& job) {
 }  // namespace
 
 std::string as_text(const JobView& job, bool everything) {
-  const std::string note = job.note.empty() ? "" : concat("Note: ", escape(job.note), ".\n");
+  std::string note = job.note.empty() ? "" : concat("Note: ", escape(job.note), ".\n");
   if (job.workers.empty()) return note;
   const std::string text = concat(
       section("Who is waiting for whom", {}, wait_rows(job), everything),

@@ -167,8 +167,8 @@ class ShmStream final : public Stream {
     const std::uint64_t left = loan & kLoanBytes;
     const std::size_t count = std::min(left, space.size());
     const auto in_peer = [](std::uint64_t address) {
-      return reinterpret_cast<void*>(
-          address);  // NOLINT(performance-no-int-to-ptr): only the kernel follows it.
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): only the kernel follows it.
+      return reinterpret_cast<void*>(address);
     };
     std::uint64_t cookie = 0;
     const std::array<iovec, 2> here{{{space.data(), count}, {&cookie, sizeof cookie}}};
