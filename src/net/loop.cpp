@@ -1,7 +1,13 @@
 #include "net/loop.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <condition_variable>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <optional>
 
@@ -39,6 +45,54 @@ kj::Own<kj::UnixEventPort> make_event_port() {
   return kj::heap<kj::UnixEventPort>();
 }
 
+// Holds every loop still during exit(). kj 1.x keeps some promises in statics, and a loop that turns after
+// they have been destroyed aborts the process.
+class RunningLoops {
+ public:
+  static RunningLoops& instance() {
+    static auto* const loops = new RunningLoops;
+    return *loops;
+  }
+
+  void add(Loop& loop) {
+    const std::lock_guard lock(mutex_);
+    if (process_.exchange(::getpid()) != ::getpid()) loops_.clear();
+    loops_.push_back(&loop);
+  }
+
+  void remove(Loop& loop) {
+    const std::lock_guard lock(mutex_);
+    std::erase(loops_, &loop);
+  }
+
+  void hold_still() {
+    if (process_ != ::getpid()) return;  // A forked child has none of the threads.
+    std::unique_lock lock(mutex_);
+    const auto hold = [this] {
+      std::unique_lock held(mutex_);
+      --turning_;
+      changed_.notify_all();
+      changed_.wait(held, [] { return false; });
+    };
+    for (Loop* const loop : loops_) turning_ += loop->post(hold) ? 1 : 0;
+    changed_.wait_for(lock, std::chrono::milliseconds(500), [this] { return turning_ == 0; });
+  }
+
+ private:
+  std::atomic<pid_t> process_{0};
+  std::mutex mutex_;  // Guards the rest.
+  std::vector<Loop*> loops_;
+  int turning_ = 0;
+  std::condition_variable changed_;
+};
+
+// Runs before the application's statics are made, so the loops serve until those have been destroyed.
+[[gnu::constructor(101)]] void hold_loops_at_exit() {
+  [[maybe_unused]] const std::array<kj::Promise<void>, 4> making_the_statics{
+      kj::READY_NOW, kj::NEVER_DONE, kj::evalLater([] {}), kj::evalLast([] {})};
+  std::atexit([] { RunningLoops::instance().hold_still(); });
+}
+
 }  // namespace
 
 struct Loop::Context final : kj::TaskSet::ErrorHandler {
@@ -67,6 +121,7 @@ Loop::Loop(const char* thread_name) {
     thread_.join();
     throw;
   }
+  RunningLoops::instance().add(*this);
 }
 
 Loop::~Loop() { stop(); }
@@ -76,6 +131,7 @@ void Loop::stop() {
     const std::lock_guard lock(mutex_);
     if (std::exchange(stopping_, true)) return;
   }
+  RunningLoops::instance().remove(*this);
   doorbell_.ring();
   thread_.join();
 }
