@@ -23,3 +23,5 @@ rollcall_add_test(rpc_heavy_test SOURCES heavy_test.cpp LABEL slow TIMEOUT 400)
 target_compile_definitions(rpc_heavy_test PRIVATE ROLLCALL_COMPILER="${CMAKE_CXX_COMPILER}"
                            ROLLCALL_INCLUDE_FOLDER="${PROJECT_SOURCE_DIR}/include")
 add_dependencies(rpc_heavy_test rpc_scenario)
+
+rollcall_add_test(poller_test SOURCES poller_test.cpp LIBRARIES rollcall::rollcall)

@@ -104,6 +104,8 @@ void Dispatcher::add_session(const std::shared_ptr<Session>& session) {
   const bool unwanted = stopped_ || std::ranges::count(lost_callers_, session->caller().rank) != 0;
   lock.unlock();
   if (unwanted) session->close();
+  // Its first calls may have started already, unseen by enter().
+  if (stage_ == Stage::leaving) session->cancel_all();
 }
 
 std::vector<std::shared_ptr<Session>> Dispatcher::sessions() {

@@ -225,7 +225,11 @@ void Poller::cool(TimePoint quiet_since) {
     if (source.with_pool_) {
       if (hot.last_moved > quiet_since) return false;
       const short events = source.prepare_to_sleep();
-      if (events == 0) return false;
+      if (events == 0) {
+        // One that was hurried as it closed has the end of its stream to report for ever.
+        const std::lock_guard lock(mutex_);
+        if (sources_.contains(&source)) return false;
+      }
       // The poll() and epoll flags have the same values on Linux.
       control_epoll(epoll_.get(), EPOLL_CTL_MOD, source.descriptor(), events | EPOLLONESHOT, &source);
     }
