@@ -34,6 +34,17 @@ class Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message, std::string worker = {});
 
+#ifdef __SANITIZE_THREAD__
+  // Copies of a runtime_error share its text, under a count that ThreadSanitizer cannot see. These do not.
+  Error(const Error& other) : Error(other.code_, other.what(), other.worker_) {}
+  Error& operator=(const Error& other) {
+    std::runtime_error::operator=(std::runtime_error(other.what()));
+    code_ = other.code_;
+    worker_ = other.worker_;
+    return *this;
+  }
+#endif
+
   ErrorCode code() const noexcept { return code_; }
 
   /// The name of the worker at fault, or an empty string.

@@ -30,7 +30,7 @@ StoreReply StoreChannel::call(const StoreRequestView& request, Duration timeout,
   });
 
   std::unique_lock lock(mutex_);
-  if (failure_) throw Error(failure_->code(), failure_->what());
+  if (failure_) throw Error(*failure_);
   const std::uint64_t id = ++last_id_;
   send(id, request);
   const auto leave = [&](Call*) {
@@ -49,7 +49,7 @@ StoreReply StoreChannel::call(const StoreRequestView& request, Duration timeout,
   if (call.reply && call.reply->outcome <= StoreOutcome::unchanged) return std::move(*call.reply);
   if (call.reply && call.reply->outcome == StoreOutcome::failed) throw call.reply->error();
   if (call.reply) throw wait_timed_out(timeout, keys_at(*call.reply, request.keys));
-  if (failure_) throw Error(failure_->code(), failure_->what());
+  if (failure_) throw Error(*failure_);
   const Keys keys(request.keys.begin(), request.keys.end());
   if (stop.stop_requested()) throw wait_cancelled(keys);
   throw wait_timed_out(timeout, keys, concat("the store at ", endpoint_, " is slow to answer"));

@@ -29,7 +29,7 @@ void sleep_while_equal(std::atomic<std::uint32_t>& word, std::uint32_t value, Ti
     std::rethrow_exception(failure);
   } catch (const Error& error) {
     if (typeid(error) != typeid(Error)) throw;
-    throw Error(error.code(), error.what(), error.worker());
+    throw Error(error);
   }
 }
 
