@@ -74,7 +74,7 @@ void Operation::finish() {
     log_warn("rank ", members_->ranks[members_->position], " has waited ", Duration(patience), " in ",
              request_.description, " for ", rank < 0 ? "a free handler thread" : concat("rank ", rank));
   }
-  if (error()) std::rethrow_exception(error());
+  lock_value(false).unlock();  // Throws the failure, as any future does.
 }
 
 void Operation::cancel() {
