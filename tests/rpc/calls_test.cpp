@@ -232,7 +232,7 @@ TEST_P(Calls, PassAHandlerThatWasQuickUntilNow) {
 
 TEST_P(Calls, TimeOutAndTellTheirHandler) {
   start();
-  callee().serve(kAct, [this] {
+  callee().serve(kAct, [] {
     EXPECT_TRUE(this_call().deadline());
     wait_until_cancelled();
   });
