@@ -1,6 +1,7 @@
 #include "rpc/threads/pool.h"
 
 #include <bit>
+#include <future>
 
 #include "base/log.h"
 
@@ -48,7 +49,13 @@ void Pool::post_anywhere(const std::shared_ptr<Pool>& preferred, std::shared_ptr
   if (current() != nullptr && current()->post(task)) return;
   if (const auto fallback = FallbackPool::instance().get(); fallback && fallback->post(task)) return;
   try {
-    start_thread("rollcall-then", [task] { task->run(); }).detach();
+    // The task may let the process exit, so it waits until its thread has been detached.
+    std::promise<void> detached;
+    start_thread("rollcall-then", [task, go = detached.get_future().share()] {
+      go.wait();
+      task->run();
+    }).detach();
+    detached.set_value();
   } catch (const Error& error) {
     log_error(error.what(), "; running a continuation on the thread that completed its future");
     task->run();
