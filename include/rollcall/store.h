@@ -49,6 +49,11 @@ class Store {
   /// Where a key is listed twice, its last value stays.
   void multi_set(const Keys& keys, const Values& values);
 
+  /// set(), for a key that is of no use until the job's other workers have set theirs, as at a barrier. A
+  /// host's proxy holds it for up to a second, to send the arrivals of all its clients as one. A request on
+  /// the stop token makes the call return at once, and the key is still set.
+  void arrive(const std::string& key, const std::string& value, std::stop_token stop = {});
+
   /// Blocks until the key exists.
   std::string get(std::string key, std::optional<Duration> timeout = {}, std::stop_token stop = {});
 
@@ -103,7 +108,8 @@ class Store {
   virtual std::int64_t do_delete(const Keys& keys) = 0;
   virtual Keys do_list(const std::string& prefix) = 0;  ///< In any order.
 
-  // These three have defaults made of the ones above.
+  // These four have defaults made of the ones above.
+  virtual void do_arrive(const std::string& key, const std::string& value, std::stop_token stop);
   virtual void do_wait(const Keys& keys, Duration timeout, std::stop_token stop);
   virtual void do_append(const std::string& key, const std::string& value);
   virtual std::int64_t do_count(const std::string& prefix);
@@ -143,6 +149,7 @@ class PrefixStore final : public Store {
 
  private:
   void do_set(const Keys& keys, const Values& values) override;
+  void do_arrive(const std::string& key, const std::string& value, std::stop_token stop) override;
   Values do_get(const Keys& keys, Duration timeout, std::stop_token stop) override;
   void do_wait(const Keys& keys, Duration timeout, std::stop_token stop) override;
   Keys do_missing(const Keys& keys) override;
@@ -222,6 +229,7 @@ class TcpStore final : public Store {
 
  private:
   void do_set(const Keys& keys, const Values& values) override;
+  void do_arrive(const std::string& key, const std::string& value, std::stop_token stop) override;
   Values do_get(const Keys& keys, Duration timeout, std::stop_token stop) override;
   void do_wait(const Keys& keys, Duration timeout, std::stop_token stop) override;
   Keys do_missing(const Keys& keys) override;

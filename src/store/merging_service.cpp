@@ -1,12 +1,23 @@
 #include "store/merging_service.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/text.h"
 
 namespace rollcall::detail {
 namespace {
+
+constexpr std::size_t kMostHeld = 1024;
+
+// Merging saves little on a long request, and would copy it.
+bool is_long(const Keys& keys, const Values& values) {
+  constexpr std::size_t kLongSet = 16 << 10;
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < keys.size(); ++i) bytes += 8 + keys[i].size() + values[i].size();
+  return bytes > kLongSet;
+}
 
 bool is_read(StoreOperation operation) {
   return operation == StoreOperation::get || operation == StoreOperation::wait ||
@@ -34,11 +45,13 @@ class MergingService::Session final : public RequestSession {
     for (const std::uint64_t id : pending) service_.cancel({number, id}, false);
     if (!pending.empty()) --service_.busy_sessions_;
     service_.sessions_.erase(number);
+    if (!service_.awaits_an_arrival()) service_.release_arrivals();
     service_.sessions_changed(service_.sessions_.size());
   }
 
   const std::uint64_t number;
   std::set<std::uint64_t> pending;
+  std::uint64_t barriers = 0;  // How many it has arrived at.
 
  private:
   void handle(StoreRequest& request) override {
@@ -68,8 +81,12 @@ void MergingService::handle(Session& session, StoreRequest& request) {
   }
   if (session.pending.size() == 1) ++busy_sessions_;
 
-  if (request.operation == StoreOperation::set)
-    return hold_set({ticket, std::move(request.keys), std::move(request.values)});
+  if (request.operation == StoreOperation::set) {
+    HeldSet set{ticket, std::move(request.keys), std::move(request.values)};
+    // Who else will arrive is known only from the second barrier on.
+    const bool is_expected = request.number == kArrival && ++session.barriers > 1;
+    return is_expected ? hold_arrival(session, std::move(set)) : hold_set(std::move(set));
+  }
   if (is_read(request.operation)) {
     share_read(ticket, {request.operation, std::move(request.keys)});
   } else {
@@ -79,15 +96,31 @@ void MergingService::handle(Session& session, StoreRequest& request) {
 }
 
 void MergingService::hold_set(HeldSet set) {
-  // Merging saves little on a long request, and would copy it.
-  constexpr std::size_t kLongSet = 16 << 10;
-  constexpr std::size_t kMostHeld = 1024;
-  std::size_t bytes = 0;
-  for (std::size_t i = 0; i < set.keys.size(); ++i) bytes += 8 + set.keys[i].size() + set.values[i].size();
-  if (bytes > kLongSet) return send_alone(set);
+  if (is_long(set.keys, set.values)) return send_alone(set);
   const bool was_alone = set.ticket.first == lone_setter_;
   held_.push_back(std::move(set));
-  release_when_ripe(was_alone || held_.size() == kMostHeld);
+  release_when_ripe(was_alone || held_.size() >= kMostHeld);
+}
+
+void MergingService::hold_arrival(Session& session, HeldSet set) {
+  if (is_long(set.keys, set.values)) return send_alone(set);
+  barrier_ = session.barriers;
+  arrivals_.push_back(std::move(set));
+  if (arrivals_.size() >= kMostHeld || !awaits_an_arrival()) return release_arrivals();
+  if (arrivals_.size() == 1) release_arrivals_later();
+}
+
+// A client that has missed a whole barrier is lost, or takes no part, and so is not waited for again.
+bool MergingService::awaits_an_arrival() const {
+  return !arrivals_.empty() && std::ranges::any_of(sessions_, [this](const auto& entry) {
+    return entry.second->barriers + 1 == barrier_;
+  });
+}
+
+void MergingService::release_arrivals() {
+  if (arrivals_.empty()) return;
+  std::ranges::move(std::exchange(arrivals_, {}), std::back_inserter(held_));
+  release();
 }
 
 void MergingService::send_alone(const HeldSet& set) {
@@ -132,6 +165,7 @@ void MergingService::share_read(Ticket ticket, Question question) {
 
 // A client that wants to know what is missing gets a request of its own, which is cancelled at once.
 void MergingService::cancel(Ticket ticket, bool wants_answer) {
+  if (std::ranges::count(arrivals_, ticket, &HeldSet::ticket) != 0) return release_arrivals();
   const auto found = read_of_.find(ticket);
   if (found == read_of_.end()) return;
   const std::uint64_t id = found->second;
@@ -233,6 +267,7 @@ void MergingService::fail(const Error& error) {
   open_reads_.clear();
   read_of_.clear();
   held_.clear();
+  arrivals_.clear();
   kept_.clear();
 }
 

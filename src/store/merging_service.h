@@ -11,7 +11,7 @@ namespace rollcall::detail {
 /// A proxy's logic, without any I/O: it answers its clients from another store, with as few requests as it
 /// can.
 ///
-/// - Sets are held for a moment, and go up as one.
+/// - Sets are held for a moment, and go up as one. Arrivals at a barrier wait for the host's other arrivals.
 /// - Reads of the same keys share one request, where that cannot give anyone a stale answer.
 /// - Long values are kept, and sent again by the store only if they have changed.
 class MergingService : public StoreService {
@@ -27,6 +27,9 @@ class MergingService : public StoreService {
   /// Sends what has been held back.
   void release();
 
+  /// The same, with the arrivals that still wait for others.
+  void release_arrivals();
+
   void ping();
   bool has_unanswered() const { return !unanswered_.empty(); }
 
@@ -39,6 +42,9 @@ class MergingService : public StoreService {
 
   /// Asks for a call of release() in a moment.
   virtual void release_soon() = 0;
+
+  /// Asks for a call of release_arrivals() in a second, in place of any that was asked for before.
+  virtual void release_arrivals_later() = 0;
 
   virtual void sessions_changed(std::size_t count) = 0;
 
@@ -72,6 +78,8 @@ class MergingService : public StoreService {
 
   void handle(Session& session, StoreRequest& request);
   void hold_set(HeldSet set);
+  void hold_arrival(Session& session, HeldSet set);
+  bool awaits_an_arrival() const;
   void send_alone(const HeldSet& set);
   void share_read(Ticket ticket, Question question);
   void cancel(Ticket ticket, bool wants_answer);
@@ -98,6 +106,9 @@ class MergingService : public StoreService {
   std::vector<HeldSet> held_;
   bool needs_fence_ = false;
   std::uint64_t lone_setter_ = 0;  // The session whose set last waited for others in vain.
+
+  std::vector<HeldSet> arrivals_;
+  std::uint64_t barrier_ = 0;  // Which one they are for, counted from 1.
 
   std::map<Keys, std::shared_ptr<const StoreReply>> kept_;
   std::size_t kept_bytes_ = 0;

@@ -29,6 +29,9 @@ enum class StoreOperation : std::uint16_t {
 
 enum class StoreOutcome : std::uint16_t { done, unchanged, cancelled, failed };
 
+/// The number of a `set` that is an arrival at a barrier.
+inline constexpr std::int64_t kArrival = 1;
+
 /// A request to send. It refers to the caller's strings.
 struct StoreRequestView {
   StoreOperation operation;

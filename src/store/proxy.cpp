@@ -96,6 +96,12 @@ class StoreProxy::Service final : public MergingService {
     })));
   }
 
+  // The limit keeps the logs of a long wait from naming workers that have come.
+  void release_arrivals_later() override {
+    constexpr std::chrono::seconds kLongestWait{1};
+    arrivals_timer_ = loop_.sleep(kLongestWait).then([this] { release_arrivals(); }).eagerlyEvaluate(nullptr);
+  }
+
   void sessions_changed(std::size_t count) override { gate_.set_clients(count); }
   std::string local_ip() const override { return local_ip_; }
 
@@ -154,6 +160,7 @@ class StoreProxy::Service final : public MergingService {
   SilenceMeter silence_;
   bool heard_ = false;
   bool release_due_ = false;
+  kj::Promise<void> arrivals_timer_ = nullptr;
   kj::Canceler tasks_;
 };
 

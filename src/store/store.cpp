@@ -69,6 +69,12 @@ void Store::multi_set(const Keys& keys, const Values& values) {
   if (!keys.empty()) do_set(keys, values);
 }
 
+void Store::arrive(const std::string& key, const std::string& value, std::stop_token stop) {
+  check_key_size(key.size(), limits_);
+  check_value_size(value.size(), limits_);
+  do_arrive(key, value, std::move(stop));
+}
+
 std::string Store::get(std::string key, std::optional<Duration> timeout, std::stop_token stop) {
   return std::move(multi_get(list_of(std::move(key)), timeout, std::move(stop)).at(0));
 }
@@ -131,6 +137,10 @@ std::int64_t Store::num_keys(const std::string& prefix) {
   return do_count(prefix);
 }
 
+void Store::do_arrive(const std::string& key, const std::string& value, std::stop_token /*stop*/) {
+  do_set({key}, {value});
+}
+
 void Store::do_wait(const Keys& keys, Duration timeout, std::stop_token stop) {
   do_get(keys, timeout, std::move(stop));
 }
@@ -154,6 +164,10 @@ PrefixStore::PrefixStore(std::string prefix, std::shared_ptr<Store> store)
 
 void PrefixStore::do_set(const Keys& keys, const Values& values) {
   store_->multi_set(with_prefix(prefix_, keys), values);
+}
+
+void PrefixStore::do_arrive(const std::string& key, const std::string& value, std::stop_token stop) {
+  store_->arrive(prefix_ + key, value, std::move(stop));
 }
 
 Store::Values PrefixStore::do_get(const Keys& keys, Duration timeout, std::stop_token stop) {

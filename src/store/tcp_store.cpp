@@ -74,6 +74,14 @@ void TcpStore::do_set(const Keys& keys, const Values& values) {
   state_->channel->call({StoreOperation::set, keys, values});
 }
 
+void TcpStore::do_arrive(const std::string& key, const std::string& value, std::stop_token stop) {
+  try {
+    state_->channel->call({StoreOperation::set, {&key, 1}, {&value, 1}, detail::kArrival}, forever, stop);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::cancelled || !stop.stop_requested()) throw;
+  }
+}
+
 Store::Values TcpStore::do_get(const Keys& keys, Duration timeout, std::stop_token stop) {
   return state_->strings_of(state_->channel->call({StoreOperation::get, keys}, timeout, stop), keys.size());
 }

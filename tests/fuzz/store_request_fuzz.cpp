@@ -41,6 +41,7 @@ struct FuzzProxy final : MergingService {
   FuzzProxy() : MergingService(kFuzzLimits) {}
   OutputQueue& upstream() override { return requests; }
   void release_soon() override {}
+  void release_arrivals_later() override {}
   void sessions_changed(std::size_t) override {}
   std::string local_ip() const override { return {}; }
 

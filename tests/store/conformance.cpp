@@ -41,6 +41,14 @@ TEST_P(StoreConformance, KeysAndValuesAreAnyBytes) {
   EXPECT_EQ(store->get("/"), "");
 }
 
+TEST_P(StoreConformance, AnArrivalHasTakenEffectWhenItReturns) {
+  for (const std::string round : {"first", "second"}) {
+    PrefixStore("job", store).arrive(round, "here");
+    EXPECT_TRUE(other->check({"job/" + round}));
+    EXPECT_EQ(other->get("job/" + round), "here");
+  }
+}
+
 TEST_P(StoreConformance, ListsMayBeEmptyOrRepeatAKey) {
   store->multi_set({}, {});
   store->wait({});

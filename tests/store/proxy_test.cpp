@@ -56,9 +56,10 @@ class Merging : public testing::Test, protected detail::MergingService {
       for (std::string_view input = bytes; !input.empty();) session->consume(input);
     }
 
-    void ask(StoreOperation operation, const Store::Keys& keys = {}, const Store::Values& values = {}) const {
+    void ask(StoreOperation operation, const Store::Keys& keys = {}, const Store::Values& values = {},
+             std::int64_t number = 0) const {
       detail::OutputQueue request;
-      detail::write_request(request, 1, {operation, keys, values});
+      detail::write_request(request, 1, {operation, keys, values, number});
       feed(request.take_all());
     }
 
@@ -81,6 +82,7 @@ class Merging : public testing::Test, protected detail::MergingService {
 
   detail::OutputQueue& upstream() override { return requests; }
   void release_soon() override {}
+  void release_arrivals_later() override {}
   void sessions_changed(std::size_t) override {}
   std::string local_ip() const override { return {}; }
 
@@ -100,6 +102,17 @@ class Merging : public testing::Test, protected detail::MergingService {
         receive(detail::StoreReplyReader().read(input).value());
     }
     return moved;
+  }
+
+  // The workers from `first` up to `end` arrive, far apart. Returns how many requests that makes.
+  std::uint64_t arrive(std::size_t first, std::size_t end) {
+    const std::uint64_t before = store.stats.requests;
+    for (std::size_t i = first; i < end; ++i) {
+      workers[i].ask(StoreOperation::set, {std::to_string(i)}, {""}, detail::kArrival);
+      release();
+      settle();
+    }
+    return store.stats.requests - before;
   }
 
   detail::TableService store{{}};
@@ -125,6 +138,45 @@ TEST_F(Merging, AHostPassesABarrierWithOneSetAndOneGet) {
   settle();
   for (Client& worker : workers) EXPECT_EQ(worker.answer(), "go");
   EXPECT_EQ(store.stats.requests, 4U);
+}
+
+TEST_F(Merging, ArrivalsWaitForEachOtherButNotForOtherClients) {
+  add_workers(9);
+  arrive(0, 8);
+  EXPECT_EQ(arrive(0, 7), 0U);
+  EXPECT_EQ(arrive(7, 8), 1U);
+  EXPECT_EQ(arrive(0, 8), 1U);
+}
+
+TEST_F(Merging, ArrivalsGoWithoutAWorkerThatIsFrozenOrGone) {
+  add_workers(4);
+  arrive(0, 4);
+  EXPECT_EQ(arrive(0, 3), 0U);
+  release_arrivals();
+  settle();
+  EXPECT_EQ(arrive(0, 3), 1U);  // The frozen one is waited for only once.
+
+  EXPECT_EQ(arrive(1, 3), 0U);
+  workers[1].replies.take_all();
+  workers.pop_front();
+  settle();
+  EXPECT_EQ(workers[0].answer(), "done");
+}
+
+TEST(StoreProxy, AnArrivalIsSetThoughItsCallIsStoppedOrNobodyElseComes) {
+  const auto master = host_store();
+  const ProxiedHost host({.endpoint = master->endpoint()});
+  const auto early = host.connect();
+  const auto late = host.connect();
+  for (const auto& client : {early, late}) client->arrive("1", "");
+  early->arrive("2", "alone");
+  EXPECT_EQ(master->get("2"), "alone");
+
+  late->arrive("2", "");
+  std::stop_source stop;
+  stop.request_stop();
+  early->arrive("3", "stopped", stop.get_token());
+  EXPECT_EQ(master->get("3"), "stopped");
 }
 
 TEST_F(Merging, AnAnswerOnItsWayIsNotGivenToALaterReader) {

@@ -62,15 +62,14 @@ Release Rounds::run_round(Purpose purpose, std::uint64_t activity) {
 }
 
 Release Rounds::follow_round(Purpose purpose, std::uint64_t activity) {
-  if (!has_arrived_) {
-    job_.store.set(keys_.arrival(round_, job_.rank), Arrival{purpose != Purpose::barrier, activity}.encode());
-    has_arrived_ = true;
-  }
+  const std::string arrival = Arrival{purpose != Purpose::barrier, activity}.encode();
   std::optional<std::string> release;
   try {
     persist(
         purpose,
         [&](Duration limit, const std::stop_token& stop) {
+          if (!has_arrived_) job_.store.arrive(keys_.arrival(round_, job_.rank), arrival, stop);
+          has_arrived_ = true;
           return wait_a_while(stop, [&] { release = job_.store.get(keys_.release(round_), limit, stop); });
         },
         [&]() -> std::string {
