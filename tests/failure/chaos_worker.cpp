@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "base/text.h"
-#include "connections.h"
 #include "ledger.h"
+#include "support/connections.h"
 
 namespace {
 

@@ -124,8 +124,9 @@ TEST(Restarting, UsesNoOldAddressThoughARankComesBackLate) {
   job.join();
   for (const int late : {2, 0}) {
     job.clear();
-    for (const int rank : job.ranks_but()) job.add(rank);
+    for (const int rank : job.ranks_but()) job.add(rank, {{"ROLLCALL_LOG", "info"}});
     auto ids = job.start(job.ranks_but(late), "join");
+    for (const auto& [rank, id] : ids) job[rank].await(", launcher ");
     std::this_thread::sleep_for(300ms);
     for (const auto& [rank, id] : ids) EXPECT_FALSE(job[rank].has_answered(id)) << job[rank].output();
     ids[late] = job[late].start("join");

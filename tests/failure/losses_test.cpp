@@ -54,12 +54,12 @@ INSTANTIATE_TEST_SUITE_P(AWorker, Losing,
                          });
 
 TEST_P(Losing, WhileJoining) {
-  for (const int rank : {0, 1, 2}) job.add(rank);
+  for (const int rank : {0, 1, 2}) job.add(rank, {{"ROLLCALL_LOG", "debug"}});
   auto ids = job.start({0, 1, 2}, "join");
   job.await_key("member/1");
   job.await_key("member/2");
-  // A rank 0 that never answered is taken for a leftover of an earlier job, and nothing shows that it has.
-  if (victim == 0) std::this_thread::sleep_for(kSanitized ? 1s : 300ms);
+  // A rank 0 that never answered is taken for a leftover of an earlier job.
+  for (const int rank : {1, 2}) job[rank].await("rank 0 has answered");
   strike();
   ids.erase(victim);
   expect_blame(ids);

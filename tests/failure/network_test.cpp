@@ -19,6 +19,15 @@ TEST(Hosts, FallBackFromSharedMemoryToTcpAndWarnOnceWithoutAToken) {
   }
 }
 
+TEST(Hosts, ThatMustShareMemorySayWhyTheyCannot) {
+  REQUIRE_NETWORK();
+  const Network network(2);
+  Cluster job(network, 2, {{"ROLLCALL_TRANSPORT", "shm"}});
+  job.join();
+  EXPECT_TRUE(job[0].ask("call 1").is("unavailable", {"'worker1'", "cannot share memory"}));
+  EXPECT_TRUE(job.all_do("shutdown"));
+}
+
 TEST(Hosts, MeetThoughTheirOwnNamesLeadNowhere) {
   REQUIRE_NETWORK();
   const Network network(3);

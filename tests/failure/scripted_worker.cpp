@@ -16,7 +16,7 @@
 #include <thread>
 
 #include "base/text.h"
-#include "connections.h"
+#include "support/connections.h"
 
 namespace {
 

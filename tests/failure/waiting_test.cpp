@@ -5,7 +5,7 @@ namespace rollcall::test {
 namespace {
 
 TEST(ALongWait, NamesWhoIsAwaitedAtGrowingIntervalsAndKeepsServing) {
-  const Environment short_timeouts = kImpatient + Environment{{"ROLLCALL_JOIN_TIMEOUT", "8"}};
+  const Environment short_timeouts = {{"ROLLCALL_PEER_TIMEOUT", "3"}, {"ROLLCALL_JOIN_TIMEOUT", "8"}};
   Cluster in_barrier(3, short_timeouts);
   Cluster in_shutdown(3, short_timeouts);
   in_barrier.join();
@@ -63,11 +63,11 @@ TEST(ASlowWorker, WithAllItsHandlersBusyIsNotLost) {
 }
 
 TEST(ASlowWorker, ThatRunsOnlyNowAndThenIsNotLost) {
-  Cluster job(3, kImpatient);
+  Cluster job(3, {{"ROLLCALL_PEER_TIMEOUT", "3"}});
   job.join();
   for (int pause = 0; pause < 8; ++pause) {
     job[1].freeze();
-    std::this_thread::sleep_for(0.4 * kPeerTimeout);
+    std::this_thread::sleep_for(1200ms);
     job[1].signal(SIGCONT);
     ASSERT_TRUE(job[2].ask("call 1").is_ok());
     ASSERT_TRUE(job[0].ask("call 1").is_ok());

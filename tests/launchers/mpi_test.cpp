@@ -73,6 +73,14 @@ TEST_P(Mpi, ASecondJobTakesAnotherPort) {
   EXPECT_TRUE(ends_with(first, 0));
 }
 
+TEST_P(Mpi, MasterPortChoosesThePort) {
+  Process job(mpirun(2) + worker({"hold"}), {{"MASTER_PORT", "29777"}});
+  job.await("holding");
+  EXPECT_NE(network->shell(0, "ss -Hltn").find("127.0.0.1:29777"), std::string::npos);
+  job.tell("");
+  EXPECT_TRUE(ends_with(job, 0));
+}
+
 TEST_P(Mpi, AProgramMayAlsoUseMpi) {
   for (const char* order : {"mpi-first=", "mpi-second="}) {
     Process job(mpirun(2) + worker({order + GetParam().library}));

@@ -12,7 +12,7 @@
 #include "net/socket.h"
 #include "rendezvous/address_file.h"
 #include "support/errors.h"
-#include "support/process.h"
+#include "support/network.h"
 
 namespace rollcall::detail {
 namespace {
@@ -41,6 +41,13 @@ TEST(Meeting, AJobOfOneStaysOnLoopback) {
   EXPECT_EQ(meeting.listen_host, "127.0.0.1");
   EXPECT_EQ(meeting.advertised_host, "127.0.0.1");
   EXPECT_EQ(meeting.store->add("n", 2), 2);
+}
+
+TEST(Meeting, AC10dUrlJoinsAStoreThatNoWorkerHosts) {
+  const TcpStore server({.endpoint = "127.0.0.1:0", .is_master = true});
+  const Meeting master = open_as(0, "c10d://" + server.endpoint());
+  EXPECT_FALSE(master.hosts_store || master.master_hosts_store);
+  expect_one_store(*master.store, *open_as(1, "c10d://" + server.endpoint()).store);
 }
 
 TEST(Meeting, RankZeroMayStartLastAndStartOver) {
@@ -191,6 +198,7 @@ TEST(FileMeeting, AFileThatHoldsSomethingElseIsLeftAlone) {
 }
 
 TEST(SlurmMeeting, AStepWhosePortIsTakenMovesToAnother) {
+  REQUIRE_OWN_LOOPBACK();  // The step's ports come from its id.
   const test::ScopedEnvironment step({{"SLURM_PROCID", "0"},
                                       {"SLURM_STEP_NUM_TASKS", "2"},
                                       {"SLURM_STEP_NUM_NODES", "1"},

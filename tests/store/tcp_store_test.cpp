@@ -112,7 +112,7 @@ TEST(TcpStore, ConnectingEndsWithTheTimeoutOrAStopRequest) {
 }
 
 TEST(TcpStore, AnotherProgramOnThePortIsCalledThat) {
-  const ScopedEnvironment patience(Environment{{"ROLLCALL_HANDSHAKE_TIMEOUT", "100ms"}});
+  const ScopedEnvironment patience(Environment{{"ROLLCALL_HANDSHAKE_TIMEOUT", "1"}});
   const detail::Fd listener = detail::listen_on(detail::Endpoint{"127.0.0.1", 0});
   const std::string endpoint = endpoint_of(listener);
   EXPECT_ERROR(host_store({.endpoint = endpoint}), unavailable, "the port is taken");
@@ -129,7 +129,7 @@ TEST(TcpStore, AnotherProgramOnThePortIsCalledThat) {
 }
 
 TEST(TcpStore, StrangersAreHungUpOnAndHarmNobody) {
-  const ScopedEnvironment patience(Environment{{"ROLLCALL_HANDSHAKE_TIMEOUT", "300ms"}});
+  const ScopedEnvironment patience(Environment{{"ROLLCALL_HANDSHAKE_TIMEOUT", "1"}});
   const auto master = host_store();
   using namespace std::string_literals;
   for (const std::string& opening :

@@ -1,11 +1,7 @@
 // Our client against PyTorch's server, and PyTorch's clients against ours.
-#include <net/if.h>
-#include <sched.h>
-#include <sys/ioctl.h>
-
 #include "base/settings.h"
 #include "servers.h"
-#include "support/requirements.h"
+#include "support/network.h"
 
 namespace rollcall::test {
 namespace {
@@ -15,20 +11,12 @@ std::string torch_program(const std::string& name) {
   return (prefix ? prefix->value : "$ROLLCALL_TORCH_PREFIX") + "/bin/" + name;
 }
 
-// PyTorch listens on every interface and asks DNS about each connection. Where the test has the right, it
-// moves to a network that has only loopback, along with the threads and processes that it starts from now on.
-void leave_the_network() {
-  if (::unshare(CLONE_NEWNET) != 0) return;
-  const detail::Fd socket(::socket(AF_INET, SOCK_DGRAM, 0));
-  ifreq request{{"lo"}, {}};
-  request.ifr_flags = IFF_UP;
-  ASSERT_EQ(::ioctl(socket.get(), SIOCSIFFLAGS, &request), 0);
-}
-
 // Skips or fails the test, and says whether it can go on.
 bool has_torch() {
-  [] { REQUIRE_PROGRAMS(torch_program("python"), torch_program("torchrun")); }();
-  leave_the_network();
+  [] {
+    REQUIRE_PROGRAMS(torch_program("python"), torch_program("torchrun"));
+    REQUIRE_OWN_LOOPBACK();  // PyTorch listens on every interface, and asks DNS about each connection.
+  }();
   return !testing::Test::IsSkipped() && !testing::Test::HasFatalFailure();
 }
 

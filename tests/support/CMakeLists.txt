@@ -1,4 +1,4 @@
-add_library(rollcall_test_support STATIC network.cpp process.cpp requirements.cpp)
+add_library(rollcall_test_support STATIC main.cpp network.cpp process.cpp requirements.cpp)
 rollcall_set_options(rollcall_test_support)
 rollcall_use_internals(rollcall_test_support)
 target_include_directories(rollcall_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)

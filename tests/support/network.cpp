@@ -1,5 +1,9 @@
 #include "support/network.h"
 
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+
 #include <fstream>
 #include <stdexcept>
 
@@ -24,6 +28,16 @@ std::string output_of(const std::vector<std::string>& command) {
 }
 
 }  // namespace
+
+bool leave_the_network() {
+  if (::unshare(CLONE_NEWNET) != 0) return false;
+  const detail::Fd socket(::socket(AF_INET, SOCK_DGRAM, 0));
+  ifreq request{{"lo"}, {}};
+  request.ifr_flags = IFF_UP;
+  if (::ioctl(socket.get(), SIOCSIFFLAGS, &request) != 0)
+    throw detail::SystemError("cannot bring up loopback");
+  return true;
+}
 
 std::string Network::why_not_permitted() {
   Process trial({"unshare", "--net", "--mount", "--uts", "true"});

@@ -48,7 +48,15 @@ class Network {
   std::vector<std::unique_ptr<Process>> hosts_;
 };
 
+/// Moves this thread, and the threads and processes that it starts from now on, to a network that has only
+/// loopback. False without the right to.
+bool leave_the_network();
+
 }  // namespace rollcall::test
+
+/// Starts a test whose ports or peers are not under its control: it gets a network to itself, or is skipped.
+#define REQUIRE_OWN_LOOPBACK() \
+  if (!::rollcall::test::leave_the_network()) GTEST_SKIP() << "a network namespace needs root"
 
 /// Starts a test that uses Network: skips it, saying why, where namespaces cannot be made.
 #define REQUIRE_NETWORK()                                                                         \
