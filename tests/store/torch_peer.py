@@ -34,16 +34,20 @@ def use_every_call(port):
     except dist.DistStoreError:
         pass
 
+    def meet(client):
+        if hasattr(client, "barrier"):  # PyTorch 2.10 has none.
+            client.barrier("both", 2)
+
     def partner():
         clone = store.clone()
-        clone.barrier("both", 2)
+        meet(clone)
         clone.queue_push("q", "first")
         clone.queue_push("q", "second")
 
     thread = threading.Thread(target=partner)
     thread.start()
     mine = dist.TCPStore("127.0.0.1", port)
-    mine.barrier("both", 2)
+    meet(mine)
     assert mine.queue_pop("q") == b"first"
     thread.join()
     assert mine.queue_len("q") == 1
