@@ -17,7 +17,7 @@ TEST_P(Processes, ACallReachesAWorkerThatIsInShutdown) {
   Scenario job("call_when_told", 2, transport());
   Process& server = job.start(0);
   Process& client = job.start(1);
-  server.await("entering shutdown");
+  server.await("serving in shutdown");
   client.tell("call");
   EXPECT_TRUE(ends_with(client, 0, {"sum 5"}));
   EXPECT_TRUE(ends_with(server, 0));
@@ -39,11 +39,11 @@ TEST(Joining, WorksInAnyOrderAndFindsWhoSharesAHost) {
                          "topology 1/2 0/2 with 0 2\n"};
   std::vector order{0, 1, 2};
   do {
-    Scenario job("greet", 3);
+    Scenario job("greet", 3, {{"ROLLCALL_LOG", "info"}});
     std::vector<Process*> workers(3);
     for (const int rank : order) {
       workers[rank] = &job.start(rank, {{"ROLLCALL_HOST_ID", hosts[rank]}});
-      workers[rank]->await("starting");
+      workers[rank]->await(", launcher ");  // Said in init_rpc, just before it listens or dials.
     }
     for (const int rank : order) EXPECT_TRUE(ends_with(*workers[rank], 0, {topologies[rank]}));
   } while (std::ranges::next_permutation(order).found);
@@ -56,8 +56,20 @@ TEST(StockClient, CallsAWorkerWithOnlyTheSchema) {
   job.start(0);
   Process& worker = job.start(1);
   const Words client{built_program("stock_client"), "127.0.0.1:" + worker.await("port ")};
-  EXPECT_TRUE(ends_with(Process(client), 0, {"add: 42", "caller_rank: -1", "add: in its arguments"}));
+  EXPECT_TRUE(ends_with(Process(client), 0,
+                        {"add: 42", "caller_rank: -1", "add: in its arguments",
+                         "behind_an_upload: too many calls", "after_its_end: that worker has no function"}));
   worker.tell("call");
+  EXPECT_TRUE(ends_with(worker, 0));
+}
+
+TEST(StockClient, IsRefusedOnceTheJobDrains) {
+  Scenario job("drain_when_told", 1);
+  Process& worker = job.start(0);
+  const Words client{built_program("stock_client"), "127.0.0.1:" + worker.await("port ")};
+  worker.await("draining");
+  EXPECT_TRUE(ends_with(Process(client), 0, {"add: that worker's job is shutting down"}));
+  worker.tell("");
   EXPECT_TRUE(ends_with(worker, 0));
 }
 

@@ -2,12 +2,20 @@
 // right.
 #include <malloc.h>
 #include <rollcall/rollcall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <map>
 #include <thread>
+
+struct Tally {
+  int increase(int by) { return total += by; }
+  int total = 0;
+};
+ROLLCALL_REGISTER_CLASS(Tally, Tally(), increase);
 
 namespace {
 
@@ -63,11 +71,33 @@ std::int64_t open_descriptors() {
                        std::filesystem::directory_iterator());
 }
 
-std::pair<std::int64_t, std::int64_t> heap_and_descriptors() {
+// Large blocks are mapped, where malloc does not see them. Those that are only cached are few.
+struct Usage {
+  std::int64_t heap = 0;
+  std::int64_t resident = 0;
+  std::int64_t descriptors = 0;
+};
+ROLLCALL_FIELDS(Usage, heap, resident, descriptors)
+
+Usage usage() {
   const auto heap = ::mallinfo2();
-  return {heap.uordblks + heap.hblkhd, open_descriptors()};
+  std::int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return {static_cast<std::int64_t>(heap.uordblks + heap.hblkhd), pages * ::getpagesize(),
+          open_descriptors()};
 }
-ROLLCALL_REGISTER(heap_and_descriptors);
+ROLLCALL_REGISTER(usage);
+
+int sum_of_ones(int length) {
+  std::vector<int> ones(length, 1);
+  all_reduce(std::span(ones));
+  return ones.back();
+}
+ROLLCALL_REGISTER(sum_of_ones);
+
+const Promise<void> may_leave;
+void let_leave() { may_leave.set_value(); }
+ROLLCALL_REGISTER(let_leave);
 
 void greet_everyone() {
   for (int other = 0; other < world_size(); ++other)
@@ -78,11 +108,38 @@ void greet_everyone() {
       std::to_string(host_rank()) + "/" + std::to_string(num_hosts()) + " with" + neighbours);
 }
 
+void say_when_in_shutdown() {
+  while (stats().state != WorkerState::shutting_down) std::this_thread::yield();
+  say("serving in shutdown");
+}
+ROLLCALL_REGISTER(say_when_in_shutdown);
+
 void call_when_told() {
   say("port " + std::to_string(get_current_worker_info().port));
-  if (rank() == 0) return;
+  if (rank() == 0) {
+    rpc_async(0, say_when_in_shutdown);
+    return;
+  }
   await_line();
   say("sum " + std::to_string(rpc_sync(0, add, 2, 3)));
+}
+
+// Draining has begun when a thread of the application's own can call no more.
+void hold_up_draining() {
+  std::thread([] {
+    try {
+      for (;;) rpc_sync(0, add, 2, 3);
+    } catch (const Error&) {
+      say("draining");
+    }
+  }).join();
+  await_line();
+}
+ROLLCALL_REGISTER(hold_up_draining);
+
+void drain_when_told() {
+  say("port " + std::to_string(get_current_worker_info().port));
+  rpc_async(0, hold_up_draining);
 }
 
 void call_from_threads() {
@@ -113,6 +170,15 @@ void echo_large(std::size_t size) {
   require(answer.size() == size && std::memcmp(answer.data(), bytes.data(), size) == 0, "the echo");
 }
 
+bool fails_as(const Future<void>& call, ErrorCode code) {
+  try {
+    call.wait();
+    return false;
+  } catch (const Error& error) {
+    return error.code() == code;
+  }
+}
+
 // Twenty calls, of which five fail.
 void call_in_every_way(const Buffer<std::uint8_t>& large) {
   std::vector<Future<int>> good{rpc_async(1, add_later, 1, 2), rpc_async(0, add, 1, 2),
@@ -125,26 +191,40 @@ void call_in_every_way(const Buffer<std::uint8_t>& large) {
                                       rpc_async(1, Function<void()>("add")),
                                       rpc_async(to(1).timeout(1us), refuse)};
   require(rpc_sync(1, nest, 1) == 1 && wait_all(good) == std::vector(12, 3), "the results");
-  for (const Future<void>& call : bad) require(call.wait_for(1h), "a failure");
+  require(fails_as(bad[0], ErrorCode::remote_exception) && fails_as(bad[1], ErrorCode::unknown_function) &&
+              fails_as(bad[2], ErrorCode::signature_mismatch),
+          "a failure");
+  require(fails_as(bad[3], ErrorCode::timeout) || fails_as(bad[3], ErrorCode::remote_exception),
+          "a race between a deadline and an answer");
+}
+
+void use_an_object_and_a_collective() {
+  require(remote<Tally>(1).rpc_sync(&Tally::increase, 2) == 2, "a method's result");
+  const Future<int> theirs = rpc_async(1, sum_of_ones, 100'000);
+  require(sum_of_ones(100'000) == 2 && theirs.wait() == 2, "a reduction");
 }
 
 void stay_flat(int calls) {
-  if (rank() != 0) return;
-  const auto large = Buffer<std::uint8_t>::copy_of(std::vector<std::uint8_t>(70'000));
+  if (rank() != 0) return may_leave.future().wait();  // No collective can begin in shutdown().
+  const auto large = Buffer<std::uint8_t>::copy_of(std::vector<std::uint8_t>(300'000));
   const auto measure_after = [&](int count) {
-    for (int made = 0; made < count; made += 20)
+    for (int made = 0; made < count; made += 20) {
       call_in_every_way(made % 400 == 0 ? large : Buffer<std::uint8_t>());
-    return std::vector{heap_and_descriptors(), rpc_sync(1, heap_and_descriptors)};
+      if (made % 400 == 200) use_an_object_and_a_collective();
+    }
+    return std::vector{usage(), rpc_sync(1, usage)};
   };
   const auto before = measure_after(calls / 20);
   const auto after = measure_after(calls);
   for (const int worker : {0, 1}) {
-    const std::int64_t growth = after[worker].first - before[worker].first;
-    say("heap growth " + std::to_string(growth));
-    // One call in twenty leaking the smallest block would show as more.
-    require(growth < 1'000'000 && after[worker].second == before[worker].second,
-            "memory or descriptors grew");
+    const std::int64_t heap = after[worker].heap - before[worker].heap;
+    const std::int64_t resident = after[worker].resident - before[worker].resident;
+    say("the heap grew by " + std::to_string(heap) + ", and all memory by " + std::to_string(resident));
+    // One call in twenty leaking the smallest block would show as more, and so would each large one.
+    require(heap < 1'000'000 && resident < 16'000'000, "memory grew");
+    require(after[worker].descriptors == before[worker].descriptors, "descriptors were left open");
   }
+  rpc_sync(1, let_leave);
 }
 
 void rejoin() {
@@ -162,6 +242,7 @@ void run(const std::string& name) {
   const std::map<std::string, void (*)()> scenarios{
       {"greet", greet_everyone},
       {"call_when_told", call_when_told},
+      {"drain_when_told", drain_when_told},
       {"hop", [] { rank() == 0 ? hop(300) : void(); }},
       {"nest", [] { require(rpc_sync(1 - rank(), nest, 100) == 100, "the depth"); }},
       {"threads", call_from_threads},
@@ -169,10 +250,8 @@ void run(const std::string& name) {
       {"2GiB", [] { echo_large((std::size_t{2} << 30) + 1); }},
       {"million", [] { stay_flat(1'000'000); }},
       {"many", [] { stay_flat(50'000); }}};
-  say("starting");
   init_rpc();
   scenarios.at(name)();
-  say("entering shutdown");
   shutdown();
   say("hops " + std::to_string(hops_seen));
 }

@@ -71,6 +71,16 @@ int main(int argc, char** argv) try {
   call(worker, "add", "(i32,i32)->i32", bytes, io.waitScope);
   call(worker, "caller_rank", "()->i32", nullptr, io.waitScope);
   call(worker, "add", "(i32,i32)->i32", bytes.slice(0, 5), io.waitScope);
+
+  auto unfinished = worker.putRequest();
+  unfinished.setId(7);
+  unfinished.setSize(std::uint64_t{200} << 20);
+  unfinished.send().wait(io.waitScope);
+  call(worker, "behind_an_upload", "()->i32", nullptr, io.waitScope);
+  auto cancel = worker.cancelRequest();
+  cancel.setId(7);
+  cancel.send().wait(io.waitScope);
+  call(worker, "after_its_end", "()->i32", nullptr, io.waitScope);
   return 0;
 } catch (const std::exception& error) {
   std::cout << error.what() << '\n';

@@ -25,7 +25,9 @@ class Lookout final : private Watch::Observer {
         watch_(state.dialer, worker, state.config.peer_timeout, *this) {}
 
  private:
-  void on_answer(int, wire::Worker::PingResults::Reader) override { known_alive_ = true; }
+  void on_answer(int rank, wire::Worker::PingResults::Reader) override {
+    if (!std::exchange(known_alive_, true)) log_debug("rank ", rank, " has answered for the first time");
+  }
   void on_gone(int, const std::string& reason, Duration) override {
     if (known_alive_) on_lost_(reason);
   }

@@ -1,3 +1,5 @@
+#include <kj/debug.h>
+
 #include <algorithm>
 
 #include "net/message.h"
@@ -44,23 +46,20 @@ kj::Promise<void> CapnpCallee::call(
       return write_failure(results.initFailure(), Error(*reply.error, std::string(reply.payload.text())));
     results.setResultSize(size);
     reply.payload.copy_to(start_of(results.initResult(first)), 0, first);
-    if (first < size) self->downloads_[id] = {std::move(reply.payload), first, {}};
+    if (first < size) self->keep(self->downloads_, id, {std::move(reply.payload), first, {}});
   });
 }
 
 kj::Promise<CapnpCallee::Answer> CapnpCallee::dispatch(std::uint64_t id,
                                                        wire::Worker::CallParams::Reader params) {
   const ByteSpan last_piece = bytes_of(params.getArguments());
-  auto earlier = uploads_.extract(id);
-  Transfer upload = earlier ? std::move(earlier.mapped()) : start_upload(last_piece.size());
+  std::optional<Transfer> earlier = take(uploads_, id);
+  Transfer upload = earlier ? std::move(*earlier) : start_upload(last_piece.size());
   add_piece(upload, last_piece);
   std::optional<Reply>& refusal = upload.refusal;
   if (!refusal && (closed_ || upload.position != upload.payload.size() || waiting_.contains(id))) {
     refusal =
         Reply::failure(ErrorCode::invalid_argument, "its id is in use, or its arguments are incomplete");
-  }
-  if (!refusal && caller_.rank < 0 && credit_used_ >= window_bytes_) {
-    refusal = Reply::failure(ErrorCode::overloaded, "too many calls on this connection are unanswered");
   }
   if (refusal) return std::make_shared<Reply>(std::move(*refusal));
   if (!session_) {
@@ -88,8 +87,11 @@ void CapnpCallee::answer(std::uint64_t id, Answer reply) {
 
 CapnpCallee::Transfer CapnpCallee::start_upload(std::uint64_t size) const {
   Transfer upload;
-  if (const auto reason =
-          reserve_payload(upload.payload, "the arguments", size, dispatcher_.max_call_bytes())) {
+  if (caller_.rank < 0 && credit_used_ >= window_bytes_) {
+    upload.refusal = Reply::failure(
+        ErrorCode::overloaded, "too many calls on this connection are unfinished, unanswered or not fetched");
+  } else if (const auto reason =
+                 reserve_payload(upload.payload, "the arguments", size, dispatcher_.max_call_bytes())) {
     upload.refusal = Reply::failure(ErrorCode::too_large, *reason);
   }
   return upload;
@@ -106,10 +108,27 @@ void CapnpCallee::add_piece(Transfer& upload, ByteSpan piece) {
   upload.position += piece.size();
 }
 
+void CapnpCallee::keep(Transfers& transfers, std::uint64_t id, Transfer&& transfer) {
+  take(transfers, id);
+  credit_used_ += credit_for(transfer.payload.size());
+  transfers.emplace(id, std::move(transfer));
+}
+
+std::optional<CapnpCallee::Transfer> CapnpCallee::take(Transfers& transfers, std::uint64_t id) {
+  auto taken = transfers.extract(id);
+  if (!taken) return std::nullopt;
+  credit_used_ -= credit_for(taken.mapped().payload.size());
+  return std::move(taken.mapped());
+}
+
 void CapnpCallee::put(wire::Worker::PutParams::Reader params) {
-  const auto [upload, is_new] = uploads_.try_emplace(params.getId());
-  if (is_new) upload->second = start_upload(params.getSize());
-  add_piece(upload->second, bytes_of(params.getPiece()));
+  // A refusal is kept until its call comes, so even those must end somewhere.
+  constexpr std::size_t kMostUploads = std::size_t{1} << 16;
+  if (caller_.rank < 0 && uploads_.size() > kMostUploads) close();
+  KJ_REQUIRE(!closed_, "this connection has too many unfinished calls, or has closed");
+  const std::uint64_t id = params.getId();
+  if (!uploads_.contains(id)) keep(uploads_, id, start_upload(params.getSize()));
+  add_piece(uploads_.at(id), bytes_of(params.getPiece()));
 }
 
 void CapnpCallee::fetch(std::uint64_t id, wire::Worker::FetchResults::Builder results) {
@@ -120,12 +139,12 @@ void CapnpCallee::fetch(std::uint64_t id, wire::Worker::FetchResults::Builder re
       std::min<std::size_t>(download.payload.size() - download.position, wire::PIECE_SIZE);
   download.payload.copy_to(start_of(results.initPiece(count)), download.position, count);
   download.position += count;
-  if (download.position == download.payload.size()) downloads_.erase(found);
+  if (download.position == download.payload.size()) take(downloads_, id);
 }
 
 void CapnpCallee::cancel(std::uint64_t id) {
-  uploads_.erase(id);
-  downloads_.erase(id);
+  take(uploads_, id);
+  take(downloads_, id);
   if (session_) session_->cancel(id);
 }
 

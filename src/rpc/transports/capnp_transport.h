@@ -43,10 +43,16 @@ class CapnpCallee : public std::enable_shared_from_this<CapnpCallee> {
     std::optional<Reply> refusal;
   };
 
+  using Transfers = std::unordered_map<std::uint64_t, Transfer>;
+
   struct Waiting {
     kj::Own<kj::PromiseFulfiller<Answer>> answer;
     std::uint64_t credit;
   };
+
+  // A transfer takes credit from the first of these to the second.
+  void keep(Transfers& transfers, std::uint64_t id, Transfer&& transfer);
+  std::optional<Transfer> take(Transfers& transfers, std::uint64_t id);
 
   Transfer start_upload(std::uint64_t size) const;
   static void add_piece(Transfer& upload, ByteSpan piece);
@@ -61,9 +67,9 @@ class CapnpCallee : public std::enable_shared_from_this<CapnpCallee> {
   bool closed_ = false;
   std::uint64_t last_picked_id_ = std::uint64_t{1} << 63;
   std::uint64_t credit_used_ = 0;
-  std::unordered_map<std::uint64_t, Transfer> uploads_;
+  Transfers uploads_;
   std::unordered_map<std::uint64_t, Waiting> waiting_;
-  std::unordered_map<std::uint64_t, Transfer> downloads_;
+  Transfers downloads_;
 };
 
 }  // namespace rollcall::detail
