@@ -158,7 +158,10 @@ void Runtime::barrier() {
   const RoundsTurn turn(*this, false);
   const Reporter::InBarrier shown(reporter_);
   try {
-    mailbox_->during_barrier([this] { rounds_->barrier(); });
+    mailbox_->during_barrier([this] { rounds_->barrier(); },
+                             [store = meeting_.store, key = rounds_->next_release_key()] {
+                               return Rounds::lets_pass(*store, key);
+                             });
   } catch (const Error& failure) {
     throw explain(failure);
   }
@@ -174,8 +177,8 @@ void Runtime::shutdown(ShutdownOptions options) {
     const RoundsTurn turn(*this, true);
     try {
       rounds_->gather_leavers();
-      takes_new_work_ = false;
       dispatcher_->enter(Dispatcher::Stage::draining);
+      takes_new_work_ = false;
       const std::vector<Loss> lost = rounds_->drain_and_depart(pool_->activity());
       if (!lost.empty()) failure = lost_error(*roster_, lost);
     } catch (const Error& error) {

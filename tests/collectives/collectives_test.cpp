@@ -242,6 +242,24 @@ TEST(Collectives, OneThatMeetsTheJobsBarrierFails) {
   });
 }
 
+TEST(Collectives, OneInAHandlerMayComeBeforeItsWorkerHasWokenFromTheBarrier) {
+  for (int job_number = 0; job_number < 10; ++job_number) {
+    LocalJob job(4);
+    std::array<Event, 30> finished;
+    job.each([&](Agent& agent) {
+      agent.join();
+      for (int round = 0; round < std::ssize(finished); ++round) {
+        if (round > 0) agent.barrier();
+        if (agent.rank() == round % 4) {
+          EXPECT_EQ(wait_all(agent.rpc_all(mean_of_ranks)), std::vector(4, 1.5));
+          finished[round].set();
+        }
+        finished[round].wait();
+      }
+    });
+  }
+}
+
 TEST(Collectives, AMemberInShutdownIsUnavailable) {
   for (const int leaver : {0, 5}) {
     LocalJob job(6);

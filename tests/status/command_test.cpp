@@ -76,6 +76,14 @@ TEST(Status, FollowsAChainOfWaitsToItsEnd) {
   EXPECT_TRUE(once.output().starts_with("Who is waiting for whom\n")) << once.output();
 }
 
+TEST(Status, NamesWhoIsMissingFromACollective) {
+  Process run(run_scripts({}, {"all_reduce", "all_reduce", "hang"}));
+  EXPECT_TRUE(shows({"--master", master_of(run)},
+                    {"'worker0' (rank 0) waits for 'worker2' (rank 2) in a collective",
+                     "'worker1' (rank 1) waits for 'worker0' (rank 0) in a collective",
+                     "Where the waits end\n  'worker2' (rank 2)  in the application's own code"}));
+}
+
 TEST(Status, NamesThoseWhoHaveNotJoined) {
   const TcpStore store({.endpoint = "127.0.0.1:0", .is_master = true});
   ScriptedJob job(5, {{"ROLLCALL_MASTER", concat("tcp://", store.endpoint(), "?hosted=true")}});

@@ -2,10 +2,12 @@
 //
 //   barrier   shutdown   pause (until a line comes on standard input)   hang   fail (on the first attempt)
 //   add:R (100 calls, one of which fails)   block:R (a call that never ends)   relay:R (has R block on R + 1)
+//   all_reduce
 
 #include <rollcall/rollcall.h>
 #include <unistd.h>
 
+#include <array>
 #include <iostream>
 #include <sstream>
 
@@ -23,6 +25,7 @@ void take_step(const std::string& step) {
   const auto peer = [&] { return std::stoi(step.substr(step.find(':') + 1)); };
   if (step == "barrier") rollcall::barrier();
   if (step == "shutdown") rollcall::shutdown({.allow_lost = true});
+  if (std::array numbers{1, 2}; step == "all_reduce") rollcall::all_reduce(std::span<int>(numbers));
   if (step == "pause") std::cin.ignore(100, '\n');
   if (step == "hang") hang();
   if (step == "fail" && rollcall::launch_info().attempt == 0) ::_exit(1);

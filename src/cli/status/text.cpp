@@ -62,8 +62,10 @@ std::string section(std::string_view title, const Row& heading, std::vector<Row>
 }
 
 std::vector<Row> wait_rows(const JobView& job) {
-  const std::map<std::string, std::string> places{
-      {"join", "to join"}, {"barrier", "in a barrier"}, {"shutdown", "in shutdown()"}};
+  const std::map<std::string, std::string> places{{"join", "to join"},
+                                                  {"barrier", "in a barrier"},
+                                                  {"shutdown", "in shutdown()"},
+                                                  {"collective", "in a collective"}};
   std::vector<Row> rows;
   for (const Wait& wait : job.waits) {
     const auto place = places.find(wait.kind);

@@ -37,7 +37,7 @@ struct WorkerView {
 };
 
 struct Wait {
-  std::string kind;  ///< "join", "barrier", "shutdown" or "call".
+  std::string kind;  ///< "join", "barrier", "shutdown", "collective" or "call".
   std::vector<int> waiters{};
   std::vector<int> awaited{};
   Duration longest{};

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/status/view.h"
+#include "rpc/collectives/take_function.h"
 
 namespace rollcall::detail {
 namespace {
@@ -70,10 +71,10 @@ void add_waits_for_calls(JobView& job) {
   for (const WorkerView& worker : job.workers) {
     for (const PeerStats& peer : worker.stats.peers) {
       if (!worker.answers() || peer.in_flight == 0 || !has_rank(job, peer.rank)) continue;
-      Wait& wait = waits
-                       .try_emplace({peer.rank, peer.oldest_function},
-                                    Wait{"call", {}, {peer.rank}, {}, peer.oldest_function})
-                       .first->second;
+      const Wait first = peer.oldest_function == kTakeFunction
+                             ? Wait{"collective", {}, {peer.rank}}
+                             : Wait{"call", {}, {peer.rank}, {}, peer.oldest_function};
+      Wait& wait = waits.try_emplace({peer.rank, peer.oldest_function}, first).first->second;
       wait.waiters.push_back(worker.info.rank);
       wait.longest = std::max(wait.longest, peer.oldest_age);
     }
@@ -97,7 +98,10 @@ std::string find_cause(const JobView& job, const WorkerView& worker) {
     case Condition::answers:
       break;
   }
-  const std::vector<CallInFlight>& calls = worker.stats.oldest_calls;
+  std::vector<CallInFlight> calls = worker.stats.oldest_calls;
+  // These only show that others wait for it.
+  std::erase_if(
+      calls, [](const CallInFlight& call) { return call.is_incoming() && call.function == kTakeFunction; });
   const auto running = std::ranges::find(calls, CallInFlight::Stage::running, &CallInFlight::stage);
   const auto made = std::ranges::find(calls, false, &CallInFlight::is_incoming);
   // A handler that has made a call is stuck in that, unless the call is much younger.

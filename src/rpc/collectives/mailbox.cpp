@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "rpc/collectives/take_function.h"
 #include "rpc/own_calls.h"
 
 namespace rollcall::detail {
@@ -28,7 +29,7 @@ Future<Parcel> serve_take(std::uint64_t group, std::uint64_t number, std::uint64
     throw Refusal(ErrorCode::invalid_argument, "only the job's own workers take part in collectives");
   return serving_runtime()->mailbox().take({group, number}, slot, taker);
 }
-ROLLCALL_REGISTER_AS("rollcall.collective.take", serve_take);
+ROLLCALL_REGISTER_AS(kTakeFunction, serve_take);
 
 }  // namespace
 
@@ -57,7 +58,14 @@ std::shared_ptr<const Members> Mailbox::world() {
 }
 
 Ticket Mailbox::open(std::shared_ptr<const Members> members, Interrupt interrupt) {
-  const Lock lock(mutex_);
+  Lock lock(mutex_);
+  // A worker that has passed the barrier may call a handler here before our own thread has woken from it.
+  if (const Barrier barrier = barrier_; barrier && members->id == world_->id) {
+    lock.unlock();
+    const bool has_opened = (*barrier)();
+    lock.lock();
+    if (has_opened) pass(barrier);
+  }
   if (in_shutdown_) {
     throw Error(ErrorCode::unavailable, "a collective cannot begin: this worker is in shutdown()",
                 runtime_.roster().self().name);
@@ -123,7 +131,7 @@ std::optional<Error> Mailbox::find_refusal(const Ticket& ticket) {
     return failure->second;
   }
   if (in_shutdown_) return went(ErrorCode::unavailable, "shutdown()");
-  if (in_barrier_ && ticket.group == world_->id && ticket.number < number_after_barrier(history.next)) {
+  if (barrier_ && ticket.group == world_->id && ticket.number < number_after_barrier(history.next)) {
     return went(ErrorCode::invalid_argument, "barrier()");
   }
   return std::nullopt;
@@ -141,21 +149,28 @@ void Mailbox::refuse_takers(Boxes::iterator first, Boxes::iterator last, Lock& l
   for (const auto& [promise, error] : refused) promise.set_value(parcel_for(error));
 }
 
-void Mailbox::during_barrier(const std::function<void()>& barrier) {
-  const std::uint64_t group = world()->id;
+void Mailbox::during_barrier(const std::function<void()>& barrier, std::function<bool()> has_opened) {
+  world();
+  const auto entered = std::make_shared<const std::function<bool()>>(std::move(has_opened));
   Lock lock(mutex_);
-  in_barrier_ = true;
+  barrier_ = entered;
   refuse_takers(boxes_.begin(), boxes_.end(), lock);
   try {
     barrier();
   } catch (...) {
     lock.lock();
-    in_barrier_ = false;
+    barrier_ = nullptr;
     throw;
   }
   lock.lock();
-  in_barrier_ = false;
-  groups_[group].next = number_after_barrier(groups_[group].next);
+  pass(entered);
+}
+
+void Mailbox::pass(const Barrier& barrier) {
+  if (barrier_ != barrier) return;
+  barrier_ = nullptr;
+  std::uint64_t& next = groups_[world_->id].next;
+  next = number_after_barrier(next);
 }
 
 void Mailbox::note_loss(int rank, const Error& error) {

@@ -79,7 +79,7 @@ class Mailbox {
   std::shared_ptr<const Members> world();
 
   /// Begins the group's next collective, which is interrupted if a member is lost from now on. Throws
-  /// `unavailable` once this worker is in shutdown().
+  /// `unavailable` once this worker is in shutdown(). Beside the job's barrier, it may ask the store.
   Ticket open(std::shared_ptr<const Members> members, Interrupt interrupt);
 
   /// After a success, what was offered stays until it is taken. After a failure, takers get that instead.
@@ -89,7 +89,9 @@ class Mailbox {
   Future<Parcel> take(const Ticket& ticket, std::uint64_t slot, int taker);
 
   /// Runs the job's barrier, which has a place among the collectives of the group of all workers.
-  void during_barrier(const std::function<void()>& barrier);
+  /// `has_opened` says whether any worker can have passed it, and may be called from any thread, even
+  /// afterwards.
+  void during_barrier(const std::function<void()>& barrier, std::function<bool()> has_opened);
 
   void note_loss(int rank, const Error& error);
   void enter_shutdown();
@@ -119,9 +121,15 @@ class Mailbox {
   };
   using Boxes = std::map<Address, Box>;
   using Lock = std::unique_lock<std::mutex>;
+  using Barrier = std::shared_ptr<const std::function<bool()>>;
 
-  /// Why nothing more will be offered under the ticket, if that is so. It needs the lock.
+  // These need the lock.
+
+  /// Why nothing more will be offered under the ticket, if that is so.
   std::optional<Error> find_refusal(const Ticket& ticket);
+
+  /// Moves the group of all workers on, unless that has been done for this barrier.
+  void pass(const Barrier& barrier);
 
   /// Answers the takers in the range who wait in vain, and releases the lock.
   void refuse_takers(Boxes::iterator first, Boxes::iterator last, Lock& lock);
@@ -132,7 +140,7 @@ class Mailbox {
   Boxes boxes_;
   std::map<Ticket, Running> running_;
   std::map<std::uint64_t, History> groups_;
-  bool in_barrier_ = false;
+  Barrier barrier_;  // The one that this worker is in, if any.
   bool in_shutdown_ = false;
 };
 

@@ -217,11 +217,11 @@ Operation::Blocks Operation::unpack(const Parcel& outcome) {
       const bool has_come = share.size <= kLargestInTree;
       check_parcel(place.size() == share.size && share.bytes.size() == (has_come ? share.size : 0) &&
                    share.position >= 0 && share.position < members_->size());
-      if (has_come) {
-        copy_bytes(share.bytes, place);
-      } else {
+      if (!has_come) {
         blocks.resize(size);
         blocks[share.position] = place;
+      } else if (!is_own) {  // Other threads may be reading the root's array.
+        copy_bytes(share.bytes, place);
       }
     }
   }

@@ -21,6 +21,13 @@ void Rounds::barrier() {
       is_known ? job_.roster[release.leavers[0]].name : "");
 }
 
+bool Rounds::lets_pass(Store& store, const std::string& release_key) try {
+  const std::optional<std::string> release = peek(store, release_key);
+  return release && Release::decode(*release).step == Release::Step::pass;
+} catch (const Error&) {
+  return false;
+}
+
 void Rounds::gather_leavers() {
   check_losses(Purpose::gathering);
   while (run_round(Purpose::gathering).step != Release::Step::drain) {

@@ -34,6 +34,10 @@ class Rounds {
   /// Throws worker_lost, or `unavailable` if a worker is leaving instead.
   void barrier();
 
+  /// For another thread to find out whether the next barrier has opened. A store that fails says no.
+  std::string next_release_key() const { return keys_.release(round_); }
+  static bool lets_pass(Store& store, const std::string& release_key);
+
   /// The two steps of leaving, which go on without lost workers. They throw worker_lost only if rank 0 or
   /// this worker is lost. The first returns once every worker has entered it.
   void gather_leavers();
