@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "support/connections.h"
 #include "support/errors.h"
 #include "support/job.h"
 
@@ -93,11 +94,20 @@ struct Point : Named {
 };
 ROLLCALL_FIELDS(Point, name, x)
 
+struct Weights {
+  Weights() = default;
+  explicit Weights(int size) : values(size) { fill(0); }
+  void fill(int value) { std::fill(values.begin(), values.end(), value); }
+  rollcall::Buffer<int> values;
+};
+ROLLCALL_FIELDS(Weights, values)
+
 }  // namespace
 
 ROLLCALL_REGISTER_CLASS(Journal, Journal(int), add, entries, caller, fail, block, next_signal, signal, keep,
                         kept, ask_kept);
 ROLLCALL_REGISTER_CLASS(Point, Point(std::string_view, double), rename);
+ROLLCALL_REGISTER_CLASS(Weights, Weights(int), fill);
 
 namespace rollcall::test {
 namespace {
@@ -142,6 +152,40 @@ TEST_P(Objects, AreBuiltCalledAndCopied) {
     EXPECT_EQ(point.to_here().name, "q");
     EXPECT_EQ(point.to_here().x, 2);
   }
+}
+
+TEST_P(Objects, ACopyIsOfOneMoment) {
+  LocalJob job(2, use_transport);
+  job.join();
+  const auto weights = job[0].remote<Weights>(1, 2'000'000);
+  const std::jthread changer([&](const std::stop_token& stop) {
+    for (int value = 1; !stop.stop_requested(); ++value) weights.rpc_sync(&Weights::fill, value);
+  });
+  for (int copies = 0; copies < 5; ++copies) {
+    const Buffer<int> values = weights.to_here().values;
+    EXPECT_EQ(values[0], values[values.size() - 1]);
+  }
+}
+
+TEST_P(Objects, ABrokenConnectionLeavesNoCallWaitingForItsTurn) {
+  const auto store = std::make_shared<MemoryStore>();
+  LocalJob job(2, [&](Options& options) {
+    use_transport(options);
+    options.master_endpoint.clear();
+    options.store = store;
+  });
+  job.join();
+  const auto journal = job[0].remote<Journal>(1, 0);
+  // A link's table wraps round between the two calls below, so the later one fails first.
+  while (job[0].stats().peers.at(0).calls < 254) journal.rpc_sync(&Journal::caller);
+  const std::vector<char> ballast(100 << 20);
+  const Future<void> overtaken = journal.rpc_async(&Journal::add, 1, ballast);
+  const Future<Entries> overtaking = journal.rpc_async(&Journal::entries);
+  const auto has_come = [](const FunctionStats& function) { return function.name.ends_with(".entries"); };
+  while (std::ranges::none_of(job[1].stats().functions, has_come)) std::this_thread::yield();
+  for (const int connection : own_connections()) ::shutdown(connection, SHUT_RDWR);
+  EXPECT_TRUE(overtaken.wait_for(kPatience) && overtaking.wait_for(kPatience));
+  job.shutdown();
 }
 
 TEST_P(Objects, FailuresNameTheirCause) {

@@ -86,6 +86,7 @@ ClassFunction make_to_here() {
       std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) override {
         arguments.expect_end();
         Writer(result, false).write(*static_cast<const T*>(current_object().get()));
+        result.flatten();  // A Buffer member would go by reference, while the next method changes it.
         return nullptr;
       }
     };

@@ -58,8 +58,9 @@ class MethodHandler final : public Handler {
     const Turn turn = Turn::decode(arguments.read<MethodHeader>());
     const std::shared_ptr<HostedObject> object = serving_runtime()->objects().find(turn.object);
     if (!object || object->type().name != type_.name) {
-      throw Refusal(ErrorCode::unavailable,
-                    "there is no such object: the reference is from another job, or its sender was lost");
+      throw Refusal(
+          ErrorCode::unavailable,
+          "there is no such object: the reference is from another job, or the call that brought it failed");
     }
     return object->call(turn, rank_of_worker_calling(), *method_, arguments, result);
   }

@@ -135,19 +135,24 @@ std::shared_ptr<Runtime> Hold::runtime() const {
 Turn Hold::take_turn() {
   const std::lock_guard lock(mutex_);
   auto stream = std::ranges::find(streams_, std::this_thread::get_id(), &Stream::thread);
-  if (stream == streams_.end()) stream = std::ranges::find(streams_, 0U, &Stream::open);
+  if (stream == streams_.end())
+    stream = std::ranges::find_if(streams_, [](const Stream& each) { return each.ended.empty(); });
   if (stream == streams_.end()) stream = streams_.emplace(stream);
   stream->thread = std::this_thread::get_id();
-  if (stream->open++ == 0) stream->floor = stream->next;
-  return {address.id, id, static_cast<std::uint64_t>(stream - streams_.begin()), stream->next++,
-          stream->floor};
+  const std::uint64_t number = stream->floor + stream->ended.size();
+  stream->ended.push_back(false);
+  return {address.id, id, static_cast<std::uint64_t>(stream - streams_.begin()), number, stream->floor};
 }
 
 void Hold::end_turn(const Turn& turn, bool was_used) {
   {
     const std::lock_guard lock(mutex_);
-    if (--streams_[turn.stream].open == 0 || was_used) return;  // With none open, the next floor tells.
+    Stream& stream = streams_[turn.stream];
+    stream.ended[turn.number - stream.floor] = true;
+    for (; !stream.ended.empty() && stream.ended.front(); ++stream.floor) stream.ended.pop_front();
   }
+  // Even if every later call has failed too, one may be waiting on the owner, and would hold up shutdown().
+  if (was_used) return;
   if (const std::shared_ptr<Runtime> runtime = runtime_.lock()) {
     insist_later(*runtime, [runtime, self = shared_from_this(), turn] {
       return call_own(*runtime, self->address.owner, skip_turn, turn.encode());

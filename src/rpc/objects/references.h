@@ -5,6 +5,7 @@
 #include <atomic>
 #include <compare>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -66,9 +67,8 @@ class Hold : public std::enable_shared_from_this<Hold> {
  private:
   struct Stream {
     std::thread::id thread;
-    std::uint64_t next = 0;
-    std::uint64_t floor = 0;
-    std::uint64_t open = 0;  // With none, any thread may take the stream over.
+    std::uint64_t floor = 0;  // The lowest number that has not ended.
+    std::deque<bool> ended;   // From there on. If it is empty, any thread may take the stream over.
   };
 
   const std::weak_ptr<Runtime> runtime_;
