@@ -1,7 +1,7 @@
 find_package(CLI11 CONFIG REQUIRED)
 
-add_executable(rollcall_cli attempt.cpp cluster.cpp guard.cpp main.cpp output.cpp processes.cpp run.cpp store.cpp
-               supervisor.cpp token_desk.cpp
+add_executable(rollcall_cli attempt.cpp cluster.cpp guard.cpp main.cpp node_records.cpp output.cpp processes.cpp
+               run.cpp store.cpp supervisor.cpp token_desk.cpp
                status/ask.cpp status/command.cpp status/find.cpp status/formats.cpp status/text.cpp status/waits.cpp)
 add_executable(rollcall::cli ALIAS rollcall_cli)
 set_target_properties(rollcall_cli PROPERTIES OUTPUT_NAME rollcall)

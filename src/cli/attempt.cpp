@@ -124,7 +124,8 @@ void Attempt::stop(int number) {
   if (stopping_ && number != SIGKILL) return;
   stopping_ = true;
   decide_at_ = kNever;
-  kill_at_ = number == SIGKILL ? kNever : deadline_after(job_.grace);
+  was_killed_ = number == SIGKILL;
+  kill_at_ = deadline_after(was_killed_ ? kTimeToDie : job_.grace);
   signal(number);
   signal(SIGCONT);  // A stopped process would not act on it.
 }
@@ -135,8 +136,9 @@ TimePoint Attempt::advance() {
     for (const Worker& worker : workers_) {
       if (!worker.wait_status) ranks.push_back(worker.rank);
     }
-    output_.say(concat("killing ", format_ranks(ranks), ", still running ", job_.grace,
-                       " after being asked to stop"));
+    output_.say(was_killed_ ? describe_undying(name_of(*local_worker(ranks.front())))
+                            : concat("killing ", format_ranks(ranks), ", still running ", job_.grace,
+                                     " after being asked to stop"));
     stop(SIGKILL);
   }
   return running_ > 0 ? std::min(kill_at_, decide_at_) : decide_at_;

@@ -57,6 +57,7 @@ class Attempt {
   std::vector<Worker> workers_;
   int running_ = 0;
   bool stopping_ = false;
+  bool was_killed_ = false;
   TimePoint kill_at_ = kNever;
 
   std::optional<Worker> first_to_exit_;  // Of those that failed.

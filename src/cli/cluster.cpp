@@ -1,11 +1,14 @@
 // The nodes' keys, all under kNodeKeys:
 //
-//   node/K             claimed by node K: its worker count, the settings that all must share, its host and
-//   pid arrived            how many nodes have claimed theirs; the last posts `started` event/I the job's
-//   history; a node posts by claiming the first free index beat/K             a counter that node K raises,
-//   and node 0 watches <attempt>/failed   claimed by the node that may post `failed` <attempt>/gone/K   node
-//   K has no workers left; <attempt>/gone counts these, and the last posts `ended` left/K, over       node K
-//   needs the store no more; the job is over
+//   node/K             node K's NodeRecord, by which it claims its rank
+//   arrived            how many nodes have claimed theirs; the last posts `started`
+//   event/I            the job's history; a node posts by claiming the first free index
+//   beat/K             a counter that node K raises, and node 0 watches
+//   <attempt>/failed   claimed by the node that may post `failed`
+//   <attempt>/gone/K   node K has no workers left
+//   <attempt>/gone     counts those; the last posts `ended`, and so does node 0 once a node is lost
+//   left/K             node K needs the store no more
+//   over               the job is over
 
 #include "cli/cluster.h"
 
@@ -17,6 +20,7 @@
 #include <mutex>
 
 #include "base/system.h"
+#include "cli/node_records.h"
 #include "net/socket.h"
 #include "rendezvous/patience.h"
 #include "rendezvous/seat.h"
@@ -29,36 +33,6 @@ constexpr const char* kNodeKeys = "rollcall.run.v1";
 constexpr Duration kLingerTime{5};
 
 using Kind = ClusterEvent::Kind;
-
-std::string encode_event(Kind kind, const Failure& failure = {}) {
-  return concat(static_cast<int>(kind), ' ', failure.status, ' ', failure.text);
-}
-
-int number_in(std::string_view word, int highest) {
-  return static_cast<int>(Setting{"a record in the store", std::string(word)}.as_integer(0, highest));
-}
-
-ClusterEvent decode_event(std::string_view text) {
-  auto words = split(text, ' ');
-  words.resize(std::max<std::size_t>(words.size(), 2));
-  const auto kind = static_cast<Kind>(number_in(words[0], static_cast<int>(Kind::aborted)));
-  text.remove_prefix(std::min(text.size(), words[0].size() + words[1].size() + 2));
-  return {kind, {number_in(words[1], 255), std::string(text)}};
-}
-
-struct NodeRecord {
-  int workers = 0;
-  std::string settings;
-  std::string owner;
-
-  std::string encode() const { return concat(workers, '\n', settings, '\n', owner); }
-
-  static NodeRecord decode(std::string_view text) {
-    auto lines = split(text, '\n');
-    lines.resize(3);
-    return {number_in(lines[0], kMaxWorldSize), std::string(lines[1]), std::string(lines[2])};
-  }
-};
 
 }  // namespace
 
@@ -116,13 +90,10 @@ class Cluster::Member {
     if (claim(concat(attempt, "/failed"))) post(Kind::failed, failure);
   }
 
-  void mark_gone(int attempt, int node) {
-    if (claim(concat(attempt, "/gone/", node)) && store_->add(concat(attempt, "/gone"), 1) == job_.nodes) {
-      post(Kind::ended);
-    }
+  void mark_gone(int attempt) {
+    store_->set(concat(attempt, "/gone/", job_.node_rank), "");
+    if (store_->add(concat(attempt, "/gone"), 1) == job_.nodes) post(Kind::ended, {0, concat(attempt)});
   }
-
-  int node_rank() const { return job_.node_rank; }
 
  private:
   struct Pulse {
@@ -248,22 +219,38 @@ class Cluster::Member {
     for (;;) {
       const std::stop_token interruption = run_tasks();
       if (!running_) return;
-      try {
-        ClusterEvent event =
-            decode_event(store_->get(concat("event/", next_event_), timeout_until(next_tick), interruption));
-        ++next_event_;
-        if (event.kind == Kind::started) start(event.failure.text);
-        if (event.kind == Kind::ended) ++attempt_;
-        deliver(std::move(event));
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::cancelled) throw;
-      }
+      if (const auto event = await_event(next_tick, interruption)) take(*event);
       if (Clock::now() < next_tick) continue;
       next_tick = deadline_after(interval);
       store_->add(concat("beat/", job_.node_rank), 1);
       if (!started_) check_gathering(gathering);
       if (started_ && hosts_store_) check_pulses(interval);
     }
+  }
+
+  std::optional<ClusterEvent> await_event(TimePoint deadline, const std::stop_token& interruption) {
+    try {
+      const std::string text =
+          store_->get(concat("event/", next_event_), timeout_until(deadline), interruption);
+      ++next_event_;
+      return decode_event(text);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::cancelled) throw;
+      return std::nullopt;
+    }
+  }
+
+  void take(const ClusterEvent& event) {
+    if (event.kind == Kind::ended) {
+      if (event.failure.text != concat(attempt_)) return;  // Two nodes have posted it.
+      ++attempt_;
+    }
+    try {
+      if (event.kind == Kind::started) start(event.failure.text);
+    } catch (const Error& error) {
+      return post(Kind::aborted, {1, concat("node ", job_.node_rank, " cannot start: ", error.what())});
+    }
+    deliver(event);
   }
 
   std::stop_token run_tasks() {
@@ -303,13 +290,18 @@ class Cluster::Member {
       const Failure loss{
           1, concat("node ", node, " (", NodeRecord::decode(store_->get(concat("node/", node))).owner,
                     ") is lost: it has been silent for ", job_.peer_timeout)};
-      if (job_.keep_going) {
-        post(Kind::failed, loss);
-        mark_gone(attempt_, node);
-      } else {
-        post(Kind::aborted, loss);
-      }
+      post(job_.keep_going ? Kind::failed : Kind::aborted, loss);
     }
+    if (job_.keep_going && std::ranges::any_of(pulses_, &Pulse::lost)) end_without_lost_nodes();
+  }
+
+  // It goes by the keys, since a node may have died between claiming its own and being counted.
+  void end_without_lost_nodes() {
+    Store::Keys awaited;
+    for (int node = 0; node < job_.nodes; ++node) {
+      if (!pulses_[node].lost) awaited.push_back(concat(attempt_, "/gone/", node));
+    }
+    if (store_->check(awaited)) post(Kind::ended, {0, concat(attempt_)});
   }
 
   void leave() {
@@ -364,7 +356,7 @@ void Cluster::report_failure(int attempt, const Failure& failure) {
 }
 
 void Cluster::report_workers_gone(int attempt) {
-  member_->submit([this, attempt] { member_->mark_gone(attempt, member_->node_rank()); });
+  member_->submit([this, attempt] { member_->mark_gone(attempt); });
 }
 
 void Cluster::abort(const Failure& failure) {

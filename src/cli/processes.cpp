@@ -11,7 +11,10 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "base/text.h"
 
 namespace rollcall::detail {
@@ -42,6 +45,15 @@ std::vector<std::string> merged_environment(const std::map<std::string, std::str
   }
   for (const auto& [name, value] : variables) entries.push_back(concat(name, '=', value));
   return entries;
+}
+
+void reap_killed(pid_t child) {
+  for (TimePoint next_line = deadline_after(kTimeToDie); ::waitpid(child, nullptr, WNOHANG) == 0;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (Clock::now() < next_line) continue;
+    log_warn(describe_undying(concat("pid ", child)));
+    next_line = deadline_after(kTimeToDie);
+  }
 }
 
 }  // namespace
@@ -125,8 +137,13 @@ void kill_descendants(const std::set<pid_t>& spared) {
     std::erase_if(children,
                   [&](pid_t child) { return spared.contains(child) || ::kill(child, SIGKILL) != 0; });
     if (children.empty()) return;
-    for (const pid_t child : children) ::waitpid(child, nullptr, 0);
+    for (const pid_t child : children) reap_killed(child);
   }
+}
+
+std::string describe_undying(const std::string& who) {
+  return concat("waiting for ", who,
+                ", which SIGKILL has not ended; a driver, a file system or a debugger holds it");
 }
 
 std::string signal_name(int number) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rollcall/duration.h>
 #include <sys/types.h>
 
 #include <csignal>
@@ -29,6 +30,10 @@ std::set<pid_t> list_children();
 
 /// Kills and reaps children until only the spared ones are left. In a subreaper, that ends every descendant.
 void kill_descendants(const std::set<pid_t>& spared = {});
+
+/// How long a process may outlive SIGKILL before that is worth a line, and the line.
+inline constexpr Duration kTimeToDie{10};
+std::string describe_undying(const std::string& who);
 
 /// "SIGKILL".
 std::string signal_name(int number);

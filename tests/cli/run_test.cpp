@@ -1,7 +1,9 @@
 // `rollcall run` on one host, with shell scripts for workers.
 
 #include <poll.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -123,6 +125,18 @@ TEST(Run, GivesWorkersATerminalIfItHasOne) {
   const std::string inner =
       concat('\'', built_program("rollcall"), "' run -n 1 -- sh -c 'test -t 1 && echo yes'");
   EXPECT_TRUE(ends_with(Process({"script", "-qec", inner, "/dev/null"}), 0, {"[0] yes"}));
+}
+
+TEST(Run, NamesAWorkerThatOutlivesSigkill) {
+  Process run(run_script({"-n", "2", "--grace", "0.1"},
+                         "echo worker$RANK=$$; [ $RANK = 0 ] || exec sleep 60; read line; exit 3"));
+  const Named held(run, "worker1");
+  // A parent hears nothing of a traced child's death until the tracer has.
+  if (::ptrace(PTRACE_SEIZE, held.pid(), nullptr, nullptr) != 0) GTEST_SKIP() << "tracing is not permitted";
+  run.tell("");
+  run.await(concat("waiting for rank 1 (pid ", held.pid(), "), which SIGKILL has not ended"));
+  ::waitpid(held.pid(), nullptr, __WALL);
+  EXPECT_TRUE(ends_with(run, 3));
 }
 
 TEST(Run, EndsWhenItsReaderDoes) {

@@ -1,7 +1,11 @@
-// The records that workers leave in the store: any bytes either fail cleanly or survive another round trip.
+// The records that workers and nodes leave in the store, and status reports: any bytes either fail cleanly or
+// survive another round trip.
 #include "rpc/job/records.h"
 
+#include "cli/node_records.h"
 #include "fuzz.h"
+#include "net/message.h"
+#include "rpc/status/wire.h"
 
 namespace {
 
@@ -19,6 +23,18 @@ void check_table(std::string_view bytes) {
   table_holds(bytes, Member{.info = roster->self(), .world_size = roster->size()});
 }
 
+void check_stats(std::string_view bytes) {
+  read_message<wire::Stats>(bytes, "a report", [](wire::Stats::Reader in) { return read_stats(in); });
+}
+
+void check_node_records(std::string_view text) try {
+  if (text.starts_with('n')) return check_record<NodeRecord>(text.substr(1));
+  const ClusterEvent event = decode_event(text);
+  FUZZ_CHECK(decode_event(encode_event(event.kind, event.failure)).failure.text == event.failure.text);
+} catch (const rollcall::Error& error) {
+  FUZZ_CHECK(error.code() == rollcall::ErrorCode::invalid_argument);
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -27,12 +43,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   std::string bytes(reinterpret_cast<const char*>(table), sizeof table);
   bytes += rollcall::test::as_text(data, size / 8 * 8);
   for (const auto check : {check_record<Member>, check_record<Outcome>, check_record<Arrival>,
-                           check_record<Release>, check_table}) {
+                           check_record<Release>, check_table, check_stats}) {
     try {
       check(bytes);
     } catch (const rollcall::Error& error) {
       FUZZ_CHECK(error.code() == rollcall::ErrorCode::unavailable);
     }
   }
+  check_node_records(rollcall::test::as_text(data, size));
   return 0;
 }
