@@ -147,6 +147,8 @@ class PrefixStore final : public Store {
  public:
   PrefixStore(std::string prefix, std::shared_ptr<Store> store);
 
+  const std::shared_ptr<Store>& underlying_store() const { return store_; }
+
  private:
   void do_set(const Keys& keys, const Values& values) override;
   void do_arrive(const std::string& key, const std::string& value, std::stop_token stop) override;

@@ -181,13 +181,15 @@ Opener opener_for(const Url& url, const Seat& seat) {
 }
 
 Meeting meeting_in(std::shared_ptr<Store> store) {
+  const Store* base = store.get();
+  while (const auto* prefixed = dynamic_cast<const PrefixStore*>(base))
+    base = prefixed->underlying_store().get();
   std::string host = "127.0.0.1";
-  if (const auto* tcp = dynamic_cast<const TcpStore*>(store.get())) host = tcp->local_ip();
-  if (const auto* c10d = dynamic_cast<const C10dStore*>(store.get())) host = c10d->local_ip();
+  if (const auto* tcp = dynamic_cast<const TcpStore*>(base)) host = tcp->local_ip();
+  if (const auto* c10d = dynamic_cast<const C10dStore*>(base)) host = c10d->local_ip();
 #ifdef ROLLCALL_HAS_ETCD
-  if (const auto* etcd = dynamic_cast<const EtcdStore*>(store.get())) host = etcd->local_ip();
+  if (const auto* etcd = dynamic_cast<const EtcdStore*>(base)) host = etcd->local_ip();
 #endif
-
   return {.store = std::move(store), .listen_host = host, .advertised_host = host};
 }
 

@@ -152,6 +152,10 @@ void MergingService::ping() {
 }
 
 void MergingService::share_read(Ticket ticket, Question question) {
+  if (!answers_for_one_moment(question.first, question.second)) {
+    send_read({.tickets = {{ticket, last_id_}}, .question = std::move(question)});
+    return;
+  }
   const auto found = open_reads_.find(question);
   if (found == open_reads_.end()) {
     const std::uint64_t id = send_read({.tickets = {{ticket, last_id_}}, .question = question});
@@ -218,14 +222,14 @@ void MergingService::receive(const StoreReply& reply) {
 void MergingService::settle_read(Errand errand, const StoreReply& reply) {
   const auto& [operation, keys] = errand.question;
   if (!errand.is_cancelled) open_reads_.erase(errand.question);
-  if (operation == StoreOperation::get && reply.outcome == StoreOutcome::done) keep(keys, reply);
+  if (operation == StoreOperation::get && keys.size() == 1 && reply.outcome == StoreOutcome::done)
+    keep(keys, reply);
   const StoreReply& result = errand.known && reply.outcome == StoreOutcome::unchanged ? *errand.known : reply;
-  const std::uint64_t made_after = answers_for_one_moment(operation, keys) ? last_seen_id_ : reply.id;
 
   Errand again{.question = errand.question};
   for (const auto& [ticket, came_after] : errand.tickets) {
     read_of_.erase(ticket);
-    if (came_after < made_after) {
+    if (came_after < last_seen_id_) {
       answer(ticket, result);
     } else {
       again.tickets.emplace(ticket, came_after);

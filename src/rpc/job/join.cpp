@@ -135,12 +135,15 @@ class Registrar {
     return outcome;
   }
 
-  void delete_stale_keys() {
+  // Only tidiness, and older versions of PyTorch's server cannot list keys.
+  void delete_stale_keys() try {
     Store::Keys stale = store_.list_keys(JobKeys::kRoot);
     std::erase_if(stale, [&](const std::string& key) {
       return key.starts_with(keys_.prefix()) || key == JobKeys::kMaster;
     });
     store_.delete_keys(stale);
+  } catch (const Error& error) {
+    log_debug("could not delete the keys of earlier jobs: ", error.what());
   }
 
   // Stays until the others have read the verdict. After a conflict, that includes those still to come.
