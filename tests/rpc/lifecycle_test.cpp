@@ -158,6 +158,37 @@ TEST(Lifecycle, ShutdownWaitsForAHandlerThatNobodyWaitsForAndThenShutsTheApplica
   EXPECT_EQ(nested, 0);
 }
 
+TEST(Lifecycle, ALateCallbackHearsOfEarlierLossesAndARemovedOneOfNone) {
+  LocalJob job(3);
+  job.join();
+  std::atomic<int> removed_ran{0};
+  job[0].remove_callback(job[0].on_worker_lost([&](const WorkerInfo&) { ++removed_ran; }));
+  const Promise<int> early;
+  job[0].on_worker_lost([early](const WorkerInfo& lost) { early.set_value(lost.rank); });
+  job.drop(2);
+  EXPECT_EQ(early.future().wait(), 2);
+  const Promise<int> late;
+  job[0].on_worker_lost([late](const WorkerInfo& lost) { late.set_value(lost.rank); });
+  EXPECT_EQ(late.future().wait(), 2);
+  in_parallel(2, [&](int rank) { job[rank].shutdown({.allow_lost = true}); });
+  EXPECT_EQ(removed_ran, 0);
+}
+
+TEST(Lifecycle, JobsWithTheSameNamesShareAStoreAtOnce) {
+  const TcpStore store({.endpoint = "127.0.0.1:0", .is_master = true});
+  in_parallel(3, [&](int number) {
+    LocalJob job(2 + number, [&](Options& options) {
+      options.master_endpoint = "tcp://" + store.endpoint() + "?hosted=true";
+      options.run_id = "job" + std::to_string(number);
+    });
+    job[1].serve(kCount, [number] { return number; });
+    job.join();
+    job.each(&Agent::barrier);
+    EXPECT_EQ(job[0].rpc_sync("worker1", kCount), number);
+    job.shutdown();
+  });
+}
+
 TEST(Lifecycle, AJobInAGivenStoreLeavesNoKeysEvenWithATableInChunks) {
   const auto store = std::make_shared<MemoryStore>(StoreLimits{.value_bytes = 400});
   LocalJob job(6, [&](Options& options) {
