@@ -1,8 +1,7 @@
 // A sharded parameter server that trains a classifier on Fashion-MNIST:
 //
 //   rollcall run -n 3 -- ./parameter_server                       one server and two trainers, in step
-//   rollcall run -n 6 -- ./parameter_server --servers 2 --async   two servers and four trainers, each at its
-//   pace
+//   rollcall run -n 6 -- ./parameter_server --servers 2 --async   two servers and four trainers, out of step
 //
 // Read protocol.h first, then server.cpp and trainer.cpp.
 

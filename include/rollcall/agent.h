@@ -149,7 +149,8 @@ class Agent {
   /// invalid_argument if there are none or one comes twice.
   Group group(std::vector<int> ranks) const;
 
-  /// The group of all workers. The collectives below are its members, which group.h describes.
+  /// The group of all workers. The collectives below are its members, which group.h describes. Its barrier()
+  /// is one of them too, and does not match this class's.
   Group world() const;
 
   template <class Callee, class... Arguments>

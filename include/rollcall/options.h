@@ -11,8 +11,8 @@ namespace rollcall {
 
 class Store;
 
-/// How a worker joins its job. A field that is set beats its variable, which beats the launcher's value.
-/// New fields go last.
+/// How a worker joins its job. A field that is set beats the query of the master's URL, then its variable,
+/// then the launcher's value. New fields go last.
 struct Options {
   /// ROLLCALL_NAME. Unique in the job: 1 to 256 bytes of UTF-8 without control characters. Default:
   /// worker<rank>.
