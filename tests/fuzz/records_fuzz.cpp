@@ -24,7 +24,8 @@ void check_table(std::string_view bytes) {
 }
 
 void check_stats(std::string_view bytes) {
-  read_message<wire::Stats>(bytes, "a report", [](wire::Stats::Reader in) { return read_stats(in); });
+  using Report = rollcall::wire::Stats;
+  read_message<Report>(bytes, "a report", [](Report::Reader in) { return read_stats(in); });
 }
 
 void check_node_records(std::string_view text) try {

@@ -118,11 +118,14 @@ TEST(Stats, DoNotCountACallThatIsAnsweredButNotLookedAt) {
 TEST(Stats, TimeAHandlerUntilItsFutureIsComplete) {
   LocalJob job(1);
   const Promise<void> promise;
-  job[0].serve(kHold, [&] { return promise.future(); });
+  Event started;
+  job[0].serve(kHold, [&] {
+    started.set();
+    return promise.future();
+  });
   job.join();
   const Future<void> call = job[0].rpc_async(0, kHold);
-  const auto is_running = [](const Stats& stats) { return stats.functions.at(0).running == 1; };
-  stats_once(job[0], is_running);
+  started.wait();
   std::this_thread::sleep_for(50ms);
   EXPECT_EQ(std::ranges::count(job[0].stats().oldest_calls, Stage::running, &CallInFlight::stage), 1);
   Promise<void>(promise).set_value();
