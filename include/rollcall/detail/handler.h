@@ -28,7 +28,8 @@ class Handler {
 
   const Signature& signature() const { return signature_; }
 
-  /// Either fills `result` and returns null, or returns the result to come. Throws what the function throws.
+  /// Either fills the empty `result` and returns null, or returns the result to come. Throws what the
+  /// function throws, and `result` must then be dropped unread.
   virtual std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) = 0;
 
  private:
@@ -37,8 +38,7 @@ class Handler {
 
 /// Large arrays in the result are sent from where they lie, so the payload takes the result over.
 template <class Result>
-Payload encode_result(Result result) {
-  Payload payload;
+void encode_result(Result result, Payload& payload) {
   if constexpr (std::is_trivially_copyable_v<Result>) {
     Writer(payload, false).write(result);
   } else {
@@ -46,7 +46,6 @@ Payload encode_result(Result result) {
     Writer(payload, true).write(*kept);
     payload.keep_alive(kept);
   }
-  return payload;
 }
 
 template <class Callable, class Result, class... Parameters>
@@ -57,7 +56,9 @@ class TypedHandler final : public Handler {
     explicit Deferred(Arguments&& decoded) : arguments(std::move(decoded)) {}
     State& state() const override { return future.state(); }
     Payload encode() const override {
-      return encoded([&] { return value_of(future); });
+      Payload result;
+      encode_outcome([&] { return value_of(future); }, result);
+      return result;
     }
 
     Arguments arguments;
@@ -65,12 +66,11 @@ class TypedHandler final : public Handler {
   };
 
   template <class Compute>
-  static Payload encoded(Compute compute) {
+  static void encode_outcome(Compute compute, [[maybe_unused]] Payload& result) {
     if constexpr (std::is_void_v<Result>) {
       compute();
-      return {};
     } else {
-      return encode_result<Result>(compute());
+      encode_result<Result>(compute(), result);
     }
   }
 
@@ -99,7 +99,7 @@ class TypedHandler final : public Handler {
       deferred->future = std::apply(call, deferred->arguments);
       return deferred;
     } else {
-      result = encoded([&]() -> decltype(auto) { return std::apply(call, arguments); });
+      encode_outcome([&]() -> decltype(auto) { return std::apply(call, arguments); }, result);
       return nullptr;
     }
   }

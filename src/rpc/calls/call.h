@@ -66,6 +66,9 @@ class Transport {
   virtual void send(const CallHeader& header, std::string_view name, const Signature& signature,
                     Payload&& arguments) = 0;
 
+  /// Whether what has been queued will leave soon enough for `may_hold`, with no flush().
+  virtual bool is_holding() const { return false; }
+
   /// Starts what has been queued on its way.
   virtual void flush(Urgency /*urgency*/) {}
 
@@ -105,6 +108,7 @@ inline std::uint64_t nanoseconds_until(TimePoint deadline) {
 }
 
 inline TimePoint deadline_in_nanoseconds(std::uint64_t left) {
+  if (left == 0) return kNever;
   return deadline_after(std::chrono::duration<double, std::nano>(static_cast<double>(left)));
 }
 

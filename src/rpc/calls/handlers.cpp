@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::chrono::microseconds kQuickHandler{5};
 constexpr std::chrono::microseconds kSlowHandler{100};
-constexpr std::uint8_t kCallsPerTiming = 16;
+constexpr unsigned kCallsPerTiming = 16;
 
 // Steps of the golden ratio pick evenly, yet fall in with no rhythm that the calls may have.
 bool is_sampled(std::uint64_t call) { return call * 0x9e3779b97f4a7c15 <= UINT64_MAX / kCallsPerTiming; }
@@ -45,6 +45,7 @@ void Handlers::unserve(const FunctionName& name) {
   }
   entry->removed = true;
   finished_.wait(lock, [&] { return entry->running == 0; });
+  last_found_ = {};
   std::erase_if(entries_, [&](const auto& listed) { return listed.second == entry; });
 }
 
@@ -52,19 +53,26 @@ void Handlers::clear() {
   decltype(entries_) entries;
   const std::lock_guard lock(mutex_);
   entries.swap(entries_);
+  last_found_ = {};
+}
+
+Handlers::Entry* Handlers::find(std::uint64_t name_hash) {
+  auto found = entries_.find(name_hash);
+  if (found == entries_.end()) {
+    const Registration* const registered = find_registration(name_hash);
+    if (registered == nullptr) return nullptr;
+    found = entries_.emplace(name_hash, std::make_shared<Entry>(Entry{registered->text, registered->handler}))
+                .first;
+  }
+  return found->second.get();
 }
 
 Handlers::Lease Handlers::start(std::uint64_t name_hash, std::uint64_t argument_bytes) {
   const std::lock_guard lock(mutex_);
-  auto found = entries_.find(name_hash);
-  if (found == entries_.end()) {
-    const Registration* const registered = find_registration(name_hash);
-    if (registered == nullptr) return {};
-    found = entries_.emplace(name_hash, std::make_shared<Entry>(Entry{registered->text, registered->handler}))
-                .first;
-  }
-  Entry& entry = *found->second;
-  if (entry.removed) return {};
+  if (last_found_.first != name_hash || last_found_.second == nullptr)
+    last_found_ = {name_hash, find(name_hash)};
+  if (last_found_.second == nullptr || last_found_.second->removed) return {};
+  Entry& entry = *last_found_.second;
   ++entry.running;
   const Pace pace = entry.last_timing <= kQuickHandler  ? Pace::quick
                     : entry.last_timing <= kSlowHandler ? Pace::medium
@@ -72,7 +80,7 @@ Handlers::Lease Handlers::start(std::uint64_t name_hash, std::uint64_t argument_
   ++entry.calls;
   entry.argument_bytes += argument_bytes;
   if (entry.is_lengthy) return {&entry, pace, 1};
-  return {&entry, pace, is_sampled(entry.calls) ? kCallsPerTiming : std::uint8_t{0}};
+  return {&entry, pace, is_sampled(entry.calls) ? kCallsPerTiming : 0};
 }
 
 void Handlers::finish(const Lease& lease, const Timing& timing, bool failed, std::uint64_t result_bytes) {

@@ -48,7 +48,7 @@ class Handlers {
 
     // Quick handlers are timed only now and then, as reading the clock would show. This is how many calls
     // this one's time stands for, or 0 if it is not timed.
-    std::uint8_t weight = 0;
+    unsigned weight = 0;
   };
 
   /// The times of a call that was timed.
@@ -77,8 +77,12 @@ class Handlers {
   std::string name_of(std::uint64_t name_hash);
 
  private:
-  SpinLock mutex_;
+  /// Null if there is no such function. It needs the lock.
+  Entry* find(std::uint64_t name_hash);
+
+  SpinLock mutex_;  // Guards the rest.
   std::unordered_map<std::uint64_t, std::shared_ptr<Entry>> entries_;
+  std::pair<std::uint64_t, Entry*> last_found_{};  // Calls come in runs of one function.
   std::condition_variable_any finished_;
 };
 

@@ -119,6 +119,7 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
   }
   send(*call, std::move(arguments));
   const Urgency urgency = wait ? Urgency::sender_waits : calls_.size() > 1 ? Urgency::may_hold : Urgency::now;
+  if (urgency == Urgency::may_hold && transport_->is_holding()) return;
   const std::shared_ptr<Transport> transport = transport_;
   lock.unlock();
   transport->flush(urgency);

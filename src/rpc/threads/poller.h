@@ -32,6 +32,10 @@ class Source : public std::enable_shared_from_this<Source> {
   /// Whether it must be polled without a gap, because output is waiting or somebody sleeps on an answer.
   virtual bool is_urgent() const = 0;
 
+ protected:
+  /// Whether a call of release_held() is still to come.
+  bool is_held() const { return held_; }
+
  private:
   friend class Poller;
 

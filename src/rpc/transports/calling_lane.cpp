@@ -28,6 +28,8 @@ class CallingLane final : public Lane, public Transport {
                      std::move(arguments));
   }
 
+  bool is_holding() const override { return holds_a_partial_batch(); }
+
   void flush(Urgency urgency) override {
     if (urgency != Urgency::sender_waits && !in_burst_.load(std::memory_order_relaxed)) {
       const TimePoint now = Clock::now();

@@ -44,6 +44,7 @@ class Lane : public Source, private LaneReader::Listener {
   }
   std::string_view stream_name() const { return stream_->name(); }
   LaneWriter& writer() { return writer_; }
+  bool holds_a_partial_batch() const { return is_held() && !writer_.has_full_batch(); }
   Poller& poller() { return pool_->poller(); }
 
  private:

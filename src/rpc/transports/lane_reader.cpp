@@ -94,7 +94,8 @@ void LaneReader::take_entry(const LaneEntry& entry, ByteSpan& data) {
 }
 
 std::optional<std::string> LaneReader::reserve(const LaneEntry& entry, Payload& payload) const {
-  return reserve_payload(payload, entry.kind == LaneEntry::Kind::call ? "the arguments" : "the result",
+  using namespace std::string_view_literals;
+  return reserve_payload(payload, entry.kind == LaneEntry::Kind::call ? "the arguments"sv : "the result"sv,
                          entry.size, entry.failure != 0 ? kLargestLaneFrame : payload_limit_);
 }
 

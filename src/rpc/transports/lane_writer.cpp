@@ -46,18 +46,17 @@ void append_lane_frame(std::vector<std::byte>& out, std::span<const LaneEntry> e
 
 }  // namespace
 
-void LaneWriter::enqueue(LaneEntry entry, Payload&& payload) {
+void LaneWriter::give_last_entry(Payload&& payload) {
+  LaneEntry& entry = batch_.back();
   entry.size = payload.size();
-  entry.in_pieces = entry.size >= Payload::kLarge;
-  const Lock lock(mutex_);
-  if (closed_) return;
-  if (entry.in_pieces) {
+  const bool is_large = entry.in_pieces = entry.size >= Payload::kLarge;
+  if (is_large) {
     large_.push_back({entry, std::move(payload)});
+    batch_.pop_back();
   } else {
-    batch_.push_back(entry);
     batch_data_.insert(batch_data_.end(), payload.bytes().begin(), payload.bytes().end());
   }
-  if (entry.in_pieces || batch_.size() >= stream_.batch_size() || batch_data_.size() >= kBytesWorthAWrite) {
+  if (is_large || batch_.size() >= stream_.batch_size() || batch_data_.size() >= kBytesWorthAWrite) {
     full_batch_.store(true, std::memory_order_relaxed);
   }
   if (batch_.size() >= kMostEntriesPerFrame || batch_data_.size() >= Payload::kLarge) seal_batch();

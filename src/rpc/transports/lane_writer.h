@@ -21,7 +21,13 @@ class LaneWriter {
  public:
   explicit LaneWriter(Stream& stream) : stream_(stream) {}
 
-  void enqueue(LaneEntry entry, Payload&& payload = {});
+  /// Inline, so that the entry is built in its place. A copy would stall on the fields just written.
+  void enqueue(const LaneEntry& entry, Payload&& payload = {}) {
+    const Lock lock(mutex_);
+    if (closed_) return;
+    batch_.emplace_back() = entry;
+    give_last_entry(std::move(payload));
+  }
 
   /// Writes a bounded amount. True if anything was written. Throws an Error if the stream has ended.
   bool write_some();
@@ -48,6 +54,7 @@ class LaneWriter {
   };
 
   // These need the lock.
+  void give_last_entry(Payload&& payload);
   void seal_batch();
   bool start_next_write(bool with_piece);
   void wait_for_writer(Lock& lock);
