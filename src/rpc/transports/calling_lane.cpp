@@ -9,6 +9,9 @@ namespace {
 // A call that follows the last write more closely than this is part of a burst.
 constexpr std::chrono::microseconds kBurstGap{100};
 
+// After a burst this long, the next call is taken for the start of another, and is not written alone.
+constexpr std::uint64_t kLongBurst = 16;
+
 // After this a waiter leaves the lane to the pool. It also bounds how late it sees a failure from elsewhere.
 constexpr std::chrono::milliseconds kLongestAttendance{1};
 
@@ -20,6 +23,7 @@ class CallingLane final : public Lane, public Transport {
   std::string_view name() const override { return stream_name(); }
 
   void send(const CallHeader& header, std::string_view, const Signature&, Payload&& arguments) override {
+    last_id_.store(header.id, std::memory_order_relaxed);
     writer().enqueue({.kind = LaneEntry::Kind::call,
                       .id = header.id,
                       .function = header.function,
@@ -31,6 +35,12 @@ class CallingLane final : public Lane, public Transport {
   bool is_holding() const override { return holds_a_partial_batch(); }
 
   void flush(Urgency urgency) override {
+    if (urgency != Urgency::may_hold) {
+      const std::uint64_t id = last_id_.load(std::memory_order_relaxed);
+      const bool ends_long_burst = id > burst_start_id_.load(std::memory_order_relaxed) + kLongBurst;
+      burst_start_id_.store(id, std::memory_order_relaxed);
+      if (urgency == Urgency::now && ends_long_burst) urgency = Urgency::may_hold;
+    }
     if (urgency != Urgency::sender_waits && !in_burst_.load(std::memory_order_relaxed)) {
       const TimePoint now = Clock::now();
       const bool follows_closely = now - last_flush_.load(std::memory_order_relaxed) < kBurstGap;
@@ -119,6 +129,8 @@ class CallingLane final : public Lane, public Transport {
   // Hints only, so threads may race on them.
   std::atomic<bool> in_burst_{false};
   std::atomic<TimePoint> last_flush_{};
+  std::atomic<std::uint64_t> last_id_{0};
+  std::atomic<std::uint64_t> burst_start_id_{0};
 };
 
 }  // namespace
