@@ -84,9 +84,12 @@ pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::s
   const Fd exec_result(ends[0]);
   Fd exec_report(ends[1]);
   const pid_t parent = ::getpid();
-  const pid_t pid = ::fork();
+  // Copying this process for each worker would be a twentieth of a short job. posix_spawn() cannot tie the
+  // child's life to ours.
+  // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+  const pid_t pid = ::vfork();
   if (pid < 0) throw SystemError("cannot start a process");
-  if (pid == 0) {  // Other threads may have held locks, so only system calls from here on.
+  if (pid == 0) {  // It runs in our memory, so only system calls from here on.
     ::setpgid(0, 0);
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() != parent) ::_exit(1);
@@ -102,6 +105,7 @@ pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::s
     const int number = errno;
     ::_exit(::write(exec_report.get(), &number, sizeof number) > 0 ? 127 : 126);
   }
+  // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
   exec_report = Fd();
   int number = 0;
   if (TEMP_FAILURE_RETRY(::read(exec_result.get(), &number, sizeof number)) <= 0) return pid;
