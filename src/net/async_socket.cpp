@@ -1,5 +1,7 @@
 #include "net/async_socket.h"
 
+#include <poll.h>
+
 #include <utility>
 
 #include "base/log.h"
@@ -21,7 +23,10 @@ class Acceptor {
         return listener_.when_readable().then(kj::mv(again));
       }
       accepted_(kj::heap<AsyncSocket>(loop_, std::move(fd)));
-      return kj::evalLater(kj::mv(again));
+      // Asking is much cheaper than an accept that fails, which first builds a socket.
+      if (wait_until_ready(listener_.fd(), POLLIN, Clock::now())) return kj::evalLater(kj::mv(again));
+      failing_ = false;
+      return listener_.when_readable().then(kj::mv(again));
     } catch (const std::exception& error) {
       if (!std::exchange(failing_, true)) log_error(error.what(), "; will keep trying");
       return loop_.sleep(std::chrono::milliseconds(100)).then(kj::mv(again));

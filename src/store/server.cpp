@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "net/async_socket.h"
 #include "store/c10d_protocol.h"
+#include "store/lookahead.h"
 #include "store/sleeper.h"
 
 namespace rollcall::detail {
@@ -24,6 +25,7 @@ struct StoreServer::State {
   const HandshakeLimits handshake_limits;
   const std::unique_ptr<StoreService> service;
   std::array<char, 64 << 10> buffer{};  // Every connection reads into this one.
+  Lookahead lookahead{loop};  // For PyTorch's clients, which take several round trips for most calls.
   bool said_full = false;
   bool said_c10d_refused = false;
   std::list<Connection> connections{};
@@ -86,6 +88,7 @@ class StoreServer::Connection final : public Outlet {
       server_.admit_c10d_client(fd());
       session_ = server_.service->open_c10d(*this);
       if (!session_) throw Error(ErrorCode::unavailable, "PyTorch's protocol is not served here");
+      speaks_c10d_ = true;
       return kj::READY_NOW;
     });
   }
@@ -101,6 +104,7 @@ class StoreServer::Connection final : public Outlet {
       const std::size_t got = receive_some(fd(), server_.buffer.data(), server_.buffer.size());
       server_.service->stats.bytes_received += got;
       consume({server_.buffer.data(), got});
+      if (speaks_c10d_ && got != 0) server_.lookahead.note_request();
       // A short read has emptied the socket, so only its end could be left to find by reading again.
       const bool is_dry = got == 0 || (got < server_.buffer.size() && !socket_->has_seen_end());
       if (is_dry && unread_.empty()) return socket_->when_readable().then(kj::mv(again));
@@ -134,6 +138,7 @@ class StoreServer::Connection final : public Outlet {
   OutputQueue output_;
   std::string unread_;  // Requests that wait for room in the output.
   bool consuming_ = false;
+  bool speaks_c10d_ = false;
   Sleeper reader_;
   Sleeper writer_;
   std::unique_ptr<StoreSession> session_;
