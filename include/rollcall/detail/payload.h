@@ -92,13 +92,13 @@ class Payload {
   }
 
   alignas(16) std::array<std::byte, kInline> inline_;
-  std::shared_ptr<std::byte> block_;  // Replaces inline_ once that is too small.
-  std::vector<Splice> splices_;
-  std::shared_ptr<Escort> escort_;
+  // The sizes lie apart, or a move would load two at once and stall on the one that was just stored.
   std::size_t capacity_ = kInline;
+  std::shared_ptr<std::byte> block_;  // Replaces inline_ once that is too small.
   std::size_t own_size_ = 0;
+  std::vector<Splice> splices_;
   std::size_t spliced_size_ = 0;
-
+  std::shared_ptr<Escort> escort_;
   bool borrowed_ = false;
 };
 

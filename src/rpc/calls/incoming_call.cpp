@@ -103,7 +103,8 @@ void IncomingCall::run_handler() {
   }
   if (lease_.weight != 0) timing_.held_thread = timing_.until_result = Clock::now() - start_;
   if (deferred_) return defer();
-  arguments_ = Payload();  // Freed before the reply, so that the next call can reuse the memory.
+  // Freed before the reply, so that the next call can reuse the memory.
+  if (arguments_.block() || arguments_.escort()) arguments_ = Payload();
   finish(std::move(reply));
 }
 
