@@ -168,6 +168,7 @@ TEST_P(Objects, ACopyIsOfOneMoment) {
 }
 
 TEST_P(Objects, ABrokenConnectionLeavesNoCallWaitingForItsTurn) {
+  const std::vector<int> inherited = own_connections();
   const auto store = std::make_shared<MemoryStore>();
   LocalJob job(2, [&](Options& options) {
     use_transport(options);
@@ -183,7 +184,9 @@ TEST_P(Objects, ABrokenConnectionLeavesNoCallWaitingForItsTurn) {
   const Future<Entries> overtaking = journal.rpc_async(&Journal::entries);
   const auto has_come = [](const FunctionStats& function) { return function.name.ends_with(".entries"); };
   while (std::ranges::none_of(job[1].stats().functions, has_come)) std::this_thread::yield();
-  for (const int connection : own_connections()) ::shutdown(connection, SHUT_RDWR);
+  for (const int connection : own_connections()) {
+    if (std::ranges::count(inherited, connection) == 0) ::shutdown(connection, SHUT_RDWR);
+  }
   EXPECT_TRUE(overtaken.wait_for(kPatience) && overtaking.wait_for(kPatience));
   job.shutdown();
 }

@@ -136,20 +136,18 @@ Turn Hold::take_turn() {
   const std::lock_guard lock(mutex_);
   auto stream = std::ranges::find(streams_, std::this_thread::get_id(), &Stream::thread);
   if (stream == streams_.end())
-    stream = std::ranges::find_if(streams_, [](const Stream& each) { return each.ended.empty(); });
+    stream = std::ranges::find_if(streams_, [](const Stream& each) { return each.open.empty(); });
   if (stream == streams_.end()) stream = streams_.emplace(stream);
   stream->thread = std::this_thread::get_id();
-  const std::uint64_t number = stream->floor + stream->ended.size();
-  stream->ended.push_back(false);
-  return {address.id, id, static_cast<std::uint64_t>(stream - streams_.begin()), number, stream->floor};
+  stream->open.insert(stream->open.end(), stream->next);
+  return {address.id, id, static_cast<std::uint64_t>(stream - streams_.begin()), stream->next++,
+          *stream->open.begin()};
 }
 
 void Hold::end_turn(const Turn& turn, bool was_used) {
   {
     const std::lock_guard lock(mutex_);
-    Stream& stream = streams_[turn.stream];
-    stream.ended[turn.number - stream.floor] = true;
-    for (; !stream.ended.empty() && stream.ended.front(); ++stream.floor) stream.ended.pop_front();
+    streams_[turn.stream].open.erase(turn.number);
   }
   // Even if every later call has failed too, one may be waiting on the owner, and would hold up shutdown().
   if (was_used) return;

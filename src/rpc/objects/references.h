@@ -5,10 +5,10 @@
 #include <atomic>
 #include <compare>
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -67,8 +67,8 @@ class Hold : public std::enable_shared_from_this<Hold> {
  private:
   struct Stream {
     std::thread::id thread;
-    std::uint64_t floor = 0;  // The lowest number that has not ended.
-    std::deque<bool> ended;   // From there on. If it is empty, any thread may take the stream over.
+    std::uint64_t next = 0;
+    std::set<std::uint64_t> open;  // With none, any thread may take the stream over.
   };
 
   const std::weak_ptr<Runtime> runtime_;
