@@ -5,6 +5,7 @@
 #include <array>
 #include <vector>
 
+#include "rpc/transports/copy_choice.h"
 #include "rpc/transports/shm_region.h"
 #include "rpc/transports/stream.h"
 #include "support/errors.h"
@@ -67,6 +68,20 @@ TEST_F(SharedMemory, WhatAPeerWroteBeforeItDiedIsReadAndThenTheEnd) {
   EXPECT_EQ(stream_->prepare_to_sleep(false), 0);
   EXPECT_EQ(read(), 5);
   EXPECT_ERROR(read(), unavailable, "closed");
+}
+
+TEST(CopyChoice, FollowsTheFasterWayThroughOutliersAndWhenItChanges) {
+  CopyChoice choice;
+  for (const auto faster : {CopyChoice::single_copy, CopyChoice::ring, CopyChoice::single_copy}) {
+    int taken = 0;
+    for (int array = 0; array < 256; ++array) {
+      const bool is_faster = choice.choose() == faster;
+      taken += is_faster ? 1 : 0;
+      const double outlier = is_faster ? 100 : 0.01;
+      choice.record(1 << 20, Duration(array % 5 == 0 ? outlier : is_faster ? 1 : 1.2));
+    }
+    EXPECT_GT(taken, 240);
+  }
 }
 
 }  // namespace

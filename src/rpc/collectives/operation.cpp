@@ -3,6 +3,7 @@
 #include <rollcall/coroutine.h>
 
 #include <algorithm>
+#include <cstring>
 #include <deque>
 
 #include "base/log.h"
@@ -14,7 +15,7 @@ namespace {
 // All members must agree on these.
 constexpr int kTreeFanOut = 4;
 constexpr std::size_t kLargestInTree = std::size_t{64} << 10;
-constexpr std::size_t kPieceBytes = std::size_t{512} << 10;  // Stays in cache from arriving to leaving.
+constexpr std::size_t kPieceBytes = std::size_t{240} << 10;  // Stays in cache, and fits a lane's ring whole.
 constexpr std::uint64_t kOpeningSlot = 0, kClosingSlot = 2, kRingDoneSlot = 4, kFirstPieceSlot = 8;
 
 // How many pieces travel side by side, so that one hop's delay is hidden behind another's work.
@@ -31,9 +32,12 @@ void check_parcel(bool is_as_expected) {
   if (!is_as_expected) throw Error(ErrorCode::unavailable, "a member sent data that does not fit");
 }
 
-// GCC 12's std::ranges::copy would go byte by byte.
+// In short steps, since for longer ones glibc takes an instruction that is several times slower on AMD's
+// processors at some alignments.
 void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to) {
-  std::copy_n(from.data(), from.size(), to.data());
+  constexpr std::size_t kStep = 2048;
+  for (std::size_t done = 0; done < from.size(); done += kStep)
+    std::memmove(&to[done], &from[done], std::min(kStep, from.size() - done));
 }
 
 std::span<std::byte> piece_of(std::span<std::byte> block, std::size_t piece) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstdint>
+#include <span>
 
 #include "base/clock.h"
 
@@ -18,29 +18,30 @@ class CopyChoice {
  public:
   enum Way { single_copy, ring };
 
-  /// The way for the next array. The slower one is tried again now and then.
-  Way choose() {
-    const Way faster = seconds_per_byte_[single_copy] <= seconds_per_byte_[ring] ? single_copy : ring;
-    const std::uint64_t turn = ++arrays_;
-    if (turn <= kFirstTrials) return turn % 2 == 1 ? single_copy : ring;
-    return turn % kArraysPerTrial != 0 ? faster : faster == ring ? single_copy : ring;
-  }
+  /// The way for the next array. Each period begins with a streak of either way, as one trial would find its
+  /// caches cold, and takes the faster for the rest.
+  Way choose() const { return turn_ < kStreak ? ring : turn_ < 2 * kStreak ? single_copy : faster_; }
 
-  void record(Way way, std::size_t bytes, Duration time) {
-    const double sample = time.count() / static_cast<double>(bytes);
-    double& estimate = seconds_per_byte_[way];
-    // Being interrupted only ever makes a sample worse, so good news counts at once and bad news slowly.
-    estimate = estimate == 0 || sample < estimate
-                   ? sample
-                   : estimate + (std::min(sample, 3 * estimate) - estimate) / 8;
+  /// For an array that went the way that choose() gave.
+  void record(std::size_t bytes, Duration time) {
+    if (turn_ < 2 * kStreak) seconds_per_byte_[turn_] = time.count() / static_cast<double>(bytes);
+    turn_ = (turn_ + 1) % kPeriod;
+    if (turn_ == 2 * kStreak) faster_ = median_from(kStreak) < median_from(0) ? single_copy : ring;
   }
 
  private:
-  static constexpr std::uint64_t kFirstTrials = 4;
-  static constexpr std::uint64_t kArraysPerTrial = 64;
+  static constexpr std::size_t kStreak = 7;
+  static constexpr std::size_t kPeriod = 256;
 
-  std::array<double, 2> seconds_per_byte_{};
-  std::uint64_t arrays_ = 0;
+  double median_from(std::size_t first) {
+    const auto streak = std::span(seconds_per_byte_).subspan(first, kStreak);
+    std::sort(streak.begin(), streak.end());
+    return streak[kStreak / 2];
+  }
+
+  std::array<double, 2 * kStreak> seconds_per_byte_{};
+  std::size_t turn_ = 0;
+  Way faster_ = ring;
 };
 
 }  // namespace rollcall::detail

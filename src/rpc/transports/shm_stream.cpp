@@ -105,7 +105,7 @@ class ShmStream final : public Stream {
     std::size_t taken = end_loan();
     taken += write_ring(part.subspan(taken));
     if (array_ && taken == part.size()) {
-      choice_.record(array_->way, array_->size, Clock::now() - array_->start);
+      choice_.record(array_->size, Clock::now() - array_->start);
       array_.reset();
     }
     return taken;
