@@ -332,6 +332,25 @@ TEST_P(Calls, WhoseHandlerReturnsAFutureHoldNoThread) {
   EXPECT_ERROR(caller().rpc_sync(1, kAsk), remote_exception, "promise was dropped");
 }
 
+TEST(AHandlersFuture, MayBeCompletedAndDroppedAsTheHandlerReturns) {
+  constexpr int kCalls = 1000;
+  LocalJob job(1);
+  std::atomic<Promise<int>*> handed{nullptr};
+  job[0].serve(kAsk, [&] {
+    auto promise = std::make_unique<Promise<int>>();
+    Future<int> future = promise->future();
+    handed = promise.release();
+    return future;
+  });
+  job.join();
+  for (int call = 0; call < kCalls; ++call) {
+    const Future<int> answer = job[0].rpc_async(0, kAsk);
+    while (handed == nullptr) std::this_thread::yield();
+    std::unique_ptr<Promise<int>>(handed.exchange(nullptr))->set_value(call);
+    ASSERT_EQ(answer.wait(), call);
+  }
+}
+
 TEST_P(Calls, EndBeforeUnserveReturns) {
   start();
   const Future<void> blocked = occupy_callee();

@@ -113,8 +113,10 @@ void IncomingCall::defer() {
   deferring_handler_ = lease_.entry->handler;
   const std::shared_ptr<IncomingCall> self = shared_from_this();
   Dispatcher& dispatcher = session_->dispatcher();
+  // Another thread may end the call, and drop its future, before when_done() has returned.
+  const std::shared_ptr<DeferredResult> deferred = deferred_;
   dispatcher.add_deferred(self);
-  deferred_->state().when_done(make_task([self, dispatcher = dispatcher.weak_from_this()] {
+  deferred->state().when_done(make_task([self, dispatcher = dispatcher.weak_from_this()] {
     const std::shared_ptr<Dispatcher> alive = dispatcher.lock();
     if (alive) alive->finish_deferred(*self);
   }));

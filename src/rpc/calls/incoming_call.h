@@ -85,7 +85,7 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   TimePoint start_;  // This and the next, only if it is timed.
   Handlers::Timing timing_;
   std::shared_ptr<Handler> deferring_handler_;  // A suspended coroutine refers to its closure.
-  std::unique_ptr<DeferredResult> deferred_;
+  std::shared_ptr<DeferredResult> deferred_;
   std::vector<Future<void>> reply_conditions_;
   std::atomic<bool> cancelled_{false};
   mutable std::atomic<bool> handler_may_have_given_up_{false};

@@ -97,6 +97,7 @@ void State::when_done(std::shared_ptr<Task> task) {
   listen(std::make_shared<Continuation>(std::move(pool), std::move(task)));
 }
 
+// The listener may run before this returns, so it must not be the last thing that keeps the state alive.
 void State::listen(std::shared_ptr<Task> listener) {
   if (is_done()) return listener->run();
   {
