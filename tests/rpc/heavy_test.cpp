@@ -6,6 +6,11 @@
 namespace rollcall::test {
 namespace {
 
+TEST(Size, AnArgumentAndAResultOf256MiBArriveWhole) {
+  for (const char* transport : {"shm", "tcp", "capnp"})
+    Scenario::run("256MiB", 2, {{"ROLLCALL_TRANSPORT", transport}});
+}
+
 TEST(Size, AnArgumentOf2GiBAndOneByteArrivesWhole) {
   for (const char* transport : {"tcp", "shm"}) Scenario::run("2GiB", 2, {{"ROLLCALL_TRANSPORT", transport}});
 }

@@ -31,7 +31,7 @@ TEST_P(Processes, CallsNestAHundredDeepInBothDirectionsAtOnce) { Scenario::run("
 
 TEST_P(Processes, SixteenThreadsCallAtOnce) { Scenario::run("threads", 2, transport()); }
 
-TEST_P(Processes, AnArgumentAndAResultOf256MiBArriveWhole) { Scenario::run("256MiB", 2, transport()); }
+TEST_P(Processes, AnArgumentAndAResultOf8MiBArriveWhole) { Scenario::run("8MiB", 2, transport()); }
 
 TEST(Joining, WorksInAnyOrderAndFindsWhoSharesAHost) {
   const Words hosts{"a", "b", "a"};

@@ -246,6 +246,7 @@ void run(const std::string& name) {
       {"hop", [] { rank() == 0 ? hop(300) : void(); }},
       {"nest", [] { require(rpc_sync(1 - rank(), nest, 100) == 100, "the depth"); }},
       {"threads", call_from_threads},
+      {"8MiB", [] { echo_large(std::size_t{8} << 20); }},
       {"256MiB", [] { echo_large(std::size_t{256} << 20); }},
       {"2GiB", [] { echo_large((std::size_t{2} << 30) + 1); }},
       {"million", [] { stay_flat(1'000'000); }},
