@@ -29,7 +29,11 @@ class RpcConnection::Messages final : public capnp::MessageStream {
   kj::Promise<void> writeMessages(kj::ArrayPtr<Segments> messages) override {
     std::string bytes;
     for (const Segments segments : messages) append_frame(bytes, segments);
-    return socket_->write(std::move(bytes));
+    // After a failed write the RPC system cancels its read, which would then never see the end.
+    return socket_->write(std::move(bytes)).catch_([this](kj::Exception&& exception) -> kj::Promise<void> {
+      ended_.fulfiller->fulfill();
+      return kj::mv(exception);
+    });
   }
 
   kj::Maybe<int> getSendBufferSize() override { return nullptr; }
