@@ -116,7 +116,7 @@ TEST(AFullLink, LosesNobody) {
   try {
     network.shell(1, "tc qdisc add dev eth0 root tbf rate 16mbit burst 32kb latency 50ms");
   } catch (const std::runtime_error& error) {
-    GTEST_SKIP() << error.what();
+    SKIP_FOR_LACK_OF(error.what())
   }
   Cluster job(network, 2, {{"ROLLCALL_PEER_TIMEOUT", "3"}});
   job.join();

@@ -19,7 +19,7 @@ rollcall_add_test(rpc_test SOURCES calls_test.cpp futures_test.cpp lifecycle_tes
 rollcall_add_schema(rpc_test note)
 add_dependencies(rpc_test rpc_scenario stock_client)
 
-rollcall_add_test(rpc_heavy_test SOURCES heavy_test.cpp LABEL slow TIMEOUT 400)
+rollcall_add_test(rpc_heavy_test SOURCES heavy_test.cpp LABEL slow TIMEOUT 1500)
 target_compile_definitions(rpc_heavy_test PRIVATE ROLLCALL_COMPILER="${CMAKE_CXX_COMPILER}"
                            ROLLCALL_INCLUDE_FOLDER="${PROJECT_SOURCE_DIR}/include")
 add_dependencies(rpc_heavy_test rpc_scenario)

@@ -211,6 +211,7 @@ void stay_flat(int calls) {
     for (int made = 0; made < count; made += 20) {
       call_in_every_way(made % 400 == 0 ? large : Buffer<std::uint8_t>());
       if (made % 400 == 200) use_an_object_and_a_collective();
+      if (made % 10'000 == 0) say("made " + std::to_string(made) + " calls");
     }
     return std::vector{usage(), rpc_sync(1, usage)};
   };

@@ -27,13 +27,26 @@ class Scenario {
     Scenario scenario(name, size, variables);
     for (int rank = 0; rank < size; ++rank) scenario.start(rank);
     for (Process& worker : scenario.workers_) {
-      worker.wait(Duration(200));
+      wait_while_it_writes(worker);
       EXPECT_TRUE(ends_with(worker, 0, words));
       EXPECT_EQ(worker.output().find("is lost"), std::string::npos) << worker.output();
     }
   }
 
  private:
+  // A loaded machine is slow, so a long scenario reports its progress and only silence runs out of time.
+  static void wait_while_it_writes(Process& worker) {
+    for (;;) {
+      const std::size_t written = worker.output().size();
+      try {
+        worker.wait(Duration(100));
+        return;
+      } catch (const std::runtime_error&) {
+        if (worker.output().size() == written) throw;
+      }
+    }
+  }
+
   std::string name_;
   ReservedPort port_;
   Environment variables_;

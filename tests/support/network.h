@@ -54,12 +54,12 @@ bool leave_the_network();
 
 }  // namespace rollcall::test
 
-/// Starts a test whose ports or peers are not under its control: it gets a network to itself, or is skipped.
+/// Starts a test whose ports or peers are not under its control: it gets a network to itself, or is skipped
+/// as by SKIP_FOR_LACK_OF.
 #define REQUIRE_OWN_LOOPBACK() \
-  if (!::rollcall::test::leave_the_network()) GTEST_SKIP() << "a network namespace needs root"
+  SKIP_FOR_LACK_OF(::rollcall::test::leave_the_network() ? "" : "a network namespace needs root")
 
-/// Starts a test that uses Network: skips it, saying why, where namespaces cannot be made.
-#define REQUIRE_NETWORK()                                                                         \
-  REQUIRE_PROGRAMS("ip", "nft", "nsenter", "unshare")                                             \
-  if (const std::string reason = ::rollcall::test::Network::why_not_permitted(); !reason.empty()) \
-  GTEST_SKIP() << reason
+/// Starts a test that uses Network: skips it in the same way where namespaces cannot be made.
+#define REQUIRE_NETWORK()                             \
+  REQUIRE_PROGRAMS("ip", "nft", "nsenter", "unshare") \
+  SKIP_FOR_LACK_OF(::rollcall::test::Network::why_not_permitted())

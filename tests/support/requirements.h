@@ -19,9 +19,12 @@ bool everything_is_required();
 
 }  // namespace rollcall::test
 
-/// Skips the test unless all the programs are installed. With ROLLCALL_REQUIRE_ALL=1, fails it instead.
-#define REQUIRE_PROGRAMS(...)                                                                           \
-  if (const std::string missing = ::rollcall::test::missing_program({__VA_ARGS__}); !missing.empty()) { \
-    if (::rollcall::test::everything_is_required()) GTEST_FAIL() << missing;                            \
-    GTEST_SKIP() << missing;                                                                            \
+/// Skips the test if `reason`, a string, is not empty. With ROLLCALL_REQUIRE_ALL=1, fails it instead.
+#define SKIP_FOR_LACK_OF(reason)                                             \
+  if (const std::string missing = (reason); !missing.empty()) {              \
+    if (::rollcall::test::everything_is_required()) GTEST_FAIL() << missing; \
+    GTEST_SKIP() << missing;                                                 \
   }
+
+/// The same unless all the programs are installed.
+#define REQUIRE_PROGRAMS(...) SKIP_FOR_LACK_OF(::rollcall::test::missing_program({__VA_ARGS__}))

@@ -1,0 +1,49 @@
+# The bootstrap interface of every worker's port, in Cap'n Proto's two-party RPC. A client needs nothing but
+# these files to call a function; docs/wire-formats.md has an example and the encoding of values.
+@0xe0e740fb52ce542c;
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("rollcall::wire");
+
+using import "handshake.capnp".Failure;
+using import "stats.capnp".Stats;
+using import "worker_info.capnp".Loss;
+using import "worker_info.capnp".WorkerInfo;
+
+# No payload field is longer than this in a worker's own messages. It accepts messages of up to 8 MiB.
+const pieceSize :UInt32 = 1048576;
+
+interface Worker {
+  # Says who the worker is. If the job has a token, nothing else works before this has been called twice: the
+  # first answer holds only a challenge, and the second call carries a nonce of 16 bytes and the proof
+  # HMAC-SHA256(token, "client" + challenge + nonce). The worker's own proof is the same with "server".
+  hello @0 (nonce :Data, proof :Data) -> (challenge :Data, proof :Data, info :WorkerInfo, protocol :UInt32);
+
+  # Runs a function. `id` is unique among the connection's open calls; with 0, the worker picks one.
+  # `arguments` follows whatever put() has sent under the id.
+  call @1 (function :Text, signature :Text, arguments :Data, timeoutNanoseconds :UInt64, id :UInt64)
+      -> (failure :Failure, result :Data, resultSize :UInt64, id :UInt64);
+
+  # Sends the next piece of long arguments, of `size` bytes in all, ahead of their call.
+  put @2 (id :UInt64, size :UInt64, piece :Data) -> ();
+
+  # Gets the next piece of a result that is longer than what call() returned.
+  fetch @3 (id :UInt64) -> (piece :Data);
+
+  # Cancels a call, which is still answered, and drops any pieces that wait under its id.
+  cancel @4 (id :UInt64) -> ();
+
+  # What the worker is doing. With `listWorkers`, also the job's table, once the worker has it.
+  status @8 (listWorkers :Bool) -> (stats :Stats, workers :List(WorkerInfo));
+
+  # The rest is for the job's own workers.
+
+  # Names the abstract Unix socket for a shared-memory lane. A TCP lane goes to this same port, unannounced.
+  openLane @5 () -> (socketName :Text);
+
+  # The heartbeat. It spreads the losses that rank 0 has declared, and the answer tells a lost sender so.
+  ping @6 (losses :List(Loss)) -> (losses :List(Loss), gaveUpOnSender :Bool);
+
+  # Asks the worker to look at another for itself. It answers once that one has replied or is lost.
+  suspect @7 (rank :Int32, silenceNanoseconds :UInt64) -> (losses :List(Loss));
+}
