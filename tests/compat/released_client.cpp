@@ -7,6 +7,7 @@
 #include <kj/async-io.h>
 
 #include <array>
+#include <cstdint>
 #include <cstring>
 #include <fstream>
 #include <iostream>
