@@ -56,6 +56,7 @@ struct CallInFlight {
     sent,        ///< This worker made it, and has no answer yet.
     queued,      ///< This worker received it, and has not started it.
     running,     ///< This worker received it, and has not completed its result.
+    held,        ///< This worker made it, and keeps it until the callee has room for it.
   };
 
   std::string function{};
@@ -75,6 +76,16 @@ struct LostWorker {
 
 /// One worker at about one moment: the parts are read one after another, while calls go on.
 struct Stats {
+  /// Threads that are blocked in the library on one thing. A wait for a call is listed after 20 ms.
+  struct Wait {
+    std::string
+        kind{};  ///< "call", "credit", "collective", "barrier", "shutdown", "join", "store" or "handler".
+    std::string text{};  ///< As in the log: "for 'ps' (rank 0) to answer 'push'".
+    int peer = -1;       ///< The rank that is awaited, if it is one worker.
+    int threads = 0;
+    Duration age{};  ///< Of the longest.
+  };
+
   WorkerInfo worker{};  ///< Without an address until it has reached the store.
   int pid = 0;
   WorkerState state = WorkerState::outside;
@@ -83,6 +94,10 @@ struct Stats {
   std::vector<PeerStats> peers{};            ///< By rank: the workers that it has called.
   std::vector<CallInFlight> oldest_calls{};  ///< Oldest first: up to 8 that it made, and 8 that it received.
   std::vector<LostWorker> lost{};
+  std::vector<Wait> waits{};
+
+  /// The futures that failed and were dropped without anybody having asked for their outcome.
+  std::uint64_t unobserved_failures = 0;
 };
 
 }  // namespace rollcall

@@ -35,6 +35,9 @@ struct CompareSetResult {
 ///
 /// get(), multi_get() and wait() block. Without a timeout they use the store's own, and `forever` never
 /// expires. Expiry throws `timeout`, naming the missing keys; a request on the stop token throws `cancelled`.
+///
+/// A store with connections belongs to the process that made it: in a child of fork(), its calls throw
+/// `unavailable`.
 class Store {
  public:
   using Keys = std::vector<std::string>;
@@ -244,7 +247,9 @@ class TcpStore final : public Store {
   std::int64_t do_count(const std::string& prefix) override;
 
   struct State;
-  const std::unique_ptr<State> state_;
+  State& state() const;
+
+  std::unique_ptr<State> state_;
 };
 
 /// The fields mean what they do in TcpStoreOptions.
@@ -282,7 +287,9 @@ class C10dStore final : public Store {
   Keys do_list(const std::string& prefix) override;
 
   struct State;
-  const std::unique_ptr<State> state_;
+  State& state() const;
+
+  std::unique_ptr<State> state_;
 };
 
 struct EtcdStoreOptions {
@@ -338,7 +345,9 @@ class EtcdStore final : public Store {
   std::int64_t do_count(const std::string& prefix) override;
 
   struct State;
-  const std::unique_ptr<State> state_;
+  State& state() const;
+
+  std::unique_ptr<State> state_;
 };
 
 /// Blocks until all of `world_size` ranks have called it with this name. A name can be used again and again,

@@ -1,1 +1,2 @@
-target_sources(rollcall_store PRIVATE error.cpp exit_gate.cpp log.cpp settings.cpp system.cpp text.cpp)
+target_sources(rollcall_store PRIVATE background.cpp error.cpp exit_gate.cpp fork.cpp log.cpp settings.cpp system.cpp
+               text.cpp wait.cpp)

@@ -4,9 +4,13 @@
 #include <spdlog/spdlog.h>
 
 #include <array>
+#include <condition_variable>
+#include <deque>
 #include <memory>
 
+#include "base/background.h"
 #include "base/exit_gate.h"
+#include "base/fork.h"
 #include "base/settings.h"
 
 namespace rollcall::detail {
@@ -14,42 +18,123 @@ namespace {
 
 constexpr const char* kLoggerName = "rollcall";
 
-// Not registered with spdlog, so that an application can register its own under the name at any time.
-spdlog::logger* make_default_logger() {
-  auto* logger = new spdlog::logger(kLoggerName, std::make_shared<spdlog::sinks::stderr_sink_mt>());
-  logger->set_level(spdlog::level::warn);
-  if (const auto setting = read_variable("ROLLCALL_LOG")) {
+// The logger's level when it was last used.
+constinit std::atomic<spdlog::level::level_enum> known_level{spdlog::level::debug};
+
+spdlog::level::level_enum to_spdlog(LogLevel level) {
+  constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+                               spdlog::level::err};
+  return kLevels[static_cast<std::size_t>(level)];
+}
+
+// Not registered with spdlog, so that an application can register its own under the name at any time. It has
+// a lock of its own, because a child of fork() may find spdlog's taken for ever.
+struct DefaultLogger {
+  DefaultLogger() {
+    logger.set_level(spdlog::level::warn);
+    spdlog::get(kLoggerName);  // Builds spdlog's registry, so that the gate closes before it is destroyed.
+    protect_from_exit();
+    std::atexit(flush_log);
+    const auto setting = read_variable("ROLLCALL_LOG");
+    if (!setting) return;
     const std::string name = to_lower(setting->value);
     const auto level = spdlog::level::from_str(name);
     if (level != spdlog::level::off || name == "off") {
-      logger->set_level(level);
+      logger.set_level(level);
     } else {
-      logger->warn(
+      logger.warn(
           "ROLLCALL_LOG={} is not one of trace, debug, info, warn, error, critical and off; using warn",
           escape(setting->value));
     }
   }
-  spdlog::get(kLoggerName);  // Builds spdlog's registry, so that the gate closes before it is destroyed.
-  protect_from_exit();
-  return logger;
+
+  std::mutex mutex;  // Guards the logger's sink.
+  spdlog::logger logger{kLoggerName, std::make_shared<spdlog::sinks::stderr_sink_st>()};
+};
+
+void write_line(spdlog::level::level_enum level, std::string_view line) noexcept try {
+  const ExitGate gate;
+  if (!gate.is_open()) return;
+  DefaultLogger& own = per_process<DefaultLogger>();
+  const std::shared_ptr<spdlog::logger> replacement = spdlog::get(kLoggerName);
+  spdlog::logger& logger = replacement ? *replacement : own.logger;
+  known_level.store(logger.level(), std::memory_order_relaxed);
+  if (line.empty() || !logger.should_log(level)) return;
+  const auto lock = replacement ? std::unique_lock<std::mutex>() : std::unique_lock(own.mutex);
+  logger.log(level, spdlog::string_view_t(escape(line)));
+} catch (...) {
+  // There is nowhere left to report a failure to log.
 }
+
+class LogQueue {
+ public:
+  void add(LogLevel level, std::string_view line) {
+    const std::lock_guard lock(mutex_);
+    if (lines_.size() < kMostLines) {
+      lines_.emplace_back(level, abbreviate(line, kLongestLine));
+    } else {
+      ++dropped_;
+    }
+    if (!is_writing_) is_writing_ = run_in_background([this] { write_all(); });
+  }
+
+  void flush() {
+    std::unique_lock lock(mutex_);
+    if (is_writing_) {
+      written_.wait_for(lock, std::chrono::seconds(1), [this] { return !is_writing_; });
+    } else if (!lines_.empty()) {  // There was no thread to be had.
+      is_writing_ = true;
+      lock.unlock();
+      write_all();
+    }
+  }
+
+ private:
+  static constexpr std::size_t kMostLines = 1024;
+  static constexpr std::size_t kLongestLine = 8192;
+
+  void write_all() {
+    std::unique_lock lock(mutex_);
+    while (!lines_.empty()) {
+      const auto [level, line] = std::move(lines_.front());
+      lines_.pop_front();
+      const std::uint64_t dropped = lines_.empty() ? std::exchange(dropped_, 0) : 0;
+      lock.unlock();
+      write_line(to_spdlog(level), line);
+      if (dropped != 0) {
+        write_line(spdlog::level::warn,
+                   concat(dropped, " log lines were dropped, because the log was not being read"));
+      }
+      lock.lock();
+    }
+    is_writing_ = false;
+    written_.notify_all();
+  }
+
+  std::mutex mutex_;  // Guards the rest. It is never held while writing.
+  std::deque<std::pair<LogLevel, std::string>> lines_;
+  std::uint64_t dropped_ = 0;
+  bool is_writing_ = false;
+  std::condition_variable written_;
+};
 
 }  // namespace
 
 void log_line(LogLevel level, std::string_view line) noexcept {
-  static constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
-                                      spdlog::level::err};
-  try {
-    const ExitGate gate;
-    if (!gate.is_open()) return;
-    static spdlog::logger* const default_logger = make_default_logger();
-    const std::shared_ptr<spdlog::logger> replacement = spdlog::get(kLoggerName);
-    spdlog::logger& logger = replacement ? *replacement : *default_logger;
-    const auto spdlog_level = kLevels[static_cast<std::size_t>(level)];
-    if (logger.should_log(spdlog_level)) logger.log(spdlog_level, spdlog::string_view_t(escape(line)));
-  } catch (...) {
-    // There is nowhere left to report a failure to log.
-  }
+  if (NeverBlock::applies_here()) return log_without_blocking(level, line);
+  write_line(to_spdlog(level), line);
 }
+
+void log_without_blocking(LogLevel level, std::string_view line) noexcept try {
+  // Warnings are always queued, since the level may have changed.
+  if (level < LogLevel::warn && to_spdlog(level) < known_level.load(std::memory_order_relaxed)) return;
+  per_process<LogQueue>().add(level, line);
+} catch (const std::bad_alloc&) {
+  // There is nowhere left to report a failure to log.
+}
+
+void flush_log() noexcept { per_process<LogQueue>().flush(); }
+
+void open_log() noexcept { write_line(spdlog::level::off, ""); }
 
 }  // namespace rollcall::detail

@@ -9,8 +9,19 @@ namespace rollcall::detail {
 enum class LogLevel { debug, info, warn, error };
 
 /// Writes one line to the spdlog logger named "rollcall". Control characters are escaped here, so text from
-/// peers can be passed as it came. Never throws.
+/// peers can be passed as it came. It blocks for as long as the logger's sink does, except under NeverBlock,
+/// where it is log_without_blocking(). Never throws.
 void log_line(LogLevel level, std::string_view line) noexcept;
+
+/// Leaves the line for a background thread to write. If too many are waiting it is dropped, and a later line
+/// gives the count.
+void log_without_blocking(LogLevel level, std::string_view line) noexcept;
+
+/// Waits for those lines to be written, but not for long.
+void flush_log() noexcept;
+
+/// Looks up the logger's level, which threads that may not block cannot do. Call it before starting one.
+void open_log() noexcept;
 
 template <class... Parts>
 void log_debug(const Parts&... parts) {

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <system_error>
 
+#include "base/fork.h"
 #include "base/text.h"
 
 namespace rollcall::detail {
@@ -41,8 +42,12 @@ class BlockedSignals {
 
 }  // namespace
 
+Fd::Fd(int fd) : fd_(fd) { close_on_fork(fd_); }
+
 Fd::~Fd() {
-  if (fd_ >= 0) ::close(fd_);
+  if (fd_ < 0 || process_.is_inherited()) return;
+  keep_on_fork(fd_);
+  ::close(fd_);
 }
 
 SystemError::SystemError(std::string_view action, int number)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rollcall/detail/process_tag.h>
 #include <rollcall/error.h>
 
 #include <cerrno>
@@ -12,14 +13,15 @@
 
 namespace rollcall::detail {
 
-/// Owns a file descriptor.
+/// Owns a file descriptor. In a child of fork() the descriptor has been closed, and must not be used.
 class Fd {
  public:
   Fd() = default;
-  explicit Fd(int fd) : fd_(fd) {}
-  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  explicit Fd(int fd);
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)), process_(other.process_) {}
   Fd& operator=(Fd other) noexcept {
     std::swap(fd_, other.fd_);
+    std::swap(process_, other.process_);
     return *this;
   }
   ~Fd();
@@ -29,6 +31,7 @@ class Fd {
 
  private:
   int fd_ = -1;
+  ProcessTag process_;
 };
 
 /// A failed system call, as `unavailable`: "<action>: <the system's words>", with advice where there is some.

@@ -11,20 +11,22 @@ namespace {
 
 class Acceptor {
  public:
-  Acceptor(Loop& loop, Fd listener, std::function<void(kj::Own<AsyncSocket>)> accepted)
-      : loop_(loop), listener_(loop, std::move(listener)), accepted_(std::move(accepted)) {}
+  Acceptor(Loop& loop, Fd listener, std::function<void(kj::Own<AsyncSocket>)> accepted,
+           std::function<bool()> has_room)
+      : loop_(loop),
+        listener_(loop, std::move(listener)),
+        accepted_(std::move(accepted)),
+        has_room_(std::move(has_room)) {}
 
   kj::Promise<void> run() {
     auto again = [this] { return run(); };
     try {
-      Fd fd = accept_from(listener_.fd());
-      if (!fd) {
-        failing_ = false;
-        return listener_.when_readable().then(kj::mv(again));
+      if (has_room_ && !has_room_()) return loop_.sleep(std::chrono::milliseconds(10)).then(kj::mv(again));
+      if (Fd fd = accept_from(listener_.fd())) {
+        accepted_(kj::heap<AsyncSocket>(loop_, std::move(fd)));
+        // Asking is much cheaper than an accept that fails, which first builds a socket.
+        if (wait_until_ready(listener_.fd(), POLLIN, Clock::now())) return kj::evalLater(kj::mv(again));
       }
-      accepted_(kj::heap<AsyncSocket>(loop_, std::move(fd)));
-      // Asking is much cheaper than an accept that fails, which first builds a socket.
-      if (wait_until_ready(listener_.fd(), POLLIN, Clock::now())) return kj::evalLater(kj::mv(again));
       failing_ = false;
       return listener_.when_readable().then(kj::mv(again));
     } catch (const std::exception& error) {
@@ -37,6 +39,7 @@ class Acceptor {
   Loop& loop_;
   AsyncSocket listener_;
   std::function<void(kj::Own<AsyncSocket>)> accepted_;
+  std::function<bool()> has_room_;
   bool failing_ = false;
 };
 
@@ -109,9 +112,9 @@ kj::Promise<void> AsyncSocket::shake_hands(Handshake& handshake) {
   });
 }
 
-kj::Promise<void> accept_forever(Loop& loop, Fd listener,
-                                 std::function<void(kj::Own<AsyncSocket>)> accepted) {
-  auto acceptor = kj::heap<Acceptor>(loop, std::move(listener), std::move(accepted));
+kj::Promise<void> accept_forever(Loop& loop, Fd listener, std::function<void(kj::Own<AsyncSocket>)> accepted,
+                                 std::function<bool()> has_room) {
+  auto acceptor = kj::heap<Acceptor>(loop, std::move(listener), std::move(accepted), std::move(has_room));
   auto running = kj::evalLater([&acceptor = *acceptor] { return acceptor.run(); });
   return running.attach(kj::mv(acceptor));
 }

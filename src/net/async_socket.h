@@ -49,7 +49,8 @@ class AsyncSocket {
 };
 
 /// Hands each new connection to `accepted` until the promise is dropped. When descriptors run out it says so
-/// once, and tries again a few times a second.
-kj::Promise<void> accept_forever(Loop& loop, Fd listener, std::function<void(kj::Own<AsyncSocket>)> accepted);
+/// once, and tries again a few times a second. While `has_room` says no, connections wait.
+kj::Promise<void> accept_forever(Loop& loop, Fd listener, std::function<void(kj::Own<AsyncSocket>)> accepted,
+                                 std::function<bool()> has_room = {});
 
 }  // namespace rollcall::detail

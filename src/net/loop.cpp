@@ -1,10 +1,7 @@
 #include "net/loop.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <condition_variable>
 #include <csignal>
 #include <cstdlib>
@@ -12,6 +9,7 @@
 #include <optional>
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/log.h"
 
 namespace rollcall::detail {
@@ -37,8 +35,10 @@ class KjLogRelay final : public kj::ExceptionCallback {
 // Making an event port sets SIGPIPE to ignored for the whole process; this puts the application's choice
 // back. The library does not need it ignored: its threads block it, and its writes ask for no signal.
 kj::Own<kj::UnixEventPort> make_event_port() {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
+  struct Sigpipe {
+    std::mutex mutex;
+  };
+  const std::lock_guard lock(per_process<Sigpipe>().mutex);
   struct sigaction previous {};
   ::sigaction(SIGPIPE, nullptr, &previous);
   KJ_DEFER(::sigaction(SIGPIPE, &previous, nullptr));
@@ -49,14 +49,8 @@ kj::Own<kj::UnixEventPort> make_event_port() {
 // they have been destroyed aborts the process.
 class RunningLoops {
  public:
-  static RunningLoops& instance() {
-    static auto* const loops = new RunningLoops;
-    return *loops;
-  }
-
   void add(Loop& loop) {
     const std::lock_guard lock(mutex_);
-    if (process_.exchange(::getpid()) != ::getpid()) loops_.clear();
     loops_.push_back(&loop);
   }
 
@@ -66,7 +60,6 @@ class RunningLoops {
   }
 
   void hold_still() {
-    if (process_ != ::getpid()) return;  // A forked child has none of the threads.
     std::unique_lock lock(mutex_);
     const auto hold = [this] {
       std::unique_lock held(mutex_);
@@ -79,7 +72,6 @@ class RunningLoops {
   }
 
  private:
-  std::atomic<pid_t> process_{0};
   std::mutex mutex_;  // Guards the rest.
   std::vector<Loop*> loops_;
   int turning_ = 0;
@@ -90,7 +82,7 @@ class RunningLoops {
 [[gnu::constructor(101)]] void hold_loops_at_exit() {
   [[maybe_unused]] const std::array<kj::Promise<void>, 4> making_the_statics{
       kj::READY_NOW, kj::NEVER_DONE, kj::evalLater([] {}), kj::evalLast([] {})};
-  std::atexit([] { RunningLoops::instance().hold_still(); });
+  std::atexit([] { per_process<RunningLoops>().hold_still(); });
 }
 
 }  // namespace
@@ -111,17 +103,21 @@ struct Loop::Context final : kj::TaskSet::ErrorHandler {
   kj::TaskSet tasks{*this};
 };
 
-Loop::Loop(const char* thread_name) {
+Loop::Loop(const char* thread_name, NeverBlock::Disposer disposer) {
+  open_log();
   auto started = std::make_shared<std::promise<void>>();
   std::future<void> outcome = started->get_future();
-  thread_ = start_thread(thread_name, [this, started] { serve(*started); });
+  thread_ = start_thread(thread_name, [this, started, disposer = std::move(disposer)] {
+    const NeverBlock never_block(disposer);
+    serve(*started);
+  });
   try {
     outcome.get();
   } catch (...) {
     thread_.join();
     throw;
   }
-  RunningLoops::instance().add(*this);
+  per_process<RunningLoops>().add(*this);
 }
 
 Loop::~Loop() { stop(); }
@@ -131,7 +127,7 @@ void Loop::stop() {
     const std::lock_guard lock(mutex_);
     if (std::exchange(stopping_, true)) return;
   }
-  RunningLoops::instance().remove(*this);
+  per_process<RunningLoops>().remove(*this);
   doorbell_.ring();
   thread_.join();
 }

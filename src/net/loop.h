@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/background.h"
 #include "base/system.h"
 
 namespace rollcall::detail {
@@ -19,8 +20,9 @@ namespace rollcall::detail {
 /// owner tears its own down through run() before it destroys the loop.
 class Loop {
  public:
-  /// Throws `unavailable` if the system has no thread or descriptors for it.
-  explicit Loop(const char* thread_name);
+  /// The thread runs under NeverBlock, with that disposer. Throws `unavailable` if the system has no thread
+  /// or descriptors for it.
+  explicit Loop(const char* thread_name, NeverBlock::Disposer disposer = {});
   ~Loop();
 
   /// Runs what has been posted, drops what was spawned and joins the thread. Not from the loop's thread.

@@ -38,6 +38,7 @@ struct PublishedStore {
   PrefixStore keys;
   std::string path;
   AddressRecord record;
+  ProcessTag process;
 
   PublishedStore(std::shared_ptr<Store> store, std::string file, AddressRecord address)
       : server(std::move(store)),
@@ -47,7 +48,9 @@ struct PublishedStore {
     server->set(record.nonce, "");
     write_address_file(path, record);
   }
-  ~PublishedStore() { remove_address_file(path, record); }
+  ~PublishedStore() {
+    if (!process.is_inherited()) remove_address_file(path, record);
+  }
 };
 
 Meeting host_and_publish(const Seat& seat, const std::string& path, const std::stop_token& stop) {

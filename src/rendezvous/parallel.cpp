@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "net/handshake.h"
@@ -35,9 +36,14 @@ std::unique_ptr<StoreProxy> run_proxy_if_first(const std::string& name, const Tc
 struct ProxyHolder {
   std::unique_ptr<StoreProxy> proxy;
   std::shared_ptr<Store> own_client;
+  ProcessTag process;
 
   // The host's other workers may have a last word for the store.
   ~ProxyHolder() {
+    if (process.is_inherited()) {
+      leak(proxy);
+      return;
+    }
     own_client.reset();
     if (!proxy->wait_until_unused(kProxyLingerTime)) {
       log_warn("closing this host's proxy, though other workers still use it");

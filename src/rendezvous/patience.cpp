@@ -5,12 +5,9 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "base/log.h"
-
 namespace rollcall::detail {
 namespace {
 
-constexpr std::chrono::seconds kPatienceReportInterval{10};
 constexpr std::chrono::milliseconds kLongestPause{500};
 
 }  // namespace
@@ -19,17 +16,16 @@ Patience::Patience(std::string awaited, TimePoint deadline, std::stop_token stop
     : awaited_(std::move(awaited)),
       deadline_(deadline),
       stop_(std::move(stop)),
-      next_report_(start_ + kPatienceReportInterval) {}
+      wait_({"join", concat("for ", awaited_)}) {}
 
 void Patience::check(std::string_view reason) {
   if (stop_.stop_requested()) throw Error(ErrorCode::cancelled, concat("stopped waiting for ", awaited_));
   const TimePoint now = Clock::now();
   if (now < next_report()) return;
-  const std::string story =
-      concat(Duration(now - start_), " for ", awaited_, reason.empty() ? "" : ": ", reason);
-  if (now >= deadline_) throw Error(ErrorCode::timeout, concat("gave up after waiting ", story));
-  log_warn("still waiting after ", story);
-  next_report_ = now + kPatienceReportInterval;
+  const std::string text = concat("for ", awaited_, reason.empty() ? "" : ": ", reason);
+  if (now >= deadline_)
+    throw Error(ErrorCode::timeout, concat("gave up after waiting ", Duration(now - start_), ' ', text));
+  wait_.log_if_due([&]() -> const std::string& { return text; });
 }
 
 void Patience::pause(std::string_view reason) {

@@ -7,10 +7,11 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "base/wait.h"
 
 namespace rollcall::detail {
 
-/// Paces a loop that waits for something outside: it backs off, says every 10 s what is awaited, and ends.
+/// Paces a loop that waits for something outside: it backs off, says now and then what is awaited, and ends.
 class Patience {
  public:
   Patience(std::string awaited, TimePoint deadline, std::stop_token stop);
@@ -22,14 +23,14 @@ class Patience {
   void pause(std::string_view reason);
 
   /// When check() next has something to do.
-  TimePoint next_report() const { return std::min(next_report_, deadline_); }
+  TimePoint next_report() const { return std::min(wait_.next_line(), deadline_); }
 
  private:
   std::string awaited_;
   TimePoint deadline_;
   std::stop_token stop_;
   TimePoint start_ = Clock::now();
-  TimePoint next_report_;
+  BlockingWait wait_;
   Clock::duration delay_ = std::chrono::milliseconds(2);
 };
 

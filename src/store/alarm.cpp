@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 
+#include "base/fork.h"
 #include "base/system.h"
 
 namespace rollcall::detail {
@@ -20,11 +21,14 @@ struct StoreAlarm::Bell {
 class StoreAlarm::Belfry {
  public:
   static std::shared_ptr<Belfry> get() {
-    static std::mutex mutex;
-    static auto* const current = new std::weak_ptr<Belfry>;  // Threads may still come here during exit().
-    const std::lock_guard lock(mutex);
-    std::shared_ptr<Belfry> belfry = current->lock();
-    if (!belfry) *current = belfry = std::make_shared<Belfry>();
+    struct Current {
+      std::mutex mutex;
+      std::weak_ptr<Belfry> belfry;
+    };
+    Current& current = per_process<Current>();
+    const std::lock_guard lock(current.mutex);
+    std::shared_ptr<Belfry> belfry = current.belfry.lock();
+    if (!belfry) current.belfry = belfry = std::make_shared<Belfry>();
     return belfry;
   }
 
@@ -64,13 +68,13 @@ bool StoreAlarm::sleep(int fd, short events, TimePoint deadline) {
   ::ppoll(watched.data(), watched.size(), deadline == kNever ? nullptr : &timeout, nullptr);
 
   lock.lock();
-  if (watched[1].revents != 0) bell_->spent = true;  // A process forked from this one may have rung it.
   bell_ = nullptr;
   rung_ = false;
   return watched[0].revents != 0;
 }
 
 void StoreAlarm::ring() {
+  if (process_.is_inherited()) return;  // A stop token may lead here in a child of fork().
   const std::lock_guard lock(mutex_);
   rung_ = true;
   if (!bell_) return;

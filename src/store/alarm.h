@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rollcall/detail/process_tag.h>
+
 #include <memory>
 #include <mutex>
 
@@ -24,6 +26,7 @@ class StoreAlarm {
   struct Bell;
   class Belfry;
 
+  const ProcessTag process_;
   const std::shared_ptr<Belfry> belfry_;
   std::mutex mutex_;            // Guards the two below.
   std::shared_ptr<Bell> bell_;  // Set during a sleep.

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/settings.h"
 #include "base/text.h"
+#include "base/wait.h"
 
 namespace rollcall {
 namespace {
@@ -57,7 +58,7 @@ class BarrierCall {
   }
 
   void lead() {
-    store_.wait(keys_of("arrived", round_), time_left(), stop_);
+    await(keys_of("arrived", round_));
     if (round_ > 0) {
       Store::Keys old = keys_of("arrived", round_ - 1);
       for (std::string& key : keys_of("left", round_ - 1)) old.push_back(std::move(key));
@@ -69,9 +70,27 @@ class BarrierCall {
   }
 
   void follow() {
-    if (round_ == 0) check_size(store_.get(size_key_, time_left(), stop_));
-    store_.wait({open_key(round_)}, time_left(), stop_);
+    if (round_ == 0) {
+      await({size_key_});
+      check_size(store_.get(size_key_, time_left(), stop_));
+    }
+    await({open_key(round_)});
     store_.multi_set({passed_key_, key_of("left", rank_)}, {std::to_string(round_ + 1), ""});
+  }
+
+  void await(const Store::Keys& keys) {
+    for (;;) {
+      const detail::TimePoint until = std::min(deadline_, wait_.next_line());
+      try {
+        return store_.wait(keys, detail::timeout_until(until), stop_);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::timeout || until == deadline_) throw;
+      }
+      wait_.log_if_due([this] {
+        return concat("as rank ", rank_, " in barrier ", detail::quote(name_), " for ",
+                      detail::format_ranks(missing_ranks()));
+      });
+    }
   }
 
   // Rank 0 may take the store with it, so it waits, though not for ever, until the others are done with it.
@@ -125,6 +144,7 @@ class BarrierCall {
   const std::string size_key_ = concat("barrier/", name_, "/size");
   const std::string root_ = concat("barrier/", name_, '/', world_size_, '/');
   const std::string passed_key_ = concat(root_, "passed/", rank_);
+  detail::BlockingWait wait_{{"barrier", concat("in barrier ", detail::quote(name_))}};
   std::int64_t round_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "store/c10d_connection.h"
 #include "store/pool.h"
@@ -149,18 +150,26 @@ struct C10dStore::State {
   detail::IdlePool<C10dConnection> pool;
   std::mutex mutex;  // Guards the failure.
   std::optional<Error> failure;
+  detail::ProcessTag process;
 };
 
 C10dStore::C10dStore(const C10dStoreOptions& options)
     : Store(within_c10d(options.limits)), state_(std::make_unique<State>(options)) {}
 
-C10dStore::~C10dStore() = default;
+C10dStore::~C10dStore() {
+  if (state_->process.is_inherited()) detail::leak(state_);
+}
+
+C10dStore::State& C10dStore::state() const {
+  if (state_->process.is_inherited()) throw detail::inherited_error("this C10dStore", ErrorCode::unavailable);
+  return *state_;
+}
 
 const std::string& C10dStore::local_ip() const { return state_->local_ip; }
 
 void C10dStore::do_set(const Keys& keys, const Values& values) {
   const Keys wire_keys = c10d_keys(keys);
-  state_->with_connection([&](C10dConnection& connection) {
+  state().with_connection([&](C10dConnection& connection) {
     for_c10d_batches(keys.size(), [&](std::size_t first, std::size_t count) {
       connection.request(C10dOperation::multi_set, StringSpan(wire_keys).subspan(first, count),
                          StringSpan(values).subspan(first, count));
@@ -171,16 +180,16 @@ void C10dStore::do_set(const Keys& keys, const Values& values) {
 
 Store::Values C10dStore::do_get(const Keys& keys, Duration timeout, std::stop_token stop) {
   Values values;
-  state_->await(*this, keys, &values, timeout, stop);
+  state().await(*this, keys, &values, timeout, stop);
   return values;
 }
 
 void C10dStore::do_wait(const Keys& keys, Duration timeout, std::stop_token stop) {
-  state_->await(*this, keys, nullptr, timeout, stop);
+  state().await(*this, keys, nullptr, timeout, stop);
 }
 
 Store::Keys C10dStore::do_missing(const Keys& keys) {
-  return state_->with_connection([&](C10dConnection& connection) {
+  return state().with_connection([&](C10dConnection& connection) {
     for (const std::string& key : c10d_keys(keys)) connection.request(C10dOperation::check, {&key, 1});
     Keys missing;
     for (const std::string& key : keys) {
@@ -192,9 +201,9 @@ Store::Keys C10dStore::do_missing(const Keys& keys) {
 
 std::int64_t C10dStore::do_add(const std::string& key, std::int64_t delta) {
   // Looks first, because the server would wrap around, skip junk or hang up.
-  const std::optional<std::string> value = state_->peek(key);
+  const std::optional<std::string> value = state().peek(key);
   detail::checked_sum(key, value ? &*value : nullptr, delta);
-  return state_->with_connection([&](C10dConnection& connection) {
+  return state().with_connection([&](C10dConnection& connection) {
     connection.request(C10dOperation::add, c10d_keys({&key, 1}), {}, delta);
     return connection.read_number();
   });
@@ -203,15 +212,15 @@ std::int64_t C10dStore::do_add(const std::string& key, std::int64_t delta) {
 CompareSetResult C10dStore::do_compare_set(const std::string& key, const std::string& expected,
                                            const std::string& desired) {
   if (!expected.empty() && !check({key})) return {};  // See peek().
-  return state_->with_connection([&](C10dConnection& connection) -> CompareSetResult {
+  return state().with_connection([&](C10dConnection& connection) -> CompareSetResult {
     // The reply does not say whether the value was there already. The server carries out requests that arrive
     // together with nothing in between, so one that goes just ahead does.
     const Keys wire_key = c10d_keys({&key, 1});
-    state_->request_peek(connection, wire_key);
+    state().request_peek(connection, wire_key);
     connection.request(C10dOperation::compare_set, wire_key, std::array{expected, desired});
     // PyTorch's older server wakes nobody when a compare-and-set creates a key, but it does for an append.
     if (expected.empty()) connection.request(C10dOperation::append, wire_key, {&expected, 1});
-    const std::optional<std::string> before = state_->read_peek(connection);
+    const std::optional<std::string> before = state().read_peek(connection);
     std::string after = connection.read_string();
     if (expected.empty()) connection.confirm();
     if (!before && !expected.empty()) return {};
@@ -221,15 +230,15 @@ CompareSetResult C10dStore::do_compare_set(const std::string& key, const std::st
 }
 
 void C10dStore::do_append(const std::string& key, const std::string& value) {
-  detail::check_value_size(state_->peek(key).value_or("").size() + value.size(), limits());
-  state_->with_connection([&](C10dConnection& connection) {
+  detail::check_value_size(state().peek(key).value_or("").size() + value.size(), limits());
+  state().with_connection([&](C10dConnection& connection) {
     connection.request(C10dOperation::append, c10d_keys({&key, 1}), {&value, 1});
     connection.confirm();
   });
 }
 
 std::int64_t C10dStore::do_delete(const Keys& keys) {
-  return state_->with_connection([&](C10dConnection& connection) {
+  return state().with_connection([&](C10dConnection& connection) {
     for (const std::string& key : c10d_keys(keys)) connection.request(C10dOperation::delete_key, {&key, 1});
     std::int64_t count = 0;
     for (std::size_t i = 0; i < keys.size(); ++i) count += connection.read_number() != 0 ? 1 : 0;
@@ -239,7 +248,7 @@ std::int64_t C10dStore::do_delete(const Keys& keys) {
 
 // An older server hangs up on this request, so a failure here does not count as the loss of the store.
 Store::Keys C10dStore::do_list(const std::string& prefix) {
-  const State::Loan connection = state_->borrow();
+  const State::Loan connection = state().borrow();
   try {
     connection->request(C10dOperation::list_keys);
     Keys keys;

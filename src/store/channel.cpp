@@ -14,7 +14,8 @@ StoreChannel::StoreChannel(Fd socket, std::string endpoint, Duration silence_tim
     : socket_(std::move(socket)),
       endpoint_(std::move(endpoint)),
       silence_(silence_timeout),
-      on_stop_(stop, [this] {
+      on_stop_(stop, [this, process = ProcessTag()] {
+        if (process.is_inherited()) return;
         const std::lock_guard lock(mutex_);
         fail(store_stopped(endpoint_));
       }) {}

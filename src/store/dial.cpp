@@ -5,14 +5,12 @@
 #include <algorithm>
 #include <array>
 
-#include "base/log.h"
+#include "base/text.h"
 #include "net/handshake.h"
 #include "store/rules.h"
 
 namespace rollcall::detail {
 namespace {
-
-constexpr std::chrono::seconds kDialReportInterval{10};
 
 // Even with no time left, a server that is there gets this long for each step.
 constexpr std::chrono::milliseconds kShortestDialStep{500};
@@ -22,7 +20,7 @@ constexpr std::chrono::milliseconds kShortestDialStep{500};
 StoreDialer::StoreDialer(Options options)
     : options_(std::move(options)),
       deadline_(deadline_after(options_.timeout)),
-      next_report_(start_ + kDialReportInterval) {}
+      wait_({"store", concat("for the store at ", options_.endpoint)}) {}
 
 Fd StoreDialer::connect(const Greet& greet) {
   constexpr std::chrono::milliseconds kLongestPause{250};
@@ -89,13 +87,12 @@ bool StoreDialer::await(int fd, short events, TimePoint until) {
   for (;;) {
     if (options_.stop.stop_requested()) throw store_stopped(options_.endpoint);
     const bool last_look = Clock::now() >= until;
-    if (alarm_.sleep(fd, events, std::min(until, next_report_))) return true;
+    if (alarm_.sleep(fd, events, std::min(until, wait_.next_line()))) return true;
     if (last_look) return false;
-    if (const TimePoint now = Clock::now(); now >= next_report_) {
-      log_warn("still waiting for the store at ", options_.endpoint, " after ", now - start_, ": ",
-               obstacle_.empty() ? "it does not answer" : obstacle_);
-      next_report_ = now + kDialReportInterval;
-    }
+    wait_.log_if_due([this] {
+      return concat("for the store at ", options_.endpoint, ": ",
+                    obstacle_.empty() ? "it does not answer" : obstacle_);
+    });
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "base/wait.h"
 #include "net/socket.h"
 #include "store/alarm.h"
 
@@ -48,7 +49,7 @@ class StoreDialer {
   const Options options_;
   const TimePoint start_ = Clock::now();
   const TimePoint deadline_;
-  TimePoint next_report_;
+  BlockingWait wait_;
   std::string obstacle_;  // Why the last attempt failed.
   StoreAlarm alarm_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "net/socket.h"
 #include "store/server.h"
@@ -77,11 +78,6 @@ struct Hosting::Hosted {
 };
 
 struct Hosting::Registry {
-  static Registry& get() {
-    static auto* const registry = new Registry;  // Never destroyed: a process may exit while it hosts.
-    return *registry;
-  }
-
   std::mutex
       mutex;  // Guards the servers. It is held while one stops, so the next master finds the port free.
   std::list<Hosted> servers;
@@ -90,7 +86,7 @@ struct Hosting::Registry {
 Hosting::Hosting(const TcpStoreOptions& options)
     : job_(options.run_id), endpoint_(parse_endpoint({"endpoint", options.endpoint})) {
   const std::vector<Address> choices = listening_choices(endpoint_);
-  Registry& registry = Registry::get();
+  Registry& registry = per_process<Registry>();
   const std::lock_guard lock(registry.mutex);
   const auto found = std::ranges::find_if(registry.servers, [&](const Hosted& hosted) {
     return std::ranges::any_of(choices,
@@ -111,7 +107,7 @@ Hosting::Hosting(const TcpStoreOptions& options)
 }
 
 Hosting::~Hosting() {
-  Registry& registry = Registry::get();
+  Registry& registry = per_process<Registry>();
   const std::lock_guard lock(registry.mutex);
   if (--hosted_->shares > 0) {
     hosted_->jobs.remove(job_);

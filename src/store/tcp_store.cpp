@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "store/channel.h"
 #include "store/dial.h"
@@ -57,70 +58,78 @@ struct TcpStore::State {
   std::string local_ip;
   std::optional<detail::Hosting> hosting;
   std::optional<detail::StoreChannel> channel;
+  detail::ProcessTag process;
 };
 
 TcpStore::TcpStore(const TcpStoreOptions& options)
     : Store(options.limits), state_(std::make_unique<State>(options)) {}
 
-TcpStore::~TcpStore() = default;
+TcpStore::~TcpStore() {
+  if (state_->process.is_inherited()) detail::leak(state_);
+}
+
+TcpStore::State& TcpStore::state() const {
+  if (state_->process.is_inherited()) throw detail::inherited_error("this TcpStore", ErrorCode::unavailable);
+  return *state_;
+}
 
 const std::string& TcpStore::endpoint() const { return state_->endpoint; }
 
 const std::string& TcpStore::local_ip() const { return state_->local_ip; }
 
-StoreStats TcpStore::server_stats() { return state_->stats(); }
+StoreStats TcpStore::server_stats() { return state().stats(); }
 
 void TcpStore::do_set(const Keys& keys, const Values& values) {
-  state_->channel->call({StoreOperation::set, keys, values});
+  state().channel->call({StoreOperation::set, keys, values});
 }
 
 void TcpStore::do_arrive(const std::string& key, const std::string& value, std::stop_token stop) {
   try {
-    state_->channel->call({StoreOperation::set, {&key, 1}, {&value, 1}, detail::kArrival}, forever, stop);
+    state().channel->call({StoreOperation::set, {&key, 1}, {&value, 1}, detail::kArrival}, forever, stop);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::cancelled || !stop.stop_requested()) throw;
   }
 }
 
 Store::Values TcpStore::do_get(const Keys& keys, Duration timeout, std::stop_token stop) {
-  return state_->strings_of(state_->channel->call({StoreOperation::get, keys}, timeout, stop), keys.size());
+  return state().strings_of(state().channel->call({StoreOperation::get, keys}, timeout, stop), keys.size());
 }
 
 void TcpStore::do_wait(const Keys& keys, Duration timeout, std::stop_token stop) {
-  state_->channel->call({StoreOperation::wait, keys}, timeout, stop);
+  state().channel->call({StoreOperation::wait, keys}, timeout, stop);
 }
 
 Store::Keys TcpStore::do_missing(const Keys& keys) {
-  return state_->channel->keys_at(state_->channel->call({StoreOperation::missing, keys}), keys);
+  return state().channel->keys_at(state().channel->call({StoreOperation::missing, keys}), keys);
 }
 
 std::int64_t TcpStore::do_add(const std::string& key, std::int64_t delta) {
-  return state_->call(StoreOperation::add, key, {}, delta).number;
+  return state().call(StoreOperation::add, key, {}, delta).number;
 }
 
 CompareSetResult TcpStore::do_compare_set(const std::string& key, const std::string& expected,
                                           const std::string& desired) {
   const detail::StoreReply reply =
-      state_->call(StoreOperation::compare_set, key, std::array{expected, desired});
+      state().call(StoreOperation::compare_set, key, std::array{expected, desired});
   if (reply.outcome == detail::StoreOutcome::done) return {true, desired};
-  return {false, std::move(state_->strings_of(reply, 1).front())};
+  return {false, std::move(state().strings_of(reply, 1).front())};
 }
 
 void TcpStore::do_append(const std::string& key, const std::string& value) {
-  state_->call(StoreOperation::append, key, {&value, 1});
+  state().call(StoreOperation::append, key, {&value, 1});
 }
 
 std::int64_t TcpStore::do_delete(const Keys& keys) {
-  return state_->channel->call({StoreOperation::erase, keys}).number;
+  return state().channel->call({StoreOperation::erase, keys}).number;
 }
 
 Store::Keys TcpStore::do_list(const std::string& prefix) {
-  const detail::StoreReply reply = state_->call(StoreOperation::list, prefix);
-  return state_->strings_of(reply, reply.strings.size());
+  const detail::StoreReply reply = state().call(StoreOperation::list, prefix);
+  return state().strings_of(reply, reply.strings.size());
 }
 
 std::int64_t TcpStore::do_count(const std::string& prefix) {
-  return state_->call(StoreOperation::count, prefix).number;
+  return state().call(StoreOperation::count, prefix).number;
 }
 
 }  // namespace rollcall

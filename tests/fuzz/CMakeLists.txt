@@ -20,8 +20,9 @@ function(rollcall_add_fuzzed_library target)
   rollcall_use_internals(${target})
 endfunction()
 
-rollcall_add_fuzzed_library(rollcall_fuzz_common SCHEMAS handshake SOURCES base/error.cpp base/exit_gate.cpp
-                            base/log.cpp base/settings.cpp base/system.cpp base/text.cpp net/endpoint.cpp net/framing.cpp)
+rollcall_add_fuzzed_library(rollcall_fuzz_common SCHEMAS handshake SOURCES base/background.cpp base/error.cpp
+                            base/exit_gate.cpp base/fork.cpp base/log.cpp base/settings.cpp base/system.cpp base/text.cpp
+                            net/endpoint.cpp net/framing.cpp)
 target_include_directories(rollcall_fuzz_common PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(rollcall_fuzz_common PUBLIC CapnProto::capnp spdlog::spdlog Threads::Threads)
 

@@ -56,23 +56,23 @@ Process::Process(const std::vector<std::string>& command, const Environment& var
       ::pipe2(out.data(), O_CLOEXEC) != 0) {
     throw SystemError("cannot make a pipe");
   }
-  const Fd child_input(in[0]);
-  const Fd child_output(out[1]);
   input_ = Fd(in[1]);
   output_pipe_ = Fd(out[0]);
   ::fcntl(output_pipe_.get(), F_SETFL, O_NONBLOCK);
   pid_ = ::fork();
-  if (pid_ < 0) throw SystemError("cannot fork");
   if (pid_ == 0) {
     ::setpgid(0, 0);
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     ::signal(SIGINT, SIG_DFL);  // A shell ignores it in background jobs, and that is inherited.
-    ::dup2(child_input.get(), STDIN_FILENO);
-    ::dup2(child_output.get(), STDOUT_FILENO);
-    ::dup2(child_output.get(), STDERR_FILENO);
+    ::dup2(in[0], STDIN_FILENO);
+    ::dup2(out[1], STDOUT_FILENO);
+    ::dup2(out[1], STDERR_FILENO);
     ::execvpe(argv[0], argv.data(), envp.data());
     ::_exit(127);
   }
+  const Fd child_input(in[0]);  // Only now, as a child of fork() closes every Fd.
+  const Fd child_output(out[1]);
+  if (pid_ < 0) throw SystemError("cannot fork");
   ::setpgid(pid_, pid_);
   pidfd_ = checked_fd(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)), "cannot watch a child");
   collector_ = std::thread([this] { collect(); });

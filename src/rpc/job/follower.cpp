@@ -63,7 +63,7 @@ class Candidate {
     // alone.
     const auto fetch = [&] {
       store_.wait({keys_.outcome()}, progress.time_to_wait(), stop);
-      outcome = store_.get(keys_.outcome(), kProgressInterval, stop);
+      outcome = store_.get(keys_.outcome(), kFetchTimeout, stop);
     };
     while (!wait_a_while(stop, fetch)) {
       if (const auto loss = losses.find(0)) {
@@ -119,7 +119,7 @@ class Candidate {
     }
     if (outcome.chunks == 0) return std::nullopt;
     for (std::size_t index = 1; index < outcome.chunks; ++index) {
-      const auto fetch = [&] { outcome.first_chunk += store_.get(keys_.chunk(index), kProgressInterval); };
+      const auto fetch = [&] { outcome.first_chunk += store_.get(keys_.chunk(index), kFetchTimeout); };
       if (!wait_a_while({}, fetch)) return std::nullopt;
     }
     if (table_holds(outcome.first_chunk, self_))

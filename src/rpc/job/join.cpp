@@ -104,7 +104,7 @@ class Registrar {
   }
 
   std::optional<Error> admit(const std::vector<int>& ranks) {
-    const Store::Values records = store_.multi_get(member_keys(ranks).keys(), kProgressInterval);
+    const Store::Values records = store_.multi_get(member_keys(ranks).keys(), kFetchTimeout);
     for (std::size_t i = 0; i < ranks.size(); ++i) {
       const Member& member = members_[ranks[i]] = Member::decode(records[i]);
       if (auto disagreement = find_disagreement(members_[0], member)) return disagreement;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/wait.h"
 #include "net/endpoint.h"
 #include "store/alarm.h"
 #include "store/rules.h"
@@ -70,34 +71,31 @@ EtcdCluster::EtcdCluster(EtcdStoreOptions options)
     : options_(std::move(options)),
       urls_(member_urls(options_)),
       name_(comma_separated(urls_)),
-      on_stop_(options_.stop, [this] { fail(store_stopped(name_)); }) {
+      on_stop_(options_.stop, [this, process = ProcessTag()] {
+        if (!process.is_inherited()) fail(store_stopped(name_));
+      }) {
   connect();
 }
 
 void EtcdCluster::connect() {
-  constexpr std::chrono::seconds kReportInterval{10};
+  BlockingWait wait({"store", "for etcd"});
   const TimePoint start = Clock::now();
   const TimePoint deadline = deadline_after(options_.connect_timeout);
   const std::string probe = EtcdTransaction{.then = {etcd_read(options_.prefix + '/', false)}}.to_json();
   std::unique_ptr<HttpClient> client = borrow();
   std::string problem;
   Duration allowed = kFirstEtcdAttempt;
-  for (TimePoint next_report = start + kReportInterval;;
-       allowed = std::min(2 * allowed, kLongestEtcdAttempt)) {
+  for (;; allowed = std::min(2 * allowed, kLongestEtcdAttempt)) {
     const TimePoint limit = std::min(deadline_after(allowed), std::max(deadline, start + kLastWord));
     if (const std::optional<EtcdAnswer> answer = attempt(*client, "/v3/kv/txn", probe, limit, {}, problem)) {
       if (answer->error_code != 0) throw refusal(*answer);
       break;
     }
-    const TimePoint now = Clock::now();
-    if (now >= deadline) {
+    if (Clock::now() >= deadline) {
       throw Error(ErrorCode::timeout,
                   concat("timed out after ", options_.connect_timeout, " trying to reach etcd: ", problem));
     }
-    if (now >= next_report) {
-      log_warn("still waiting for etcd after ", now - start, ": ", problem);
-      next_report = now + kReportInterval;
-    }
+    wait.log_if_due([&] { return concat("for etcd: ", problem); });
     pause(kEtcdRetryPause);
   }
   local_ip_ = client->local_ip();

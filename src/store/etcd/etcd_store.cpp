@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "base/fork.h"
 #include "base/log.h"
 #include "store/etcd/lease.h"
 #include "store/etcd/writer.h"
@@ -185,12 +186,20 @@ struct EtcdStore::State {
   detail::EtcdCluster cluster;
   const detail::EtcdLease lease;
   detail::IdlePool<EtcdWriter> writers;
+  detail::ProcessTag process;
 };
 
 EtcdStore::EtcdStore(const EtcdStoreOptions& options)
     : Store(within_etcd(options.limits)), state_(std::make_unique<State>(options)) {}
 
-EtcdStore::~EtcdStore() = default;
+EtcdStore::~EtcdStore() {
+  if (state_->process.is_inherited()) detail::leak(state_);
+}
+
+EtcdStore::State& EtcdStore::state() const {
+  if (state_->process.is_inherited()) throw detail::inherited_error("this EtcdStore", ErrorCode::unavailable);
+  return *state_;
+}
 
 const std::string& EtcdStore::local_ip() const { return state_->cluster.local_ip(); }
 
@@ -204,38 +213,38 @@ void EtcdStore::do_set(const Keys& keys, const Values& values) {
     if (last_place[keys[i]] == i) places.push_back(i);
   }
   const auto size_of = [&](std::size_t i) {
-    return state_->prefix.size() + keys[i].size() + values[i].size();
+    return state().prefix.size() + keys[i].size() + values[i].size();
   };
   for_etcd_batches(places, size_of, [&](auto first, auto last) {
     EtcdTransaction puts;
     for (; first != last; ++first) {
-      puts.then.push_back(detail::etcd_put(state_->full(keys[*first]), values[*first], state_->lease.id()));
+      puts.then.push_back(detail::etcd_put(state().full(keys[*first]), values[*first], state().lease.id()));
     }
-    state_->write(std::move(puts));
+    state().write(std::move(puts));
   });
 }
 
 Store::Values EtcdStore::do_get(const Keys& keys, Duration timeout, std::stop_token stop) {
-  const State::Found found = state_->await(keys, true, timeout, stop);
+  const State::Found found = state().await(keys, true, timeout, stop);
   Values values;
-  for (const std::string& key : keys) values.push_back(found.at(state_->full(key)).value);
+  for (const std::string& key : keys) values.push_back(found.at(state().full(key)).value);
   return values;
 }
 
 void EtcdStore::do_wait(const Keys& keys, Duration timeout, std::stop_token stop) {
-  state_->await(keys, false, timeout, stop);
+  state().await(keys, false, timeout, stop);
 }
 
 Store::Keys EtcdStore::do_missing(const Keys& keys) {
-  State::KeySet absent = state_->full(keys);
+  State::KeySet absent = state().full(keys);
   State::Found found;
-  state_->look_up(absent, found, false);
-  return state_->among(keys, absent);
+  state().look_up(absent, found, false);
+  return state().among(keys, absent);
 }
 
 std::int64_t EtcdStore::do_add(const std::string& key, std::int64_t delta) {
   std::int64_t sum = 0;
-  state_->update(key, [&](const std::string* value) {
+  state().update(key, [&](const std::string* value) {
     return std::to_string(sum = detail::checked_sum(key, value, delta));
   });
   return sum;
@@ -244,7 +253,7 @@ std::int64_t EtcdStore::do_add(const std::string& key, std::int64_t delta) {
 CompareSetResult EtcdStore::do_compare_set(const std::string& key, const std::string& expected,
                                            const std::string& desired) {
   CompareSetResult result;
-  state_->update(key, [&](const std::string* value) {
+  state().update(key, [&](const std::string* value) {
     result.swapped = detail::is_expected(value, expected);
     result.value = result.swapped ? desired : value != nullptr ? *value : std::string();
     return result.swapped ? std::optional(desired) : std::nullopt;
@@ -253,7 +262,7 @@ CompareSetResult EtcdStore::do_compare_set(const std::string& key, const std::st
 }
 
 void EtcdStore::do_append(const std::string& key, const std::string& value) {
-  state_->update(key, [&](const std::string* start) {
+  state().update(key, [&](const std::string* start) {
     std::string whole = start != nullptr ? *start + value : value;
     detail::check_value_size(whole.size(), limits());
     return whole;
@@ -262,30 +271,30 @@ void EtcdStore::do_append(const std::string& key, const std::string& value) {
 
 std::int64_t EtcdStore::do_delete(const Keys& keys) {
   std::int64_t count = 0;
-  for_etcd_batches(state_->full(keys), std::mem_fn(&std::string::size), [&](auto first, auto last) {
+  for_etcd_batches(state().full(keys), std::mem_fn(&std::string::size), [&](auto first, auto last) {
     EtcdTransaction deletions;
     std::transform(first, last, std::back_inserter(deletions.then), detail::etcd_delete);
-    const EtcdWriter::Outcome outcome = state_->write(std::move(deletions));
+    const EtcdWriter::Outcome outcome = state().write(std::move(deletions));
     count += outcome.deleted;
     if (!outcome.reply_lost) return;
     EtcdTransaction history;
     for (; first != last; ++first)
       history.then.push_back(detail::etcd_read(*first, false, outcome.revision - 1));
-    count += state_->cluster.transact(history).count;
+    count += state().cluster.transact(history).count;
   });
   return count;
 }
 
 Store::Keys EtcdStore::do_list(const std::string& prefix) {
   Keys keys;
-  for (EtcdPair& pair : state_->range(prefix, "keys_only").pairs) {
-    keys.push_back(std::move(pair.key.erase(0, state_->prefix.size() + 1)));
+  for (EtcdPair& pair : state().range(prefix, "keys_only").pairs) {
+    keys.push_back(std::move(pair.key.erase(0, state().prefix.size() + 1)));
   }
   return keys;
 }
 
 std::int64_t EtcdStore::do_count(const std::string& prefix) {
-  return state_->range(prefix, "count_only").count;
+  return state().range(prefix, "count_only").count;
 }
 
 }  // namespace rollcall

@@ -2,11 +2,13 @@
 
 #include <curl/curl.h>
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 
 #include "base/exit_gate.h"
+#include "base/fork.h"
 #include "base/text.h"
 
 namespace rollcall::detail {
@@ -62,6 +64,17 @@ std::size_t keep_received(char* bytes, std::size_t, std::size_t count, void* rec
   } catch (const std::exception&) {
     return 0;  // Fails the transfer.
   }
+}
+
+curl_socket_t open_curl_socket(void*, curlsocktype, curl_sockaddr* address) noexcept {
+  const int fd = ::socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+  close_on_fork(fd);
+  return fd;
+}
+
+int close_curl_socket(void*, curl_socket_t fd) noexcept {
+  keep_on_fork(fd);
+  return ::close(fd);
 }
 
 }  // namespace
@@ -128,6 +141,8 @@ HttpClient::HttpClient(const EtcdStoreOptions& options) : handles_(std::make_uni
   h.set(CURLOPT_NOSIGNAL, 1L);
   h.set(CURLOPT_PROXY, "");  // A site's web proxy is no way to its cluster.
   h.set(CURLOPT_ERRORBUFFER, h.details.data());
+  h.set(CURLOPT_OPENSOCKETFUNCTION, open_curl_socket);
+  h.set(CURLOPT_CLOSESOCKETFUNCTION, close_curl_socket);
   h.set(CURLOPT_WRITEFUNCTION, keep_received);
   h.set(CURLOPT_WRITEDATA, &h.received);
   if (!options.ca_file.empty()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/background.h"
 #include "base/log.h"
 #include "base/system.h"
 
@@ -45,6 +46,7 @@ Duration EtcdLease::renew() {
 }
 
 void EtcdLease::keep_alive(Duration ttl) {
+  const NeverBlock never_block;
   while (ttl > forever) {
     try {
       cluster_.pause(ttl / 4, {.stop = stop_.get_token()});
