@@ -24,7 +24,8 @@ class AgentCore;
 enum class CallbackId : std::uint64_t {};
 
 /// One worker of a job. Several can live in one process. Every member is safe to call from any thread; those
-/// that need the job throw not_initialized before join() and after shutdown().
+/// that need the job throw not_initialized before join(), after shutdown(), and in a child of fork() until it
+/// has joined a job of its own.
 class Agent {
  public:
   /// Does not block, and does not look at the options yet.
@@ -42,9 +43,10 @@ class Agent {
   void join();
 
   /// Keeps serving until every worker has called it and no call or continuation is left anywhere, for however
-  /// long that takes. Once all have entered, new calls from the application's own threads fail. It always
-  /// releases everything, and then throws worker_lost if a worker was lost or `unavailable` if the store was.
-  /// From a handler or continuation it throws invalid_argument and does nothing.
+  /// long that takes; only for results that no caller wants any more it waits no longer than peer_timeout.
+  /// Once all have entered, new calls from the application's own threads fail. It always releases everything,
+  /// and then throws worker_lost if a worker was lost or `unavailable` if the store was. From a handler or
+  /// continuation it throws invalid_argument and does nothing.
   void shutdown(ShutdownOptions options = {});
 
   /// Blocks until every worker has called it, for however long that takes. Throws worker_lost if one is lost,
@@ -121,9 +123,9 @@ class Agent {
   }
 
   /// Starts a call. The arguments are copied, a Buffer aside. It blocks only while the window to that worker
-  /// is full, and in a handler or continuation fails as `overloaded` instead. It throws not_initialized,
-  /// unknown_worker, and unknown_function for a function that this process has not registered; every other
-  /// failure comes through the future.
+  /// is full; a handler or continuation waits too, but gets `overloaded` if that may be a deadlock. It throws
+  /// not_initialized, unknown_worker, and unknown_function for a function that this process has not
+  /// registered; every other failure comes through the future.
   template <class Result, class... Parameters>
   Future<detail::Unwrapped<Result>> rpc_async(const Target& target,
                                               const Function<Result(Parameters...)>& function,
@@ -136,6 +138,17 @@ class Agent {
                                               detail::Argument<Parameters>... arguments) {
     return call<false, detail::Unwrapped<Result>, Parameters...>(target, detail::name_of(function),
                                                                  arguments...);
+  }
+
+  /// These two only explain the mistake.
+  template <detail::FunctionObject Callee>
+  detail::NoResult rpc_sync(const Target&, const Callee&, const auto&...) {
+    return detail::reject_function_object<Callee>();
+  }
+
+  template <detail::FunctionObject Callee>
+  detail::NoResult rpc_async(const Target&, const Callee&, const auto&...) {
+    return detail::reject_function_object<Callee>();
   }
 
   /// Builds a T on a worker from the arguments, and blocks until it is there. T needs

@@ -13,6 +13,13 @@
 #include <utility>
 
 namespace rollcall {
+namespace detail {
+
+/// The codecs that a user's own specialisation of Codec replaces, where it would clash with any other.
+template <class T>
+struct FallbackCodec {};
+
+}  // namespace detail
 
 /// Specialise this to let a type of your own be an argument or a result:
 ///
@@ -25,7 +32,7 @@ namespace rollcall {
 ///
 /// A codec runs on the thread that makes the call, runs the handler or takes the result, on many at once.
 template <class T>
-struct Codec {};
+struct Codec : detail::FallbackCodec<T> {};
 
 namespace detail {
 
@@ -164,6 +171,29 @@ constexpr bool can_travel() {
     }(typename Codec<T>::Parts{});
   } else {
     return HasCodec<T>;
+  }
+}
+
+template <class First, class... Rest>
+constexpr auto first_not_void(std::type_identity<First> first, std::type_identity<Rest>... rest) {
+  if constexpr (std::is_void_v<First> && sizeof...(Rest) != 0) {
+    return first_not_void(rest...);
+  } else {
+    return first;
+  }
+}
+
+/// The innermost type that has no codec, or void. A view counts as having one.
+template <class T, class... Outer>
+constexpr auto find_type_without_codec() {
+  if constexpr (can_travel<true, T, Outer...>()) {
+    return std::type_identity<void>();
+  } else if constexpr (HasBuiltInCodec<T>) {
+    return []<class... Inner>(TypeList<Inner...>) {
+      return first_not_void(find_type_without_codec<Inner, T, Outer...>()...);
+    }(typename Codec<T>::Parts{});
+  } else {
+    return std::type_identity<T>();
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <rollcall/detail/container_codecs.h>
+#include <rollcall/detail/fallback_codecs.h>
 #include <rollcall/worker_info.h>
 
 #include <string_view>
@@ -9,10 +9,17 @@
 
 /// Lets a default-constructible struct be an argument or a result. Write it after the struct, in the struct's
 /// namespace or the global one, and list up to 64 public fields. Both sides must list the same names and
-/// types in the same order.
-#define ROLLCALL_FIELDS(Type, ...)                                                                           \
-  [[maybe_unused]] constexpr auto rollcall_fields(std::type_identity<Type>, ::RollcallLookup*) {             \
-    return ::rollcall::detail::Fields{#__VA_ARGS__, std::tuple{ROLLCALL_DETAIL_MEMBERS(Type, __VA_ARGS__)}}; \
+/// types in the same order. If the struct seems to have a field that is not listed, sending it logs a
+/// warning, once.
+#define ROLLCALL_FIELDS(Type, ...) ROLLCALL_DETAIL_FIELDS(Type, #Type, #__VA_ARGS__, __VA_ARGS__)
+
+/// The same for a struct with fields that are left out on purpose. They arrive with their default values.
+#define ROLLCALL_SOME_FIELDS(Type, ...) ROLLCALL_DETAIL_FIELDS(Type, nullptr, #__VA_ARGS__, __VA_ARGS__)
+
+#define ROLLCALL_DETAIL_FIELDS(Type, checked_name, names, ...)                                   \
+  [[maybe_unused]] constexpr auto rollcall_fields(std::type_identity<Type>, ::RollcallLookup*) { \
+    return ::rollcall::detail::Fields{checked_name, names,                                       \
+                                      std::tuple{ROLLCALL_DETAIL_MEMBERS(Type, __VA_ARGS__)}};   \
   }
 
 // Turns (Type, a, b) into &Type::a, &Type::b. Each rescan expands one more.
@@ -38,11 +45,12 @@ namespace detail {
 
 template <class Members>
 struct Fields {
+  const char* checked_name;  // The struct's, if all its fields are meant to be listed.
   std::string_view names;
   Members members;
 };
 template <class Members>
-Fields(const char*, Members) -> Fields<Members>;
+Fields(const char*, const char*, Members) -> Fields<Members>;
 
 template <class T>
 concept HasFields = requires(::RollcallLookup* global) {
@@ -60,6 +68,56 @@ BuiltInCodec<Types...> codec_base_for(std::tuple<Types Owners::*...>);
 std::string describe_struct(const void* identity, std::string_view names,
                             std::vector<std::string> (*types)());
 
+struct AnyField {
+  template <class Field>
+  operator Field() const;
+};
+
+template <class T>
+struct AnyBaseOf {
+  template <class Base>
+  requires(std::is_base_of_v<Base, T> && !std::is_same_v<Base, T>) operator Base() const;
+};
+
+/// Whether T is an aggregate without bases that takes one value more than there are listed fields.
+template <class T, std::size_t... Listed>
+constexpr bool takes_another_value(std::index_sequence<Listed...>) {
+  if constexpr (!std::is_aggregate_v<T>) {
+    return false;
+  } else {
+    return !requires { T{AnyBaseOf<T>()}; }
+    &&requires { T{AnyField(), (static_cast<void>(Listed), AnyField())...}; };
+  }
+}
+
+struct FieldPlace {
+  const void* address;
+  std::size_t size;
+  std::size_t alignment;
+};
+
+/// Logs a warning if `takes_more`, or if the listed fields leave a gap in the struct that is no padding.
+void warn_of_unlisted_fields(const char* name, FieldPlace whole, std::vector<FieldPlace> listed,
+                             bool takes_more);
+
+template <class T>
+bool check_fields(const T& value) {
+  constexpr bool kTakesMore =
+      takes_another_value<T>(std::make_index_sequence<std::tuple_size_v<decltype(kFields<T>.members)>>());
+  const auto place_of = []<class Field>(const Field& field) {
+    return FieldPlace{std::addressof(field), sizeof(Field), alignof(Field)};
+  };
+  if constexpr (!std::is_polymorphic_v<T> && !std::is_empty_v<T>) {
+    std::apply(
+        [&](auto... members) {
+          warn_of_unlisted_fields(kFields<T>.checked_name, place_of(value), {place_of(value.*members)...},
+                                  kTakesMore);
+        },
+        kFields<T>.members);
+  }
+  return true;
+}
+
 }  // namespace detail
 
 template <detail::HasFields T>
@@ -72,6 +130,9 @@ struct Codec<T> : decltype(detail::codec_base_for(detail::kFields<T>.members)) {
     });
   }
   static void encode(Writer& out, const T& value) {
+    if constexpr (detail::kFields<T>.checked_name != nullptr) {
+      [[maybe_unused]] static const bool checked = detail::check_fields(value);
+    }
     std::apply([&](auto... members) { (out.write(value.*members), ...); }, detail::kFields<T>.members);
   }
   static T decode(Reader& in) {

@@ -57,6 +57,14 @@ bool register_function(std::string_view name, Result (*function)(Parameters...))
   return true;
 }
 
+template <FunctionObject Callee>
+bool register_function(std::string_view, const Callee&) {
+  static_assert(!FunctionObject<Callee>,
+                "rollcall: a lambda cannot be registered; declare a rollcall::Function and serve() the "
+                "lambda under it");
+  return false;
+}
+
 template <class Result, class... Parameters>
 const FunctionName& name_of(Result (*function)(Parameters...)) {
   return registered_name(reinterpret_cast<FunctionAddress>(function));

@@ -84,6 +84,12 @@ class Group {
     return call_all<detail::Unwrapped<Result>, Parameters...>(detail::name_of(function), arguments...);
   }
 
+  /// This only explains the mistake.
+  template <detail::FunctionObject Callee>
+  detail::NoResult rpc_all(const Callee&, const auto&...) const {
+    return detail::reject_function_object<Callee>();
+  }
+
   void barrier() const;
 
   /// The value that `root`, a rank in the job, passed.

@@ -109,6 +109,16 @@ Future<detail::Unwrapped<Result>> rpc_async(const Target& target, Result (*funct
   return current_agent().rpc_async(target, function, arguments...);
 }
 
+template <detail::FunctionObject Callee>
+detail::NoResult rpc_sync(const Target&, const Callee&, const auto&...) {
+  return detail::reject_function_object<Callee>();
+}
+
+template <detail::FunctionObject Callee>
+detail::NoResult rpc_async(const Target&, const Callee&, const auto&...) {
+  return detail::reject_function_object<Callee>();
+}
+
 template <class T, class... Arguments>
 RRef<T> remote(const Target& target, Arguments&&... arguments) {
   return current_agent().remote<T>(target, std::forward<Arguments>(arguments)...);

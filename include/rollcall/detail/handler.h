@@ -115,10 +115,16 @@ std::shared_ptr<Handler> make_handler(Callable callable) {
   static_assert(kFits || !kSupported,
                 "rollcall: the handler cannot be called with the function's parameters");
   if constexpr (kSupported && kFits) {
-    return std::make_shared<TypedHandler<Callable, Result, Parameters...>>(std::move(callable));
-  } else {
-    return nullptr;
+    using Returned = std::invoke_result_t<Callable&, std::remove_cvref_t<Parameters>...>;
+    constexpr bool kGivesResult = kIsFuture<Returned>
+                                      ? std::is_same_v<Unwrapped<Returned>, Result>
+                                      : std::is_void_v<Result> || std::is_convertible_v<Returned, Result>;
+    static_assert(kGivesResult,
+                  "rollcall: the handler returns neither the function's result type nor a Future of it");
+    if constexpr (kGivesResult)
+      return std::make_shared<TypedHandler<Callable, Result, Parameters...>>(std::move(callable));
   }
+  return nullptr;
 }
 
 }  // namespace rollcall::detail

@@ -53,6 +53,44 @@ using DecodedType = typename Decoded<std::remove_cvref_t<Parameter>>::Type;
 template <class Parameter>
 using Argument = const std::type_identity_t<std::remove_cvref_t<Parameter>>&;
 
+/// The compiler's report names the type at fault on the line above its message.
+template <class TypeWithoutCodec>
+constexpr void check_parameter_type(std::type_identity<TypeWithoutCodec>) {
+  static_assert(std::is_void_v<TypeWithoutCodec>,
+                "rollcall: unsupported parameter type; give the TypeWithoutCodec named above ROLLCALL_FIELDS "
+                "or a Codec");
+}
+
+template <class TypeWithoutCodec>
+constexpr void check_result_type(std::type_identity<TypeWithoutCodec>) {
+  static_assert(
+      std::is_void_v<TypeWithoutCodec>,
+      "rollcall: unsupported result type; give the TypeWithoutCodec named above ROLLCALL_FIELDS or a Codec");
+}
+
+/// A lambda, or another object that can be called, where a function is needed.
+template <class Callee>
+concept FunctionObject = std::is_class_v<Callee> && !requires(const Callee& callee) {
+  callee.id().hash;
+};
+
+/// What a call of one gives, so that the compiler has nothing more to complain of.
+struct NoResult {
+  template <class T>
+  operator T() const;
+  NoResult get() const;
+  NoResult wait() const;
+};
+
+template <class Callee>
+NoResult reject_function_object() {
+  static_assert(!FunctionObject<Callee>,
+                "rollcall: a lambda cannot be called remotely; call a function that has ROLLCALL_REGISTER, "
+                "or declare a "
+                "rollcall::Function and serve() the lambda under it");
+  return {};
+}
+
 /// Returns whether the types are supported, having said what is wrong if not. Callers go on only if they are,
 /// which keeps the compiler's report short.
 template <class Result, class... Parameters>
@@ -64,8 +102,8 @@ constexpr bool check_types() {
   constexpr bool kNoView = can_travel<false, ValueOf<Result>>();
   static_assert(kNoOutput,
                 "rollcall: a non-const reference parameter cannot change the caller's value; return it");
-  static_assert(kParameters, "rollcall: unsupported parameter type; give it ROLLCALL_FIELDS or a Codec");
-  static_assert(kResult, "rollcall: unsupported result type; give it ROLLCALL_FIELDS or a Codec");
+  if constexpr (!kParameters) (check_parameter_type(find_type_without_codec<DecodedType<Parameters>>()), ...);
+  if constexpr (!kResult) check_result_type(find_type_without_codec<DecodedType<ValueOf<Result>>>());
   static_assert(!kResult || kNoView,
                 "rollcall: a view cannot be a result; return a string, a vector or a Buffer");
   return kNoOutput && kParameters && kNoView;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ostream>
 
-#include "base/text.h"
+#include "base/log.h"
 
 namespace rollcall {
 namespace {
@@ -84,6 +84,24 @@ std::string describe_struct(const void* identity, std::string_view names,
     names.remove_prefix(std::min(end + 1, names.size()));
   }
   return concat('{', text, '}');
+}
+
+void warn_of_unlisted_fields(const char* name, FieldPlace whole, std::vector<FieldPlace> listed,
+                             bool takes_more) {
+  const auto start_of = [](const FieldPlace& place) { return static_cast<const char*>(place.address); };
+  std::ranges::sort(listed, {}, start_of);
+  listed.push_back({start_of(whole) + whole.size, 0, whole.alignment});
+  bool has_gap = false;
+  const char* end = start_of(whole);
+  for (const FieldPlace& field : listed) {
+    has_gap = has_gap || start_of(field) >= end + field.alignment;
+    end = std::max(end, start_of(field) + field.size);
+  }
+  if (!takes_more && !has_gap) return;
+  log_warn(name,
+           " seems to have a field that its ROLLCALL_FIELDS does not list, and which is therefore not sent; "
+           "list it, or "
+           "use ROLLCALL_SOME_FIELDS if that is meant");
 }
 
 Signature::Signature(std::initializer_list<std::string> parameters, std::string_view result)
