@@ -16,6 +16,8 @@ struct Failure {
   code @0 :UInt16;  # The position in rollcall::ErrorCode, from 0.
   message @1 :Text;
   worker @2 :Text;  # The name of the worker at fault, if any.
+  function @3 :Text;  # The name of the function whose call failed, if any.
+  cause @4 :Failure;  # The failure that escaped a handler, if that is what this one reports.
 }
 
 struct HandshakeStep {

@@ -9,7 +9,7 @@ using import "worker_info.capnp".Loss;
 using import "worker_info.capnp".WorkerInfo;
 
 # Of this file, worker.capnp, lane.capnp and the encoding of values. All workers of a job must agree on it.
-const protocolVersion :UInt32 = 1;
+const protocolVersion :UInt32 = 2;
 
 # A process's claim to a rank.
 struct Member {
@@ -52,6 +52,9 @@ struct Arrival {
 
   # While draining: how many calls and continuations it has had, all of which have ended.
   activity @1 :UInt64;
+
+  # While draining: how many futures its handlers have returned to calls that nobody wants any more.
+  unwanted @2 :UInt64;
 }
 
 # Rank 0's answer to a round.

@@ -23,8 +23,15 @@ struct Entry {
     # The next `size` bytes of the payload that is arriving in pieces follow the frame, raw. It is the last entry.
     piece @3;
 
-    # The call will never be whole. It is answered as cancelled.
+    # The payload will never be whole. A call is then answered as cancelled; for a reply, this is that answer.
     abandon @4;
+
+    # From the callee: the caller may send `id` bytes more of calls under 64 KiB, or of larger ones.
+    smallCredit @5;
+    largeCredit @6;
+
+    # From the callee, which is short of descriptors: the caller should close the lane if it has no call on it.
+    pleaseClose @7;
   }
 
   kind @0 :Kind;
@@ -34,11 +41,14 @@ struct Entry {
   # The payload is not inline. Only one such payload is under way at a time.
   inPieces @3 :Bool;
 
-  # For a reply: 0, or 1 plus the position in rollcall::ErrorCode, in which case the payload is the reason.
+  # For a reply: 0, or 1 plus the position in rollcall::ErrorCode, in which case the payload is a framed Failure.
   failure @4 :UInt16;
 
   # For a call: the 64-bit FNV-1a hashes of the function's name and of its signature.
   function @5 :UInt64;
   signature @6 :UInt64;
   timeoutNanoseconds @7 :UInt64;  # 0 for none.
+
+  # For a reply: the call never reached the callee's queue, so the caller has its credit back.
+  tookNoCredit @8 :Bool;
 }

@@ -43,12 +43,21 @@ struct Stats {
       sent @1;
       queued @2;
       running @3;
+      held @4;
     }
 
     function @0 :Data;
     peer @1 :Int32;
     stage @2 :Stage;
     age @3 :Float64;
+  }
+
+  struct Wait {
+    kind @0 :Text;
+    text @1 :Data;
+    peer @2 :Int32;
+    threads @3 :Int32;
+    age @4 :Float64;
   }
 
   worker @0 :WorkerInfo;
@@ -59,4 +68,6 @@ struct Stats {
   peers @5 :List(Peer);
   oldestCalls @6 :List(Call);
   lost @7 :List(Loss);
+  waits @8 :List(Wait);
+  unobservedFailures @9 :UInt64;
 }

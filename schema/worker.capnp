@@ -22,7 +22,7 @@ interface Worker {
   # Runs a function. `id` is unique among the connection's open calls; with 0, the worker picks one.
   # `arguments` follows whatever put() has sent under the id.
   call @1 (function :Text, signature :Text, arguments :Data, timeoutNanoseconds :UInt64, id :UInt64)
-      -> (failure :Failure, result :Data, resultSize :UInt64, id :UInt64);
+      -> (failure :Failure, result :Data, resultSize :UInt64, id :UInt64, tookNoCredit :Bool);
 
   # Sends the next piece of long arguments, of `size` bytes in all, ahead of their call.
   put @2 (id :UInt64, size :UInt64, piece :Data) -> ();
@@ -41,8 +41,13 @@ interface Worker {
   # Names the abstract Unix socket for a shared-memory lane. A TCP lane goes to this same port, unannounced.
   openLane @5 () -> (socketName :Text);
 
-  # The heartbeat. It spreads the losses that rank 0 has declared, and the answer tells a lost sender so.
-  ping @6 (losses :List(Loss)) -> (losses :List(Loss), gaveUpOnSender :Bool);
+  # Answers once there is news that a lane would carry as smallCredit, largeCredit or pleaseClose. A worker that
+  # makes its calls through this interface always has one of these open.
+  credit @9 () -> (small :UInt64, large :UInt64, pleaseClose :Bool);
+
+  # The heartbeat. It spreads the losses that rank 0 has declared, and the answer tells a lost sender so. It also
+  # says whether any handler here has been waiting for another worker, which a sender without credit wants to know.
+  ping @6 (losses :List(Loss)) -> (losses :List(Loss), gaveUpOnSender :Bool, hasBlockedHandlers :Bool);
 
   # Asks the worker to look at another for itself. It answers once that one has replied or is lost.
   suspect @7 (rank :Int32, silenceNanoseconds :UInt64) -> (losses :List(Loss));

@@ -15,8 +15,8 @@ namespace detail {
 class IncomingCall;
 }
 
-/// What a handler can know about its call. Copies may go to other threads, and are valid until the call's
-/// result is complete.
+/// What a handler can know about its call. Copies may go to other threads, and stay valid for as long as they
+/// are kept, even after the worker has left.
 class CallContext {
  public:
   explicit CallContext(std::shared_ptr<const detail::IncomingCall> call) : call_(std::move(call)) {}
@@ -24,14 +24,15 @@ class CallContext {
   /// Who called. A client that is no worker has rank -1.
   WorkerInfo caller() const;
 
-  /// When the caller stops waiting. Calls that the handler makes end by then too.
+  /// When the caller stops waiting. Calls that the handler makes end by then too, unless their target is
+  /// detached().
   std::optional<std::chrono::steady_clock::time_point> deadline() const;
 
   /// Whether the result is no longer wanted: the call was cancelled, its deadline has passed, or the caller
   /// or this worker has gone. Nothing interrupts a handler, so a long one should look now and then.
   bool cancelled() const;
 
-  /// The agent that runs the handler.
+  /// The agent that runs the handler. The reference is valid for as long as this context is.
   Agent& agent() const;
 
  private:

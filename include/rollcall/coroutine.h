@@ -9,25 +9,62 @@
 #include <utility>
 
 // A function that returns a Future may be a coroutine. It starts at once on the calling thread, and holds no
-// thread while it waits.
+// thread while it waits. One that began in a handler or continuation belongs to that worker: if it is
+// suspended when the worker leaves, it is destroyed instead of resumed, and its future fails as
+// not_initialized.
 namespace rollcall {
 namespace detail {
+
+class SuspendedCoroutines;
+
+/// What the promise of every coroutine that returns a Future has.
+class CoroutineBase {
+ public:
+  CoroutineBase(const CoroutineBase&) = delete;
+
+  void resume_when_done(const std::shared_ptr<State>& awaited, std::coroutine_handle<> coroutine);
+
+  /// For the library's own coroutines, which end by themselves when their worker leaves, and deal with their
+  /// own failures.
+  void make_internal();
+
+ protected:
+  explicit CoroutineBase(std::shared_ptr<LocalState> state);
+
+  /// Fails the future of a coroutine that is destroyed before its end.
+  ~CoroutineBase();
+
+  const std::shared_ptr<LocalState> state_;
+
+ private:
+  std::shared_ptr<SuspendedCoroutines> owner_;  // Null unless it began on a worker's thread.
+  std::uint64_t number_ = 0;
+};
 
 template <class T>
 struct FutureAwaiter {
   bool await_ready() const { return future.state().is_done(); }
-  void await_suspend(std::coroutine_handle<> coroutine) const {
+
+  template <class Promise>
+  void await_suspend(std::coroutine_handle<Promise> coroutine) const {
     const Future<T> kept = future;  // The coroutine may resume, and destroy this awaiter, before the return.
-    kept.state().when_done(make_task([coroutine] { coroutine.resume(); }));
+    if constexpr (std::is_convertible_v<Promise*, CoroutineBase*>) {
+      coroutine.promise().resume_when_done(kept.shared_state(), coroutine);
+    } else {
+      kept.state().when_done(make_task([coroutine] { coroutine.resume(); }));
+    }
   }
+
   T await_resume() const { return value_of(future); }
 
   Future<T> future;
 };
 
 template <class T>
-class CoroutineOutcome {
+class CoroutineOutcome : public CoroutineBase {
  public:
+  CoroutineOutcome() : CoroutineBase(std::make_shared<ValueState<T>>()) {}
+
   Future<T> get_return_object() const { return Future<T>(state_); }
   std::suspend_never initial_suspend() const { return {}; }
   void unhandled_exception() { error_ = std::current_exception(); }
@@ -37,7 +74,7 @@ class CoroutineOutcome {
     if (error_) {
       state_->fail(error_);
     } else {
-      state_->set(std::move(*value_));
+      static_cast<ValueState<T>&>(*state_).set(std::move(*value_));
     }
     return {};
   }
@@ -46,7 +83,6 @@ class CoroutineOutcome {
   std::optional<ValueOf<T>> value_;
 
  private:
-  std::shared_ptr<ValueState<T>> state_ = std::make_shared<ValueState<T>>();
   std::exception_ptr error_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <iosfwd>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -32,15 +33,19 @@ std::ostream& operator<<(std::ostream& out, ErrorCode code);
 /// The only exception that the library throws, std::bad_alloc aside.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, const std::string& message, std::string worker = {});
+  Error(ErrorCode code, const std::string& message, std::string worker = {}, std::string function = {},
+        const Error* cause = nullptr);
 
 #ifdef __SANITIZE_THREAD__
   // Copies of a runtime_error share its text, under a count that ThreadSanitizer cannot see. These do not.
-  Error(const Error& other) : Error(other.code_, other.what(), other.worker_) {}
+  Error(const Error& other)
+      : Error(other.code_, other.what(), other.worker_, other.function_, other.cause()) {}
   Error& operator=(const Error& other) {
     std::runtime_error::operator=(std::runtime_error(other.what()));
     code_ = other.code_;
     worker_ = other.worker_;
+    function_ = other.function_;
+    cause_ = other.cause_ ? std::make_shared<const Error>(*other.cause_) : nullptr;
     return *this;
   }
 #endif
@@ -50,9 +55,18 @@ class Error : public std::runtime_error {
   /// The name of the worker at fault, or an empty string.
   const std::string& worker() const noexcept { return worker_; }
 
+  /// The name of the function whose call failed, or an empty string.
+  const std::string& function() const noexcept { return function_; }
+
+  /// For a remote_exception: the Error that escaped the handler, such as the failure of a call that it made.
+  /// Null if the handler threw anything else. Causes go up to 8 deep, and live as long as this object.
+  const Error* cause() const noexcept { return cause_.get(); }
+
  private:
   ErrorCode code_;
   std::string worker_;
+  std::string function_;
+  std::shared_ptr<const Error> cause_;
 };
 
 }  // namespace rollcall

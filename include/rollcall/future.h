@@ -54,6 +54,7 @@ void complete_with(const std::shared_ptr<ValueState<T>>& state, Compute&& comput
   try {
     if constexpr (kIsFuture<Result>) {
       const Future<T> inner = compute();
+      state->follow(inner.shared_state());
       inner.state().when_done(
           make_task([state, inner] { complete_with(state, [&] { return value_of(inner); }); }));
     } else if constexpr (std::is_void_v<Result>) {
@@ -67,10 +68,33 @@ void complete_with(const std::shared_ptr<ValueState<T>>& state, Compute&& comput
   }
 }
 
+/// Calls `recovery` with the failure of a state, or throws a failure of a type that it does not take.
+template <class Recovery>
+auto recover_from(State& failed, Recovery& recovery) {
+  constexpr bool kIsGeneric = std::is_class_v<Recovery> && !requires { &Recovery::operator(); };
+  using General = std::conditional_t<kIsGeneric, Error, std::exception>;
+  using Caught = std::conditional_t<std::is_invocable_v<Recovery&, const General&>, General, Error>;
+  if constexpr (std::is_invocable_v<Recovery&, const Caught&>) {
+    try {
+      failed.throw_failure();
+    } catch (const Caught& failure) {
+      return std::invoke(recovery, failure);
+    }
+    __builtin_unreachable();
+  } else {
+    static_assert(
+        std::is_invocable_v<Recovery&, std::exception_ptr>,
+        "rollcall: recover() takes a function of an Error, a std::exception or a std::exception_ptr");
+    failed.observe();
+    return std::invoke(recovery, failed.error());
+  }
+}
+
 }  // namespace detail
 
-/// A result that may not be there yet. Copies share it, and dropping one neither blocks nor cancels.
-/// A handler or continuation may block on one: another thread takes its place meanwhile.
+/// A result that may not be there yet. Copies share it, and dropping one neither blocks nor cancels. If it
+/// fails and the last copy is dropped before anybody has asked for the outcome, the failure is logged as a
+/// warning. A handler or continuation may block on one: another thread takes its place meanwhile.
 template <class T>
 class Future {
  public:
@@ -111,21 +135,45 @@ class Future {
         return std::invoke(continuation, detail::value_of(source));
       }
     };
-    using Next = detail::Unwrapped<decltype(compute())>;
+    return follow_with<detail::Unwrapped<decltype(compute())>>(
+        [compute = std::move(compute)](const auto& next) mutable { detail::complete_with(next, compute); });
+  }
+
+  /// The counterpart of then(): on a failure, gives what `recovery` makes of it, a T or a future of one; a
+  /// value is passed on. `recovery` takes a const Error&, and other exceptions pass it by; or it takes a
+  /// const std::exception& or a std::exception_ptr.
+  template <class Recovery>
+  Future recover(Recovery recovery) const {
+    return follow_with<T>([source = *this, recovery = std::move(recovery)](const auto& next) mutable {
+      if (source.state().error()) {
+        detail::complete_with(next, [&] { return detail::recover_from(source.state(), recovery); });
+      } else {
+        detail::complete_with(next, [&] { return detail::value_of(source); });
+      }
+    });
+  }
+
+  /// Says that a failure does not matter, so that it is not logged. It changes nothing else.
+  void ignore() const { state().observe(); }
+
+  /// For the library's own use.
+  detail::State& state() const { return *shared_state(); }
+  const std::shared_ptr<detail::State>& shared_state() const {
+    if (!state_) detail::throw_empty_handle("Future");
+    return state_;
+  }
+
+ private:
+  template <class Next, class Complete>
+  Future<Next> follow_with(Complete complete) const {
     auto next = std::make_shared<detail::ValueState<Next>>(state().home());
-    state_->when_done(detail::make_task([next, compute = std::move(compute)]() mutable {
-      if (!next->is_done()) detail::complete_with(next, compute);
+    next->follow(state_);
+    state_->when_done(detail::make_task([next, complete = std::move(complete)]() mutable {
+      if (!next->is_done()) complete(next);
     }));
     return Future<Next>(std::move(next));
   }
 
-  /// For the library's own use.
-  detail::State& state() const {
-    if (!state_) detail::throw_empty_handle("Future");
-    return *state_;
-  }
-
- private:
   template <bool Taking>
   T value() const {
     state().wait();
@@ -165,6 +213,7 @@ class Promise {
 
  private:
   struct Keeper {
+    Keeper() { state->observe(); }  // Whoever sets a failure knows of it.
     ~Keeper() { detail::break_promise(*state); }
     std::shared_ptr<detail::ValueState<T>> state = std::make_shared<detail::ValueState<T>>();
   };
@@ -183,7 +232,10 @@ class Promise {
 template <class Futures>
 auto wait_all(const Futures& futures) {
   using T = typename std::remove_cvref_t<decltype(*std::begin(futures))>::value_type;
-  for (const Future<T>& future : futures) future.state().wait();
+  for (const Future<T>& future : futures) {
+    future.state().wait();
+    future.ignore();  // The first failure stands for the rest.
+  }
   if constexpr (std::is_void_v<T>) {
     for (const Future<T>& future : futures) future.wait();
   } else {

@@ -64,8 +64,13 @@ struct Options {
   std::optional<std::uint64_t> max_call_bytes{};
 
   /// ROLLCALL_WINDOW_BYTES. The credit for unanswered calls to one peer. Each call counts 2 KiB more than its
-  /// arguments, and small and large calls have a window each. Default: 128 MiB.
+  /// arguments, and small and large calls have a window each. It also bounds the unsent replies to one peer.
+  /// Default: 128 MiB.
   std::optional<std::uint64_t> window_bytes{};
+
+  /// ROLLCALL_MAX_QUEUED_BYTES. The limit on the arguments, from all peers together, that wait here for a
+  /// handler or for an object's turn. Further calls stay with their callers. Default: 1 GiB.
+  std::optional<std::uint64_t> max_queued_bytes{};
 };
 
 struct ShutdownOptions {

@@ -39,7 +39,7 @@ class Hold;
 class ObjectCall {
  public:
   static ObjectCall to_constructor(AgentCore& agent, const Target& owner);
-  static ObjectCall to_method(const std::shared_ptr<Hold>& hold, Duration timeout);
+  static ObjectCall to_method(const std::shared_ptr<Hold>& hold, Duration timeout, bool detached);
 
   template <class Result, class Header, class... Parameters>
   Future<Result> send(const FunctionName& name, bool wait, Argument<Parameters>... arguments) {
@@ -73,11 +73,11 @@ std::shared_ptr<Hold> read_reference(Reader& in);
 /// A reference to an object that lives on some worker, its owner. It may be copied, be an argument or a
 /// result, and be used from any thread. The object is destroyed, on one of its owner's pool threads, when the
 /// last reference anywhere has gone, when the workers that hold the rest are lost, or when the owner leaves
-/// the job.
+/// the job; but never before the futures that its methods returned are complete.
 ///
 /// Calls on one object run one at a time, in the order in which each thread made them. A method that returns
-/// a future gives up its turn when it returns. Once this worker has left the job, calls throw
-/// not_initialized.
+/// a future gives up its turn when it returns. Once this worker has left the job, or in a child of fork(),
+/// calls throw not_initialized.
 template <class T>
 class RRef {
  public:
@@ -97,6 +97,13 @@ class RRef {
   [[nodiscard]] RRef timeout(Duration timeout) const {
     RRef copy = *this;
     copy.timeout_ = timeout;
+    return copy;
+  }
+
+  /// A copy whose calls do not inherit the deadline of the handler that makes them.
+  [[nodiscard]] RRef detached() const {
+    RRef copy = *this;
+    copy.is_detached_ = true;
     return copy;
   }
 
@@ -128,7 +135,9 @@ class RRef {
   /// Blocks for a copy of the object, which takes its turn among the calls. T needs a codec.
   T to_here() const {
     const detail::FunctionName& name = detail::name_in_class(detail::names_of_class<T>(), detail::kToHere);
-    return detail::ObjectCall::to_method(hold_, timeout_).send<T, detail::MethodHeader>(name, true).get();
+    return detail::ObjectCall::to_method(hold_, timeout_, is_detached_)
+        .send<T, detail::MethodHeader>(name, true)
+        .get();
   }
 
  private:
@@ -140,7 +149,7 @@ class RRef {
     static_assert(std::is_base_of_v<Base, T>, "rollcall: the method belongs to another class");
     if constexpr (detail::check_class<T>()) {
       const detail::FunctionName& name = detail::name_of_method<T>(method);
-      return detail::ObjectCall::to_method(hold_, timeout_)
+      return detail::ObjectCall::to_method(hold_, timeout_, is_detached_)
           .send<detail::Unwrapped<Result>, detail::MethodHeader, Parameters...>(name, wait, arguments...);
     } else {
       return {};
@@ -149,6 +158,7 @@ class RRef {
 
   std::shared_ptr<detail::Hold> hold_;
   Duration timeout_ = forever;
+  bool is_detached_ = false;
 };
 
 template <class T>

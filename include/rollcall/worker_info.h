@@ -62,17 +62,26 @@ class Target {
                     std::chrono::ceil<TimePoint::duration>(std::max(left, Duration(0))));
   }
 
+  /// A copy whose calls do not inherit the deadline of the handler that makes them.
+  [[nodiscard]] Target detached() const {
+    Target copy = *this;
+    copy.is_detached_ = true;
+    return copy;
+  }
+
   /// The rank, if the worker was given by rank; otherwise name() says who it is.
   const std::optional<long long>& rank() const { return rank_; }
   const std::string& name() const { return name_; }
   Duration timeout() const { return timeout_; }
   TimePoint deadline() const { return deadline_; }
+  bool is_detached() const { return is_detached_; }
 
  private:
   std::string name_;
   std::optional<long long> rank_;
   Duration timeout_ = forever;
   TimePoint deadline_ = TimePoint::max();
+  bool is_detached_ = false;
 };
 
 /// Starts a target with a time limit: `to("ps").timeout(5s)`.

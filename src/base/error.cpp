@@ -17,7 +17,12 @@ std::string_view to_string(ErrorCode code) {
 
 std::ostream& operator<<(std::ostream& out, ErrorCode code) { return out << to_string(code); }
 
-Error::Error(ErrorCode code, const std::string& message, std::string worker)
-    : std::runtime_error(message), code_(code), worker_(std::move(worker)) {}
+Error::Error(ErrorCode code, const std::string& message, std::string worker, std::string function,
+             const Error* cause)
+    : std::runtime_error(message),
+      code_(code),
+      worker_(std::move(worker)),
+      function_(std::move(function)),
+      cause_(cause != nullptr ? std::make_shared<const Error>(*cause) : nullptr) {}
 
 }  // namespace rollcall

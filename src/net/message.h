@@ -5,6 +5,7 @@
 #include <rollcall/error.h>
 
 #include <cstring>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -74,13 +75,18 @@ inline ErrorCode to_error_code(unsigned position) {
 }
 
 inline Error to_error(wire::Failure::Reader failure) {
-  return {to_error_code(failure.getCode()), failure.getMessage().cStr(), failure.getWorker().cStr()};
+  const std::optional<Error> cause =
+      failure.hasCause() ? std::optional(to_error(failure.getCause())) : std::nullopt;
+  return {to_error_code(failure.getCode()), failure.getMessage().cStr(), failure.getWorker().cStr(),
+          failure.getFunction().cStr(), cause ? &*cause : nullptr};
 }
 
 inline void write_failure(wire::Failure::Builder failure, const Error& error) {
   failure.setCode(static_cast<std::uint16_t>(error.code()));
   failure.setMessage(error.what());
   failure.setWorker(error.worker());
+  if (!error.function().empty()) failure.setFunction(error.function());
+  if (error.cause() != nullptr) write_failure(failure.initCause(), *error.cause());
 }
 
 }  // namespace rollcall::detail

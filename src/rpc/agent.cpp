@@ -1,5 +1,6 @@
 #include <rollcall/rollcall.h>
 
+#include "base/log.h"
 #include "base/system.h"
 #include "rpc/agent_core.h"
 #include "rpc/runtime.h"
@@ -23,11 +24,15 @@ Agent& Agent::operator=(Agent&& other) noexcept {
 Agent::~Agent() {
   if (!owned_) return;
   if (!owned_->runs_this_thread()) {
-    owned_->abandon();
+    owned_->retire();
     return;
   }
   // A thread cannot wait for itself.
-  detail::start_thread("rollcall-leave", [core = owned_] { core->abandon(); }).detach();
+  try {
+    detail::start_thread("rollcall-leave", [core = owned_] { core->retire(); }).detach();
+  } catch (const Error& error) {
+    detail::log_error("an Agent that was destroyed by its own handler stays in the job: ", error.what());
+  }
 }
 
 detail::AgentCore& Agent::core() const {
@@ -75,7 +80,10 @@ CallbackId Agent::on_worker_lost(std::function<void(const WorkerInfo&)> callback
   return core().callbacks().add(std::move(callback));
 }
 
-void Agent::remove_callback(CallbackId id) { core().callbacks().remove(id); }
+void Agent::remove_callback(CallbackId id) {
+  const auto runtime = core().find_runtime();
+  core().callbacks().remove(id, runtime ? &runtime->pool()->waits() : nullptr);
+}
 
 std::string Agent::transport_to(const Target& worker) const {
   const auto runtime = core().runtime("transport_to()");
@@ -93,7 +101,10 @@ void Agent::add_handler(const detail::FunctionName& name, std::shared_ptr<detail
   core().handlers().serve(name, std::move(handler));
 }
 
-void Agent::remove_handler(const detail::FunctionName& name) { core().handlers().unserve(name); }
+void Agent::remove_handler(const detail::FunctionName& name) {
+  const auto runtime = core().find_runtime();
+  core().handlers().unserve(name, runtime ? &runtime->pool()->waits() : nullptr);
+}
 
 std::shared_ptr<detail::State> Agent::send(const Target& target, const detail::FunctionName& name,
                                            const detail::Signature& signature, detail::Payload&& arguments,
@@ -106,7 +117,7 @@ Agent& current_agent() {
   return (pool != nullptr ? *pool->agent() : detail::AgentCore::default_agent()).handle();
 }
 
-Agent& CallContext::agent() const { return call_->session().dispatcher().pool().agent()->handle(); }
+Agent& CallContext::agent() const { return call_->session().dispatcher().agent().handle(); }
 
 void init_rpc(Options options) { detail::AgentCore::default_agent().join(std::move(options)); }
 void init_rpc() { init_rpc(Options{}); }

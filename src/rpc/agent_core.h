@@ -9,6 +9,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/fork.h"
 #include "rpc/calls/handlers.h"
 #include "rpc/loss_callbacks.h"
 
@@ -16,8 +17,9 @@ namespace rollcall::detail {
 
 class Runtime;
 
-/// What an Agent is, across any number of stays in jobs. Safe for any thread.
-class AgentCore {
+/// What an Agent is, across any number of stays in jobs. In a child of fork() it starts afresh, outside any
+/// job. Safe for any thread.
+class AgentCore : public std::enable_shared_from_this<AgentCore> {
  public:
   explicit AgentCore(Options options) : options_(std::move(options)) {}
 
@@ -31,6 +33,9 @@ class AgentCore {
   /// Leaves without shutdown(), if it is in a job: in any, or only in the given stay.
   void abandon(std::optional<std::uint64_t> stay = {});
 
+  /// For ~Agent: leaves, and lets go of all that the user gave it. A call's context may keep the rest alive.
+  void retire();
+
   /// Null outside a job.
   std::shared_ptr<Runtime> find_runtime() const;
 
@@ -41,25 +46,33 @@ class AgentCore {
 
   bool runs_this_thread() const { return Pool::current() != nullptr && Pool::current()->agent() == this; }
   Agent& handle() { return handle_; }
-  Handlers& handlers() { return *handlers_; }
-  LossCallbacks& callbacks() { return callbacks_; }
+  Handlers& handlers() { return *own_.get().handlers; }
+  LossCallbacks& callbacks() { return *own_.get().callbacks; }
 
  private:
   enum class Phase { outside, joining, joined, leaving };
 
+  struct OfProcess {
+    /// What was served and subscribed before the fork still holds, unless it belonged to the parent's job.
+    explicit OfProcess(const OfProcess* parents);
+
+    std::shared_ptr<Handlers> handlers = std::make_shared<Handlers>();
+    std::shared_ptr<LossCallbacks> callbacks = std::make_shared<LossCallbacks>();
+    bool parent_was_in_job = false;
+
+    SpinLock mutex;  // Guards the rest.
+    Phase phase = Phase::outside;
+    std::shared_ptr<Runtime> runtime;
+    std::uint64_t stays = 0;
+    std::condition_variable_any phase_changed;
+  };
+
   void set_phase(Phase phase, std::shared_ptr<Runtime> runtime);
   void end_stay();
 
-  const Options options_;
+  std::optional<Options> options_;  // Constant until retire() empties it.
   Agent handle_{this};
-  const std::shared_ptr<Handlers> handlers_ = std::make_shared<Handlers>();
-  LossCallbacks callbacks_;
-
-  mutable SpinLock mutex_;  // Guards the rest.
-  Phase phase_ = Phase::outside;
-  std::shared_ptr<Runtime> runtime_;
-  std::uint64_t stays_ = 0;
-  std::condition_variable_any phase_changed_;
+  PerProcess<OfProcess> own_;
 };
 
 }  // namespace rollcall::detail

@@ -92,6 +92,10 @@ Config::Config(const Options& options)
   if (const auto setting = choose("window_bytes", options.window_bytes, "ROLLCALL_WINDOW_BYTES")) {
     calls.window_bytes = positive_size(*setting);
   }
+  if (const auto setting =
+          choose("max_queued_bytes", options.max_queued_bytes, "ROLLCALL_MAX_QUEUED_BYTES")) {
+    calls.queued_bytes = positive_size(*setting);
+  }
 }
 
 }  // namespace rollcall::detail

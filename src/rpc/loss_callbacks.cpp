@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fork.h"
 #include "base/log.h"
 
 namespace rollcall::detail {
@@ -15,15 +16,16 @@ CallbackId LossCallbacks::add(Callback callback) {
   return id;
 }
 
-void LossCallbacks::remove(CallbackId id) {
+void LossCallbacks::remove(CallbackId id, WaitList* waits) {
   const Pool::Blocked blocked;
+  BlockingWait wait({"handler", "in remove_callback() for the callback to return"}, waits);
   decltype(callbacks_)::node_type removed;  // Destroyed after the lock is released.
   std::unique_lock lock(mutex_);
   removed = callbacks_.extract(id);
   // A callback that removes itself does not wait, or two of its runs could wait for each other.
   if (running_.contains({id, std::this_thread::get_id()})) return;
-  returned_.wait(lock,
-                 [&] { return std::ranges::none_of(running_, [id](auto& run) { return run.first == id; }); });
+  wait.until(returned_, lock,
+             [&] { return std::ranges::none_of(running_, [id](auto& run) { return run.first == id; }); });
 }
 
 void LossCallbacks::report(const WorkerInfo& worker, const std::shared_ptr<Pool>& pool) {
@@ -53,6 +55,7 @@ void LossCallbacks::run(CallbackId id, const WorkerInfo& worker) {
   std::shared_ptr<const Callback> callback = found->second;
   const auto run = running_.insert({id, std::this_thread::get_id()});
   lock.unlock();
+  const ProcessTag process;
   try {
     (*callback)(worker);
   } catch (const std::exception& error) {
@@ -60,6 +63,7 @@ void LossCallbacks::run(CallbackId id, const WorkerInfo& worker) {
   } catch (...) {
     log_error("an on_worker_lost callback threw something that is not a std::exception");
   }
+  if (process.is_inherited()) end_forked_task();
   callback.reset();
   lock.lock();
   running_.erase(run);

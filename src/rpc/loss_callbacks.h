@@ -21,7 +21,7 @@ class LossCallbacks {
   using Callback = std::function<void(const WorkerInfo&)>;
 
   CallbackId add(Callback callback);
-  void remove(CallbackId id);
+  void remove(CallbackId id, WaitList* waits);
 
   /// Runs every callback, those added later too, on that pool, which must stop before this object is
   /// destroyed.

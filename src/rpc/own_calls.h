@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rollcall/coroutine.h>
 #include <rollcall/function.h>
 
 #include <memory>
@@ -11,7 +12,19 @@
 namespace rollcall::detail {
 
 /// The runtime whose handler or continuation this thread runs.
-inline std::shared_ptr<Runtime> serving_runtime() { return Pool::current()->agent()->runtime("a handler"); }
+inline std::shared_ptr<Runtime> serving_runtime() {
+  if (Pool::current() == nullptr) throw Error(ErrorCode::not_initialized, "this worker has left the job");
+  return Pool::current()->agent()->runtime("a handler");
+}
+
+/// `co_await Internal{}` opens each of the library's own coroutines: see CoroutineBase::make_internal().
+struct Internal : std::suspend_always {
+  template <class Promise>
+  bool await_suspend(std::coroutine_handle<Promise> coroutine) const {
+    coroutine.promise().make_internal();
+    return false;
+  }
+};
 
 /// Starts a call that has no deadline and never blocks. It is for a pool thread, so draining waits for it.
 template <class Result, class... Parameters>
@@ -20,9 +33,11 @@ Future<Unwrapped<Result>> call_own(Runtime& runtime, int rank, Result (*function
   Payload payload = encode_arguments<Parameters...>(false, arguments...);
   payload.flatten();
   Activity::Unit unit(runtime.pool()->activity());
-  return Future<Unwrapped<Result>>(
+  Future<Unwrapped<Result>> result(
       runtime.links().to(rank).call(name_of(function), signature_of<Unwrapped<Result>, Parameters...>(),
                                     std::move(payload), kNever, false, unit));
+  result.ignore();
+  return result;
 }
 
 /// False if the pool has stopped.

@@ -9,6 +9,7 @@
 #include "rpc/exit_freeze.h"
 #include "rpc/objects/object_table.h"
 #include "rpc/objects/references.h"
+#include "rpc/own_calls.h"
 #include "rpc/transports/transports.h"
 #include "rpc/values/blocks.h"
 
@@ -43,14 +44,18 @@ Runtime::Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handl
                  LossCallbacks& callbacks)
     : config_(options),
       callbacks_(callbacks),
-      pool_(std::make_shared<Pool>(config_.threads, &agent)),
-      dispatcher_(std::make_shared<Dispatcher>(pool_, std::move(handlers), config_.calls.call_bytes)),
+      pool_(std::make_shared<Pool>(config_.threads, &agent,
+                                   concat(quote(config_.name), " (rank ", config_.plan.rank, ')'))),
+      dispatcher_(
+          std::make_shared<Dispatcher>(agent.shared_from_this(), pool_, std::move(handlers), config_.calls)),
       mailbox_(std::make_shared<Mailbox>(*this)),
       objects_(std::make_shared<ObjectTable>(*this)),
       references_(std::make_shared<References>(*this)),
       losses_([this](const Loss& loss) { on_loss(loss); }) {}
 
 void Runtime::join() {
+  const WaitList::Default listed(pool_->waits());
+  open_log();
   freeze_at_exit(pool_);
   const Joined joined = meet();
   const int rank = config_.plan.rank;
@@ -58,8 +63,8 @@ void Runtime::join() {
   links_.emplace(roster_, pool_, *control_, config_.calls);
   reporter_.set_links(*links_);
   open_local_transport(links_->to(rank).shared_from_this(), *dispatcher_);
-  rounds_.emplace(Rounds::Job{*meeting_.store, *roster_, rank, losses_, *control_}, joined.generation,
-                  left_.get_token());
+  rounds_.emplace(Rounds::Job{*meeting_.store, *roster_, rank, losses_, *control_, &pool_->waits()},
+                  joined.generation, left_.get_token());
   control_->start(roster_, *links_);
   dispatcher_->enter(Dispatcher::Stage::serving);
   barrier();
@@ -106,6 +111,7 @@ Member Runtime::open_port() {
 void Runtime::on_loss(const Loss& loss) {
   const Error error = lost_error(*roster_, {loss});
   const bool is_self = loss.rank == config_.plan.rank;
+  log_without_blocking(LogLevel::warn, error.what());
   report_lost_rank(loss.rank);
   mailbox_->note_loss(loss.rank, error);
   if (is_self) {
@@ -119,7 +125,6 @@ void Runtime::on_loss(const Loss& loss) {
   objects_->forget_holder(loss.rank);
   control_->note_loss(loss.rank);
   callbacks_.report((*roster_)[loss.rank], pool_);
-  log_warn(error.what());
 }
 
 // Puts the failure of a round down to its first cause.
@@ -179,7 +184,12 @@ void Runtime::shutdown(ShutdownOptions options) {
       rounds_->gather_leavers();
       dispatcher_->enter(Dispatcher::Stage::draining);
       takes_new_work_ = false;
-      const std::vector<Loss> lost = rounds_->drain_and_depart(pool_->activity());
+      const std::vector<Loss> lost = rounds_->drain_and_depart(pool_->activity(), config_.peer_timeout);
+      if (const std::string unwanted = dispatcher_->describe_unwanted(); !unwanted.empty()) {
+        log_warn("shutdown() gave up after ", config_.peer_timeout,
+                 " on the results of calls that were cancelled or timed out: ", unwanted,
+                 "; the futures that their handlers returned are still pending");
+      }
       if (!lost.empty()) failure = lost_error(*roster_, lost);
     } catch (const Error& error) {
       failure = explain(error);
@@ -193,6 +203,7 @@ void Runtime::shutdown(ShutdownOptions options) {
 void Runtime::leave() {
   takes_new_work_ = false;
   dispatcher_->enter(Dispatcher::Stage::leaving);
+  pool_->coroutines()->stop_resuming();
   left_.request_stop();
   store_is_useless_.request_stop();
   if (links_) links_->close_all(Error(ErrorCode::not_initialized, "this worker has left the job"));
@@ -204,19 +215,25 @@ void Runtime::leave() {
   }
   dispatcher_->stop();
   mailbox_->clear();
-  objects_->destroy_all();
+  // Each step may destroy what those before it were using: collectives, then coroutines, then objects.
+  pool_->wait_for_tasks();
+  post_to(*pool_, [this] { pool_->coroutines()->destroy_all(); });
+  pool_->wait_for_tasks();
+  post_to(*pool_, [this] { objects_->clear(); });
+  pool_->wait_for_tasks();
   pool_->stop();
   const RoundsTurn turn(*this, true);
   rounds_.reset();
   meeting_ = {};
   release_blocks_unused_since(Clock::now());
+  flush_log();
 }
 
 std::shared_ptr<State> Runtime::call(const Target& target, const FunctionName& name,
                                      const Signature& signature, Payload&& arguments, bool wait) {
   const int rank = roster_->find(target).rank;
   TimePoint deadline = std::min(target.deadline(), deadline_after(target.timeout()));
-  if (const IncomingCall* const outer = IncomingCall::current())
+  if (const IncomingCall* const outer = IncomingCall::current(); outer != nullptr && !target.is_detached())
     deadline = std::min(deadline, outer->header().deadline);
   if (rank == config_.plan.rank) arguments.flatten();
 

@@ -1,11 +1,14 @@
 // Workers that are only slow or late: nobody gives up on them, and long waits say whom they wait for.
+#include <sstream>
+
 #include "cluster.h"
 
 namespace rollcall::test {
 namespace {
 
 TEST(ALongWait, NamesWhoIsAwaitedAtGrowingIntervalsAndKeepsServing) {
-  const Environment short_timeouts = {{"ROLLCALL_PEER_TIMEOUT", "3"}, {"ROLLCALL_JOIN_TIMEOUT", "8"}};
+  const Environment short_timeouts = {
+      {"ROLLCALL_PEER_TIMEOUT", "3"}, {"ROLLCALL_JOIN_TIMEOUT", "8"}, {"ROLLCALL_WAIT_WARNING", "1"}};
   Cluster in_barrier(3, short_timeouts);
   Cluster in_shutdown(3, short_timeouts);
   in_barrier.join();
@@ -16,8 +19,16 @@ TEST(ALongWait, NamesWhoIsAwaitedAtGrowingIntervalsAndKeepsServing) {
     in_barrier[rank].await("s in a barrier for rank 2 ('worker2')");
     in_shutdown[rank].await("s in shutdown() for rank 2 ('worker2')");
   }
-  await_condition("a second line", [&] { return in_barrier[1].count("has waited") == 2; });
-  EXPECT_EQ(in_barrier[1].count("has waited 3"), 1) << in_barrier[1].output();  // After 10 s, and after 30.
+  await_condition("a second line", [&] { return in_barrier[1].count("in a barrier for rank 2") >= 2; });
+  // Each line comes after three times as long as the one before.
+  std::vector<double> seconds;
+  std::istringstream log(in_barrier[1].output());
+  for (std::string line; std::getline(log, line);) {
+    if (line.find("in a barrier for rank 2") != std::string::npos)
+      seconds.push_back(std::stod(line.substr(line.find("has waited ") + 11)));
+  }
+  EXPECT_GE(seconds[0], 1);
+  EXPECT_GE(seconds[1], 2.9 * seconds[0]);
 
   EXPECT_TRUE(in_barrier[2].ask("barrier").is_ok());
   for (const auto& [rank, id] : barriers) EXPECT_TRUE(in_barrier[rank].answer(id).is_ok());
@@ -27,11 +38,11 @@ TEST(ALongWait, NamesWhoIsAwaitedAtGrowingIntervalsAndKeepsServing) {
 }
 
 TEST(ALongWait, ForAMissingRankNamesItOnEveryWorker) {
-  Cluster job(4, {{"ROLLCALL_JOIN_TIMEOUT", "12"}});
+  Cluster job(4, {{"ROLLCALL_JOIN_TIMEOUT", "4"}, {"ROLLCALL_WAIT_WARNING", "2"}});
   for (const int rank : job.ranks_but(2)) job.add(rank);
   for (const auto& [rank, id] : job.start(job.ranks_but(2), "join")) {
     EXPECT_TRUE(job[rank].answer(id).is("timeout", {"rank 2 of 4"}));
-    EXPECT_EQ(job[rank].count("is waiting for rank 2 of 4"), 1) << job[rank].output();
+    EXPECT_EQ(job[rank].count("s for rank 2 of 4 to join"), 1) << job[rank].output();
   }
 }
 

@@ -295,14 +295,14 @@ TEST_P(Calls, NestUpToALimitAndThenAreOverloaded) {
   EXPECT_EQ(caller().rpc_sync(1, bounce, 18), 18);
 }
 
-TEST_P(Calls, WaitForCreditOrFailAsOverloaded) {
+TEST_P(Calls, WaitForRoomInTheWindow) {
   start([](Options& options) {
     options.handler_threads = 1;
     options.window_bytes = 10 * 2048;
   });
   callee().serve(kAct, [this] { ++runs_; });
   caller().serve(kAsk, [] {
-    EXPECT_ERROR(rpc_sync(1, kAct), overloaded, "'worker1'", "ROLLCALL_WINDOW_BYTES");
+    EXPECT_ERROR(rpc_sync(to(1).timeout(20ms), kAct), timeout, "'worker1'", "before it was sent");
     return 0;
   });
   std::vector<Future<void>> calls{occupy_callee()};

@@ -75,6 +75,13 @@ class Payload {
   static constexpr std::size_t kInline = 48;
 
   struct Splice {
+    Splice(std::size_t position, std::span<const std::byte> array, std::shared_ptr<const void> keeper)
+        : after(position), bytes(array), owner(std::move(keeper)) {}
+    Splice(Splice&&) noexcept = default;
+
+    /// The owner's deleter is user code, so a thread that must not block leaves it to another.
+    ~Splice();
+
     std::size_t after;  // How many of the payload's own bytes come before it.
     std::span<const std::byte> bytes;
     std::shared_ptr<const void> owner;

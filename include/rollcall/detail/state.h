@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rollcall/detail/payload.h>
+#include <rollcall/detail/process_tag.h>
 #include <rollcall/detail/spin_lock.h>
 #include <rollcall/duration.h>
 
@@ -21,6 +22,7 @@
 namespace rollcall::detail {
 
 class Pool;
+struct Awaited;
 
 /// Work for a pool thread.
 class Task {
@@ -54,6 +56,8 @@ class State {
   void wait() {
     if (!is_done()) wait_until(TimePoint::max());
   }
+
+  /// On a pool that has run out of threads, a wait without a deadline may throw `overloaded`.
   bool wait_until(TimePoint deadline);
 
   /// The index of one that is done. Throws invalid_argument if there are none.
@@ -71,9 +75,14 @@ class State {
   /// Once done: the failure, or null.
   const std::exception_ptr& error() const { return error_; }
 
-  /// Once done: throws the failure, or else keeps other threads from the value. `taking` may succeed only
-  /// once.
-  std::unique_lock<SpinLock> lock_value(bool taking);
+  /// Says that somebody knows of the failure, or does not care, so that dropping it is not logged.
+  void observe() { flags_.fetch_or(kObserved, std::memory_order_relaxed); }
+
+  /// Once done: throws the failure, if there is one.
+  void throw_failure();
+
+  /// The same, and then keeps other threads from the value. `taking` may succeed only once.
+  std::unique_lock<std::mutex> lock_value(bool taking);
 
   /// The result of a call stays encoded until it is asked for, so that codecs never run on a reading thread.
   virtual Payload* encoded() { return nullptr; }
@@ -88,32 +97,77 @@ class State {
   /// Somebody wants the outcome promptly and will not help.
   virtual void demand() {}
 
+  /// If this is a call or a collective, says which, and returns the pool of the worker that runs it.
+  virtual std::shared_ptr<Pool> describe(Awaited& /*awaited*/) { return nullptr; }
+
+  /// The state that this one is waiting for, if that is known.
+  virtual std::shared_ptr<State> source() { return nullptr; }
+
+  /// `needs_job` says that only a worker's threads can complete it, which a child of fork() does not have.
+  explicit State(bool needs_job) : flags_(needs_job ? kNeedsJob : 0) {}
+
+  /// Fails such a state in a child. True if it is one, and so nothing else may be done for it.
+  bool fail_if_inherited() { return process_.is_inherited() && fail_inherited(); }
+
+  /// For the destructor of every kind of state.
+  void report_if_unobserved() noexcept {
+    if (error_ && (flags_.load(std::memory_order_relaxed) & kObserved) == 0) report_unobserved();
+  }
+
  private:
-  static constexpr std::uint32_t kClaimed = 1, kDone = 2, kHasSleeper = 4, kHasListener = 8;
+  friend class LocalState;
+
+  static constexpr std::uint32_t kClaimed = 1, kDone = 2, kHasSleeper = 4, kHasListener = 8, kObserved = 16,
+                                 kNeedsJob = 32, kFailedByFork = 64;
+
+  /// Sleeps until this is done. The wait is shown as one for the first of `subjects` that has a description.
+  bool sleep_until(TimePoint deadline, std::span<State* const> subjects);
+  std::shared_ptr<Pool> describe_origin(Awaited& awaited);
 
   /// Runs `listener` on the thread that publishes, or now. It must be brief and run no user code.
   void listen(std::shared_ptr<Task> listener);
   void forget(const Task* listener);
   void run_listeners();
+  bool fail_inherited();
+  void report_unobserved() noexcept;
 
-  std::atomic<std::uint32_t> flags_{0};
-  bool taken_ = false;  // Guarded by mutex_, as are listeners_ and the value.
+  std::atomic<std::uint32_t> flags_;
+  const ProcessTag process_;
   std::exception_ptr error_;
-  SpinLock mutex_;
+  std::mutex value_mutex_;  // Guards the value and taken_. A codec or a copy constructor may run under it.
+  bool taken_ = false;
+  SpinLock mutex_;  // Guards the listeners, and a LocalState's source.
   std::vector<std::shared_ptr<Task>> listeners_;
+};
+
+/// A state that code in this process completes: that of a promise, a continuation or a coroutine.
+class LocalState : public State {
+ public:
+  explicit LocalState(std::weak_ptr<Pool> home = {}) : State(false), home_(std::move(home)) {}
+  ~LocalState() override { report_if_unobserved(); }
+
+  /// Notes what it waits for from now on, so that a wait for it can name the call behind it.
+  void follow(const std::shared_ptr<State>& source);
+
+  std::shared_ptr<Pool> home() const override { return home_.lock(); }
+
+ private:
+  std::shared_ptr<State> source() override;
+
+  const std::weak_ptr<Pool> home_;
+  std::weak_ptr<State> source_;
 };
 
 /// What stands for a result of type T, even void.
 template <class T>
 using ValueOf = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 
-/// A state whose value was made in this process.
 template <class T>
-class ValueState final : public State {
+class ValueState final : public LocalState {
  public:
   using Value = ValueOf<T>;
 
-  explicit ValueState(std::weak_ptr<Pool> home = {}) : home_(std::move(home)) {}
+  using LocalState::LocalState;
 
   template <class... Arguments>
   bool set(Arguments&&... arguments) {
@@ -129,10 +183,8 @@ class ValueState final : public State {
   }
 
   Value& value() { return *value_; }
-  std::shared_ptr<Pool> home() const override { return home_.lock(); }
 
  private:
-  std::weak_ptr<Pool> home_;
   std::optional<Value> value_;
 };
 

@@ -76,6 +76,14 @@ std::string json(const CallInFlight& call) {
                       {"age", literal(call.age)}});
 }
 
+std::string json(const Stats::Wait& wait) {
+  return json_object({{"kind", literal(wait.kind)},
+                      {"text", literal(wait.text)},
+                      {"peer", literal(wait.peer)},
+                      {"threads", literal(wait.threads)},
+                      {"age", literal(wait.age)}});
+}
+
 std::string json(const Wait& wait);
 std::string json(const Cause& cause);
 
@@ -107,7 +115,9 @@ std::string json(const WorkerView& worker) {
                       {"problem", literal(worker.problem)},
                       {"functions", json(worker.stats.functions)},
                       {"peers", json(worker.stats.peers)},
-                      {"oldest_calls", json(worker.stats.oldest_calls)}});
+                      {"oldest_calls", json(worker.stats.oldest_calls)},
+                      {"blocked", json(worker.stats.waits)},
+                      {"unobserved_failures", literal(worker.stats.unobserved_failures)}});
 }
 
 // The format wants each metric's samples together, whichever workers they come from.
@@ -187,6 +197,11 @@ std::string as_prometheus(const JobView& job) {
     if (!worker.answers()) continue;
     out.add({"worker_state_seconds", "gauge", "How long it has been in that state."}, labels,
             worker.stats.time_in_state);
+    int blocked = 0;
+    for (const Stats::Wait& wait : worker.stats.waits) blocked += wait.threads;
+    out.add({"blocked_threads", "gauge", "Threads that wait in the library."}, labels, blocked);
+    out.add({"unobserved_failures_total", "counter", "Failed futures that were dropped unread."}, labels,
+            worker.stats.unobserved_failures);
     for (const FunctionStats& function : worker.stats.functions) expose(out, labels, function);
     for (const PeerStats& peer : worker.stats.peers) expose(out, labels, peer);
   }

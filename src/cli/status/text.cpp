@@ -150,6 +150,26 @@ std::vector<Row> call_rows(const JobView& job) {
   return largest_first(std::move(rows));
 }
 
+std::vector<Row> blocked_rows(const JobView& job) {
+  std::vector<std::pair<Duration, Row>> rows;
+  for (const WorkerView& worker : job.workers) {
+    for (const Stats::Wait& wait : worker.stats.waits) {
+      rows.emplace_back(wait.age,
+                        Row{format_duration(wait.age), worker.info.name, concat(wait.threads), wait.text});
+    }
+  }
+  return largest_first(std::move(rows));
+}
+
+std::vector<Row> unobserved_rows(const JobView& job) {
+  std::vector<std::pair<std::uint64_t, Row>> rows;
+  for (const WorkerView& worker : job.workers) {
+    const std::uint64_t count = worker.stats.unobserved_failures;
+    if (count != 0) rows.emplace_back(count, Row{worker.info.name, concat(count)});
+  }
+  return largest_first(std::move(rows));
+}
+
 std::string summary(const JobView& job) {
   std::map<std::string_view, int> counts;
   for (const WorkerView& worker : job.workers) ++counts[worker.state()];
@@ -173,7 +193,9 @@ std::string as_text(const JobView& job, bool everything) {
               {"WORKER", "FUNCTION", "CALLS", "RUNNING", "ERRORS", "ARGUMENTS", "RESULTS", "P50", "P99"},
               function_rows(job), everything),
       section("Oldest calls in flight", {"AGE", "WORKER", "FUNCTION", "STAGE", "PEER"}, call_rows(job),
-              everything));
+              everything),
+      section("Blocked threads", {"AGE", "WORKER", "THREADS", "WAITING"}, blocked_rows(job), everything),
+      section("Failed futures that were dropped unread", {}, unobserved_rows(job), everything));
   return note.empty() ? text.substr(1) : note + text;
 }
 

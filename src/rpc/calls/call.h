@@ -3,6 +3,7 @@
 #include <rollcall/detail/signature.h>
 #include <rollcall/error.h>
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -21,12 +22,37 @@ struct CallHeader {
   TimePoint deadline = kNever;
 };
 
-/// On a failure the payload is the text of the reason, to which the caller adds the worker and the function.
+/// A result or a failure. A failure's text is the reason, to which the caller adds the worker and the
+/// function.
 struct Reply {
-  static Reply failure(ErrorCode code, std::string_view reason) { return {code, Payload::copy_of(reason)}; }
+  static Reply failure(ErrorCode code, std::string_view reason) {
+    return {std::make_unique<Error>(code, std::string(reason)), {}};
+  }
 
-  std::optional<ErrorCode> error;
+  /// The failure of a call whose arguments never reached the callee's queue.
+  static Reply refusal(ErrorCode code, std::string_view reason) {
+    Reply reply = failure(code, reason);
+    reply.took_no_credit = true;
+    return reply;
+  }
+
+  std::unique_ptr<Error> error;
   Payload payload;
+  bool took_no_credit = false;
+};
+
+/// Small and large calls have a window and credit each, so that neither kind starves the other.
+enum SizeClass : std::uint8_t { kSmallCalls, kLargeCalls };
+inline constexpr std::array kSizeClasses{kSmallCalls, kLargeCalls};
+
+inline SizeClass size_class_of(std::uint64_t bytes) {
+  return bytes >= Payload::kLarge ? kLargeCalls : kSmallCalls;
+}
+
+struct CallLimits {
+  std::uint64_t call_bytes = std::uint64_t{16} << 30;
+  std::uint64_t window_bytes = std::uint64_t{128} << 20;
+  std::uint64_t queued_bytes = std::uint64_t{1} << 30;
 };
 
 class Hold;
@@ -62,6 +88,9 @@ class Transport {
   /// "shm", "tcp", "capnp" or "local".
   virtual std::string_view name() const = 0;
 
+  /// Whether the callee paces this transport's calls with Link::add_credit().
+  virtual bool needs_credit() const { return true; }
+
   /// Queues a call. It runs under the link's lock, so it must not block or call the link.
   virtual void send(const CallHeader& header, std::string_view name, const Signature& signature,
                     Payload&& arguments) = 0;
@@ -93,12 +122,29 @@ class ReplySink {
   virtual ~ReplySink() = default;
   virtual void send_reply(std::uint64_t id, Reply&& reply, Urgency urgency) = 0;
 
+  /// Drops what has not been sent of a large result, and answers its call as cancelled instead.
+  virtual void withdraw_reply(std::uint64_t /*id*/) {}
+
+  /// Whether the unsent replies exceed the window. Once they no longer do, the sink calls
+  /// Session::release_held_back(). It runs under the session's lock.
+  virtual bool is_full() const { return false; }
+
+  /// Lets the caller send that much more.
+  virtual void grant_credit(SizeClass /*size_class*/, std::uint64_t /*bytes*/) {}
+
+  /// Asks the caller to close the connection if it has no call on it.
+  virtual void ask_to_close() {}
+
   /// The session has ended.
   virtual void disconnect() {}
 };
 
-/// What a call takes of the window. The fixed part bounds how many small ones are in flight.
+/// What a call takes of the caller's window and of the callee's credit. The fixed part bounds how many small
+/// ones there can be.
 inline std::uint64_t credit_for(std::uint64_t argument_bytes) { return argument_bytes + 2048; }
+
+/// What a caller may send of each size class on a new connection. A call goes whenever any credit is left.
+inline constexpr std::int64_t kFirstCredit = 1;
 
 /// How a deadline crosses a wire: as the nanoseconds that are left, with 0 for none.
 inline std::uint64_t nanoseconds_until(TimePoint deadline) {

@@ -1,101 +1,43 @@
 #include "rpc/calls/dispatcher.h"
 
 #include <algorithm>
+#include <map>
+#include <unordered_set>
 
-#include "rpc/calls/recycling.h"
+#include "base/fork.h"
+#include "base/text.h"
 
 namespace rollcall::detail {
+namespace {
 
-Session::Session(Dispatcher& dispatcher, WorkerInfo caller, std::shared_ptr<ReplySink> sink)
-    : dispatcher_(dispatcher), caller_(std::move(caller)), sink_(std::move(sink)) {}
-
-void Session::receive(const CallHeader& header, Payload&& arguments) {
-  received_.push_back(make_recycled<IncomingCall>(shared_from_this(), header, std::move(arguments)));
-}
-
-void Session::cancel_received(std::uint64_t id) {
-  for (const std::shared_ptr<Task>& task : received_) {
-    auto& call = static_cast<IncomingCall&>(*task);
-    if (call.header().id == id) return call.cancel();
+// The calls whose futures were pending when their worker left. A handler's own captures may hold the promise,
+// and then only this list shows a leak checker that the call is kept on purpose.
+struct OutlivingCalls {
+  static void add(const IncomingCall* call) {
+    OutlivingCalls& all = per_process<OutlivingCalls>();
+    const std::lock_guard lock(all.mutex);
+    all.calls.insert(call);
   }
-  cancel(id);
-}
 
-void Session::dispatch() {
-  if (received_.empty()) return;
-  bool open = false;
-  const TimePoint now = coarse_now();
-  {
-    const std::lock_guard lock(mutex_);
-    open = sink_ != nullptr;
-    for (std::size_t i = 0; open && i < received_.size(); ++i) {
-      auto* const call = static_cast<IncomingCall*>(received_[i].get());
-      call->arrived = now;
-      open_calls_.add(call->header().id, call);
-    }
+  static void remove(const IncomingCall* call) {
+    OutlivingCalls& all = per_process<OutlivingCalls>();
+    const std::lock_guard lock(all.mutex);
+    all.calls.erase(call);
   }
-  unstarted_.fetch_add(received_.size(), std::memory_order_relaxed);
-  if (open && !dispatcher_.pool().post(received_)) {
-    const std::lock_guard lock(mutex_);
-    open_calls_ = {};
-  }
-  received_.clear();
-}
 
-void Session::cancel(std::uint64_t id) {
-  const std::lock_guard lock(mutex_);
-  if (IncomingCall* const call = open_calls_.find(id)) call->cancel();
-}
+  std::mutex mutex;
+  std::unordered_set<const IncomingCall*> calls;
+};
 
-void Session::cancel_all() {
-  const std::lock_guard lock(mutex_);
-  open_calls_.for_each([](IncomingCall* call) { call->cancel(); });
-}
+}  // namespace
 
-void Session::close() {
-  std::shared_ptr<ReplySink> sink;
-  {
-    const std::lock_guard lock(mutex_);
-    sink.swap(sink_);
-  }
-  cancel_all();
-  if (sink) sink->disconnect();
-}
-
-std::shared_ptr<ReplySink> Session::forget(std::uint64_t id) {
-  const std::lock_guard lock(mutex_);
-  open_calls_.take(id);
-  return sink_;
-}
-
-void Session::answer(std::uint64_t id, Reply&& reply) {
-  const std::shared_ptr<ReplySink> sink = forget(id);
-  const bool more_follow = unstarted_.load(std::memory_order_relaxed) > 0;
-  if (sink) sink->send_reply(id, std::move(reply), more_follow ? Urgency::reply_follows : Urgency::now);
-}
-
-void Session::list_oldest(std::vector<CallInFlight>& oldest) {
-  std::unique_lock lock(mutex_);
-  std::vector<const IncomingCall*> open;
-  open.reserve(open_calls_.size());
-  open_calls_.for_each([&](const IncomingCall* call) { open.push_back(call); });
-  keep_oldest(open, [](const IncomingCall* call) { return std::pair(call->arrived, call->header().id); });
-  const TimePoint now = coarse_now();
-  std::vector<std::pair<std::uint64_t, CallInFlight>> unnamed;
-  for (const IncomingCall* const call : open) {
-    const auto stage = call->has_started() ? CallInFlight::Stage::running : CallInFlight::Stage::queued;
-    unnamed.emplace_back(call->header().function, CallInFlight{"", caller_.rank, stage, now - call->arrived});
-  }
-  lock.unlock();
-  for (auto& [function, call] : unnamed) {
-    call.function = dispatcher_.handlers().name_of(function);
-    oldest.push_back(std::move(call));
-  }
-}
-
-Dispatcher::Dispatcher(std::shared_ptr<Pool> pool, std::shared_ptr<Handlers> handlers,
-                       std::uint64_t max_call_bytes)
-    : pool_(std::move(pool)), handlers_(std::move(handlers)), max_call_bytes_(max_call_bytes) {}
+Dispatcher::Dispatcher(std::shared_ptr<AgentCore> agent, std::shared_ptr<Pool> pool,
+                       std::shared_ptr<Handlers> handlers, const CallLimits& limits)
+    : agent_(std::move(agent)),
+      pool_(std::move(pool)),
+      handlers_(std::move(handlers)),
+      limits_(limits),
+      budget_{static_cast<std::int64_t>(std::min(limits.queued_bytes, std::uint64_t{1} << 62))} {}
 
 void Dispatcher::add_session(const std::shared_ptr<Session>& session) {
   std::unique_lock lock(mutex_);
@@ -104,8 +46,6 @@ void Dispatcher::add_session(const std::shared_ptr<Session>& session) {
   const bool unwanted = stopped_ || std::ranges::count(lost_callers_, session->caller().rank) != 0;
   lock.unlock();
   if (unwanted) session->close();
-  // Its first calls may have started already, unseen by enter().
-  if (stage_ == Stage::leaving) session->cancel_all();
 }
 
 std::vector<std::shared_ptr<Session>> Dispatcher::sessions() {
@@ -117,20 +57,14 @@ std::vector<std::shared_ptr<Session>> Dispatcher::sessions() {
   return alive;
 }
 
-void Dispatcher::enter(Stage stage) {
-  stage_ = stage;
-  if (stage != Stage::leaving) return;
-  for (const auto& session : sessions()) session->cancel_all();
-}
-
 void Dispatcher::forget_caller(int rank) {
   {
     const std::lock_guard lock(mutex_);
     lost_callers_.push_back(rank);
     for (auto& [call, deferred] : deferred_) {
-      if (call->session().caller().rank == rank && std::exchange(deferred.counts_as_activity, false)) {
-        pool_->activity().end();
-      }
+      if (call->session().caller().rank != rank) continue;
+      count(deferred, -1);
+      deferred.holds_up_shutdown = false;
     }
   }
   for (const auto& session : sessions()) {
@@ -144,29 +78,67 @@ void Dispatcher::stop() {
     const std::lock_guard lock(mutex_);
     stopped_ = true;
     deferred.swap(deferred_);
+    for (const auto& [call, entry] : deferred) OutlivingCalls::add(call);
   }
   for (const auto& [call, entry] : deferred) entry.call->abandon();
   for (const auto& session : sessions()) session->close();
 }
 
+void Dispatcher::count(const Deferred& deferred, int change) {
+  if (!deferred.holds_up_shutdown) return;
+  Activity& activity = pool_->activity();
+  if (!deferred.is_wanted) {
+    activity.add_unwanted(change);
+  } else if (change > 0) {
+    activity.begin();
+  } else {
+    activity.end();
+  }
+}
+
 void Dispatcher::add_deferred(const std::shared_ptr<IncomingCall>& call) {
   std::unique_lock lock(mutex_);
   if (stopped_) {
+    OutlivingCalls::add(call.get());
     lock.unlock();
     return call->abandon();
   }
-  const bool counts = std::ranges::count(lost_callers_, call->session().caller().rank) == 0;
-  if (counts) pool_->activity().begin();
-  deferred_.emplace(call.get(), Deferred{call, counts});
+  const bool caller_lives = std::ranges::count(lost_callers_, call->session().caller().rank) == 0;
+  count(deferred_.emplace(call.get(), Deferred{call, caller_lives}).first->second, +1);
+}
+
+void Dispatcher::note_unwanted(const IncomingCall& call) {
+  const std::lock_guard lock(mutex_);
+  const auto found = deferred_.find(&call);
+  if (found == deferred_.end()) return;
+  const Deferred before = found->second;
+  found->second.is_wanted = false;
+  count(found->second, +1);
+  count(before, -1);
+  handlers_->add_abandoned(call.lease(), call.credit());
 }
 
 void Dispatcher::finish_deferred(IncomingCall& call) {
   std::unique_lock lock(mutex_);
   const auto taken = deferred_.extract(&call);
+  if (!taken) return OutlivingCalls::remove(&call);
+  const Activity::Unit finishing(pool_->activity());  // The future may belong to another worker's pool.
+  count(taken.mapped(), -1);
+  if (!taken.mapped().is_wanted) handlers_->add_abandoned(call.lease(), -call.credit());
   lock.unlock();
-  if (!taken) return;
   call.finish_deferred();
-  if (taken.mapped().counts_as_activity) pool_->activity().end();
+}
+
+std::string Dispatcher::describe_unwanted() {
+  std::map<std::string, int> counts;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [call, deferred] : deferred_) {
+    if (!deferred.is_wanted && deferred.holds_up_shutdown) ++counts[call->lease().entry->name];
+  }
+  std::string text;
+  for (const auto& [function, calls] : counts)
+    text += concat(text.empty() ? "" : ", ", calls, " of ", quote(function));
+  return text;
 }
 
 }  // namespace rollcall::detail

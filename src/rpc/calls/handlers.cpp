@@ -30,21 +30,22 @@ void Handlers::serve(const FunctionName& name, std::shared_ptr<Handler> handler)
   }
 }
 
-void Handlers::unserve(const FunctionName& name) {
+void Handlers::unserve(const FunctionName& name, WaitList* waits) {
   if (find_registration(name.hash) != nullptr) return;
   const Pool::Blocked blocked;
+  BlockingWait wait({"handler", concat("in unserve() for the running calls of ", quote(name.text))}, waits);
   std::shared_ptr<Entry> entry;  // Destroyed after the lock is released, since that runs user code.
   std::unique_lock lock(mutex_);
   const auto found = entries_.find(name.hash);
   if (found == entries_.end()) return;
   entry = found->second;
   if (const IncomingCall* const call = IncomingCall::current();
-      call != nullptr && call->entry() == entry.get()) {
+      call != nullptr && call->lease().entry == entry.get()) {
     throw Error(ErrorCode::invalid_argument,
                 concat("unserve of ", quote(name.text), " from its own handler would wait for itself"));
   }
   entry->removed = true;
-  finished_.wait(lock, [&] { return entry->running == 0; });
+  wait.until(finished_, lock, [&] { return entry->running == 0; });
   last_found_ = {};
   std::erase_if(entries_, [&](const auto& listed) { return listed.second == entry; });
 }
@@ -79,8 +80,13 @@ Handlers::Lease Handlers::start(std::uint64_t name_hash, std::uint64_t argument_
                                                         : Pace::slow;
   ++entry.calls;
   entry.argument_bytes += argument_bytes;
-  if (entry.is_lengthy) return {&entry, pace, 1};
-  return {&entry, pace, is_sampled(entry.calls) ? kCallsPerTiming : 0};
+  const unsigned weight = entry.is_lengthy ? 1 : is_sampled(entry.calls) ? kCallsPerTiming : 0;
+  return {&entry, pace, weight, static_cast<std::uint64_t>(entry.abandoned_bytes)};
+}
+
+void Handlers::add_abandoned(const Lease& lease, std::int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  lease.entry->abandoned_bytes += bytes;
 }
 
 void Handlers::finish(const Lease& lease, const Timing& timing, bool failed, std::uint64_t result_bytes) {

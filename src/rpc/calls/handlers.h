@@ -10,7 +10,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "base/clock.h"
+#include "base/wait.h"
 #include "rpc/status/figures.h"
 
 namespace rollcall::detail {
@@ -28,6 +28,8 @@ class Handlers {
     Clock::duration last_timing = Clock::duration::max();
     bool is_lengthy = true;  // Whether the last timed call's result took more than a moment.
     bool removed = false;
+    std::int64_t abandoned_bytes =
+        0;  // The arguments of calls that nobody wants, and whose futures are pending.
     std::uint64_t errors = 0;
     std::uint64_t argument_bytes = 0;
     std::uint64_t result_bytes = 0;
@@ -49,6 +51,8 @@ class Handlers {
     // Quick handlers are timed only now and then, as reading the clock would show. This is how many calls
     // this one's time stands for, or 0 if it is not timed.
     unsigned weight = 0;
+
+    std::uint64_t abandoned_bytes = 0;
   };
 
   /// The times of a call that was timed.
@@ -61,7 +65,7 @@ class Handlers {
   void serve(const FunctionName& name, std::shared_ptr<Handler> handler);
 
   /// Waits for the running calls. Throws invalid_argument from within one of them.
-  void unserve(const FunctionName& name);
+  void unserve(const FunctionName& name, WaitList* waits);
 
   /// Forgets every handler. None may be running.
   void clear();
@@ -70,6 +74,8 @@ class Handlers {
   Lease start(std::uint64_t name_hash, std::uint64_t argument_bytes);
 
   void finish(const Lease& lease, const Timing& timing, bool failed, std::uint64_t result_bytes);
+
+  void add_abandoned(const Lease& lease, std::int64_t bytes);
 
   std::vector<FunctionStats> stats();
 

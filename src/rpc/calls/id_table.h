@@ -35,6 +35,12 @@ class IdTable {
     return found != overflow_.end() ? &*found->second : nullptr;
   }
 
+  /// A copy of the pointer to a call that is there.
+  Pointer share(std::uint64_t id) const {
+    const Slot& slot = slots_[id % slots_.size()];
+    return slot.pointer && slot.id == id ? slot.pointer : overflow_.at(id);
+  }
+
   bool contains(std::uint64_t id) const { return find(id) != nullptr; }
 
   /// Removes and returns it, or else returns null.

@@ -1,9 +1,12 @@
 #include "rpc/calls/incoming_call.h"
 
+#include <pthread.h>
 #include <rollcall/call_context.h>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "rpc/calls/dispatcher.h"
+#include "rpc/calls/library_copies.h"
 #include "rpc/objects/references.h"
 
 namespace rollcall {
@@ -13,7 +16,23 @@ namespace {
 // A failure that passes up through many nested calls would otherwise grow at each.
 constexpr std::size_t kLongestReason = 4096;
 
+constexpr int kMostCauses = 8;
+
 thread_local IncomingCall* this_thread_call = nullptr;
+
+[[gnu::constructor(101)]] void leave_the_call_on_fork() {
+  ::pthread_atfork(nullptr, nullptr, [] { this_thread_call = nullptr; });
+}
+
+// A failure with this text and cause, cut down to a size that any transport takes.
+Error bounded_error(const Error& like, std::string_view text, const Error* cause, int causes_left) {
+  std::optional<Error> inner;
+  if (cause != nullptr && causes_left > 0)
+    inner = bounded_error(*cause, cause->what(), cause->cause(), causes_left - 1);
+  constexpr std::size_t kLongestName = 1024;
+  return {like.code(), abbreviate(text, kLongestReason), abbreviate(like.worker(), kLongestName),
+          abbreviate(like.function(), kLongestName), inner ? &*inner : nullptr};
+}
 
 Reply reply_for_current_exception(ErrorCode code, std::string_view lead) {
   try {
@@ -21,7 +40,11 @@ Reply reply_for_current_exception(ErrorCode code, std::string_view lead) {
   } catch (const Refusal& refusal) {
     return Reply::failure(refusal.code(), refusal.what());
   } catch (const std::exception& error) {
-    return Reply::failure(code, concat(lead, abbreviate(error.what(), kLongestReason)));
+    const Error* const cause =
+        code == ErrorCode::remote_exception ? dynamic_cast<const Error*>(&error) : nullptr;
+    return {
+        std::make_unique<Error>(bounded_error({code, ""}, concat(lead, error.what()), cause, kMostCauses)),
+        {}};
   } catch (...) {
     return Reply::failure(code, concat(lead, "something that is not a std::exception"));
   }
@@ -29,14 +52,17 @@ Reply reply_for_current_exception(ErrorCode code, std::string_view lead) {
 
 }  // namespace
 
-Reply reply_for_handler_exception(const Reader& arguments) {
-  return arguments.has_failed()
-             ? reply_for_current_exception(ErrorCode::invalid_argument, "in its arguments, ")
-             : reply_for_current_exception(ErrorCode::remote_exception, "its handler threw: ");
-}
-
 IncomingCall::IncomingCall(std::shared_ptr<Session> session, const CallHeader& header, Payload&& arguments)
-    : session_(std::move(session)), header_(header), arguments_(std::move(arguments)) {}
+    : session_(std::move(session)),
+      header_(header),
+      registration_(find_registration(header.function)),
+      argument_bytes_(arguments.size()),
+      arguments_(std::move(arguments)) {}
+
+IncomingCall::~IncomingCall() {
+  if (queued_credit != 0 && !session_->dispatcher().pool().is_inherited())
+    session_->dequeue(*this, queued_credit);
+}
 
 IncomingCall* IncomingCall::current() {
   IncomingCall* const call = this_thread_call;
@@ -53,7 +79,13 @@ IncomingCall::Entered::Entered(IncomingCall* call) : previous_(std::exchange(thi
 IncomingCall::Entered::~Entered() { this_thread_call = previous_; }
 
 void IncomingCall::run() noexcept {
-  session_->note_start();
+  if (!std::exchange(has_run_, true)) session_->note_first_run();
+  if (is_ordered() && registration_->ordered->enqueue(shared_from_this())) return;
+  start(!is_essential() && !is_ordered());
+}
+
+void IncomingCall::start(bool may_wait) noexcept {
+  if (!session_->start(*this, may_wait)) return;
   if (session_->dispatcher().stage() == Dispatcher::Stage::leaving) return abandon();
   if (std::optional<Reply> refusal = check_admission()) return finish(std::move(*refusal));
   run_handler();
@@ -67,29 +99,50 @@ std::optional<Reply> IncomingCall::check_admission() {
   if (dispatcher.stage() != Dispatcher::Stage::serving && session_->caller().rank < 0) {
     return Reply::failure(ErrorCode::not_initialized, "that worker's job is shutting down");
   }
-  if (is_cancelled()) {
-    return cancelled_ ? Reply::failure(ErrorCode::cancelled, "it was cancelled before it started")
-                      : Reply::failure(ErrorCode::timeout, "it timed out before it started");
+  if (is_unwanted()) return reply_for_unwanted();
+  if (session_->caller().rank < 0 && !session_->has_room_for_replies()) {
+    return Reply::failure(ErrorCode::overloaded, "too many results on this connection have not been read");
   }
   lease_ = dispatcher.handlers().start(header_.function, arguments_.size());
   if (lease_.entry == nullptr) {
-    return Reply::failure(ErrorCode::unknown_function,
-                          "that worker has no function of this name; register it there, or serve it before "
-                          "init_rpc or before a barrier");
+    return Reply::failure(
+        ErrorCode::unknown_function,
+        concat("that worker has no function of this name; register it there, or serve it before "
+               "init_rpc or before a barrier",
+               advice_on_copies()));
   }
   const Signature& signature = lease_.entry->handler->signature();
   if (signature.hash != header_.signature) {
     lease_.weight = 0;
     return Reply::failure(ErrorCode::signature_mismatch, concat("its signature there is ", signature.text));
   }
+  if (lease_.abandoned_bytes >= dispatcher.limits().queued_bytes && !is_essential()) {
+    lease_.weight = 0;
+    return Reply::failure(
+        ErrorCode::overloaded,
+        concat("earlier calls of it that were cancelled or timed out still hold ", lease_.abandoned_bytes,
+               " bytes there, because the futures that their handlers returned are pending; complete those, "
+               "or raise "
+               "ROLLCALL_MAX_QUEUED_BYTES"));
+  }
   return std::nullopt;
+}
+
+Reply IncomingCall::reply_for_unwanted() const {
+  return is_late() ? Reply::failure(ErrorCode::timeout, "it timed out")
+                   : Reply::failure(ErrorCode::cancelled, "it was cancelled");
+}
+
+bool IncomingCall::tell_if_cancelled() const {
+  const bool cancelled = is_unwanted() || session_->dispatcher().stage() == Dispatcher::Stage::leaving;
+  if (cancelled) handler_may_have_given_up_ = true;
+  return cancelled;
 }
 
 void IncomingCall::run_handler() {
   Pool& pool = session_->dispatcher().pool();
   if (lease_.pace != Handlers::Pace::quick) pool.poller().release_held();
   if (lease_.pace == Handlers::Pace::slow) pool.expect_long_task();
-  started_.store(true, std::memory_order_relaxed);
   if (lease_.weight != 0) start_ = Clock::now();
   Reply reply;
   Reader arguments(arguments_);
@@ -99,8 +152,11 @@ void IncomingCall::run_handler() {
     if (deferred_) deferred_->state();  // Throws if the future is empty.
   } catch (...) {
     deferred_.reset();
-    reply = reply_for_handler_exception(arguments);
+    reply = arguments.has_failed()
+                ? reply_for_current_exception(ErrorCode::invalid_argument, "in its arguments, ")
+                : reply_for_current_exception(ErrorCode::remote_exception, "its handler threw: ");
   }
+  if (pool.is_inherited()) end_forked_task();
   if (lease_.weight != 0) timing_.held_thread = timing_.until_result = Clock::now() - start_;
   if (deferred_) return defer();
   // Freed before the reply, so that the next call can reuse the memory.
@@ -112,28 +168,38 @@ void IncomingCall::defer() {
   if (deferred_->state().is_done()) return finish_deferred();
   deferring_handler_ = lease_.entry->handler;
   const std::shared_ptr<IncomingCall> self = shared_from_this();
-  Dispatcher& dispatcher = session_->dispatcher();
   // Another thread may end the call, and drop its future, before when_done() has returned.
   const std::shared_ptr<DeferredResult> deferred = deferred_;
-  dispatcher.add_deferred(self);
-  deferred->state().when_done(make_task([self, dispatcher = dispatcher.weak_from_this()] {
-    const std::shared_ptr<Dispatcher> alive = dispatcher.lock();
-    if (alive) alive->finish_deferred(*self);
-  }));
+  deferred->state().observe();  // Its failure is the caller's to see.
+  session_->dispatcher().add_deferred(self);
+  if (!session_->defer(*this)) answer_before_result();
+  deferred->state().when_done(make_task([self] { self->finish_when_there_is_room(); }));
+}
+
+void IncomingCall::finish_when_there_is_room() {
+  const auto try_again = [this] {
+    return make_task([self = shared_from_this()] { self->finish_when_there_is_room(); });
+  };
+  if (!is_essential() && !cancelled_ && session_->hold_back(header_.id, try_again)) return;
+  session_->dispatcher().finish_deferred(*this);
 }
 
 void IncomingCall::finish_deferred() {
   if (lease_.weight != 0) timing_.until_result = Clock::now() - start_;
+  const bool must_answer = session_->claim_answer(*this);
+  const bool failed = deferred_->state().error() != nullptr;
   Reply reply;
   try {
-    reply.payload = deferred_->encode();
+    if (must_answer) reply.payload = deferred_->encode();
   } catch (...) {
     reply = reply_for_current_exception(ErrorCode::remote_exception, "its handler's future failed: ");
   }
   deferred_.reset();
   deferring_handler_.reset();
   arguments_ = Payload();
-  finish(std::move(reply));
+  finished_.store(true, std::memory_order_relaxed);
+  if (must_answer) return finish(std::move(reply));
+  release_handler(failed, 0);
 }
 
 // The arguments stay, since whatever is to complete the future may still be looking at them.
@@ -142,21 +208,44 @@ void IncomingCall::abandon() {
   session_->forget(header_.id);
 }
 
+// The fixed part of its credit stays taken until it has left whatever queue it is in.
+void IncomingCall::answer_without_starting(Reply&& failure) {
+  arguments_ = Payload();
+  session_->dequeue(*this, argument_bytes_);
+  session_->answer(header_.id, std::move(failure));
+}
+
+void IncomingCall::answer_before_result() {
+  Dispatcher& dispatcher = session_->dispatcher();
+  const Activity::Unit answering(dispatcher.pool().activity());
+  dispatcher.note_unwanted(*this);
+  if (reply_conditions_.empty()) return send(reply_for_unwanted());
+  // The conditions are awaited by a coroutine, which needs a pool thread.
+  std::shared_ptr<Task> task =
+      make_task([self = shared_from_this()] { self->send(self->reply_for_unwanted()); });
+  if (!dispatcher.pool().post(task)) session_->forget(header_.id);
+}
+
 void IncomingCall::release_handler(bool failed, std::uint64_t result_bytes) {
-  finished_.store(true, std::memory_order_relaxed);
   if (lease_.entry != nullptr)
     session_->dispatcher().handlers().finish(lease_, timing_, failed, result_bytes);
 }
 
 void IncomingCall::finish(Reply&& reply) {
+  finished_.store(true, std::memory_order_relaxed);
   const Dispatcher& dispatcher = session_->dispatcher();
   // The caller did not ask for that cancellation, and must not take half a result for a whole one.
   if (handler_may_have_given_up_ && dispatcher.stage() == Dispatcher::Stage::leaving) return abandon();
-  if (!reply.error && reply.payload.size() > dispatcher.max_call_bytes()) {
-    reply = Reply::failure(ErrorCode::too_large,
-                           too_large_reason("the result", reply.payload.size(), dispatcher.max_call_bytes()));
+  const std::uint64_t limit = dispatcher.limits().call_bytes;
+  if (!reply.error && reply.payload.size() > limit) {
+    reply = Reply::failure(ErrorCode::too_large, too_large_reason("the result", reply.payload.size(), limit));
   }
-  release_handler(reply.error.has_value(), reply.payload.size());
+  release_handler(reply.error != nullptr, reply.payload.size());
+  if (!reply.error && is_unwanted()) reply = reply_for_unwanted();
+  send(std::move(reply));
+}
+
+void IncomingCall::send(Reply&& reply) {
   if (reply.payload.escort() || !reply_conditions_.empty()) {
     return answer_with_references(shared_from_this(), std::move(reply), std::move(reply_conditions_));
   }

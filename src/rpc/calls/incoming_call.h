@@ -6,6 +6,7 @@
 
 #include "rpc/calls/call.h"
 #include "rpc/calls/handlers.h"
+#include "rpc/calls/registry.h"
 
 namespace rollcall::detail {
 
@@ -16,16 +17,23 @@ struct Refusal : Error {
   using Error::Error;
 };
 
-/// The failure that stands for the exception being handled, which came from running a handler on `arguments`.
-Reply reply_for_handler_exception(const Reader& arguments);
-
-/// One call on the callee, from its arrival until its reply. The thread that runs it owns it; if the handler
-/// returns a future, whoever takes it out of the dispatcher's deferred calls owns it next.
+/// One call on the callee, from its arrival until its result is complete. It keeps all that its handler can
+/// touch for that long, even if it has been answered sooner or the worker has left.
+///
+/// The thread that starts it owns it; if the handler returns a future, whoever takes it out of the
+/// dispatcher's deferred calls owns it next. Whoever moves it to Phase::answered may answer it meanwhile.
 class IncomingCall final : public Task, public std::enable_shared_from_this<IncomingCall> {
  public:
-  IncomingCall(std::shared_ptr<Session> session, const CallHeader& header, Payload&& arguments);
+  enum class Phase : std::uint8_t { waiting, running, deferred, answered };
 
+  IncomingCall(std::shared_ptr<Session> session, const CallHeader& header, Payload&& arguments);
+  ~IncomingCall() override;
+
+  /// Starts it, or gives it its place among an object's calls.
   void run() noexcept override;
+
+  /// Runs the handler, unless the call has been answered. One that `may_wait` does so for room for its reply.
+  void start(bool may_wait) noexcept;
 
   /// Ends a deferred call with the outcome of its future, which is done.
   void finish_deferred();
@@ -37,22 +45,33 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   /// Holds the reply back until `condition` is done. For the thread that decodes the arguments.
   void reply_after(Future<void> condition) { reply_conditions_.push_back(std::move(condition)); }
 
+  // For the thread that has moved it to Phase::answered.
+  void answer_without_starting(Reply&& failure);
+  void answer_before_result();
+
   // Any thread may use these.
   void cancel() { cancelled_ = true; }
-  bool is_cancelled() const {
-    return cancelled_ || (header_.deadline != kNever && Clock::now() >= header_.deadline);
-  }
-  /// The same, when the handler asks.
-  bool tell_if_cancelled() const {
-    const bool cancelled = is_cancelled();
-    if (cancelled) handler_may_have_given_up_ = true;
-    return cancelled;
-  }
+  bool was_cancelled() const { return cancelled_; }
 
-  bool has_started() const { return started_.load(std::memory_order_relaxed); }
+  /// Whether the caller has cancelled it or gone, or its deadline has passed.
+  bool is_unwanted() const { return cancelled_ || is_late(); }
+  Reply reply_for_unwanted() const;
+
+  /// Whether it is unwanted or this worker is leaving, when the handler asks.
+  bool tell_if_cancelled() const;
+
   const CallHeader& header() const { return header_; }
   Session& session() const { return *session_; }
-  const Handlers::Entry* entry() const { return lease_.entry; }
+  bool is_essential() const { return registration_ != nullptr && registration_->is_essential; }
+  bool is_ordered() const { return registration_ != nullptr && registration_->ordered != nullptr; }
+  SizeClass size_class() const { return size_class_of(argument_bytes_); }
+  std::int64_t credit() const { return static_cast<std::int64_t>(credit_for(argument_bytes_)); }
+
+  /// While it waits, under the session's lock.
+  const Payload& arguments() const { return arguments_; }
+
+  /// Once it has started.
+  const Handlers::Lease& lease() const { return lease_; }
 
   /// The open call on whose behalf this thread runs, or null.
   static IncomingCall* current();
@@ -69,17 +88,25 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
     IncomingCall* previous_;
   };
 
-  TimePoint arrived;  ///< Guarded by the session's lock.
+  // Guarded by the session's lock.
+  TimePoint arrived;
+  std::uint64_t queued_credit = 0;  ///< What it still takes of the worker's queue.
+  Phase phase = Phase::waiting;
 
  private:
+  bool is_late() const { return header_.deadline != kNever && Clock::now() >= header_.deadline; }
   std::optional<Reply> check_admission();
   void run_handler();
   void defer();
   void finish(Reply&& reply);
+  void finish_when_there_is_room();
+  void send(Reply&& reply);
   void release_handler(bool failed, std::uint64_t result_bytes);
 
   const std::shared_ptr<Session> session_;
   const CallHeader header_;
+  const Registration* const registration_;  // Null for a function that is served.
+  const std::uint64_t argument_bytes_;
   Payload arguments_;
   Handlers::Lease lease_;
   TimePoint start_;  // This and the next, only if it is timed.
@@ -89,7 +116,7 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   std::vector<Future<void>> reply_conditions_;
   std::atomic<bool> cancelled_{false};
   mutable std::atomic<bool> handler_may_have_given_up_{false};
-  std::atomic<bool> started_{false};
+  bool has_run_ = false;
   std::atomic<bool> finished_{false};
 };
 

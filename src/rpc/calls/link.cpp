@@ -10,62 +10,13 @@ namespace rollcall::detail {
 
 constexpr std::string_view kTimedOut = "it timed out; it may still run or have run";
 
-/// The state behind a call's future. It may outlive the link and the agent.
-class OutgoingCall final : public State {
- public:
-  OutgoingCall(std::weak_ptr<Link> link, const FunctionName& function, const Signature& types,
-               std::size_t size, TimePoint deadline)
-      : name(function.text),
-        signature(types),
-        window(size >= Payload::kLarge ? 1 : 0),
-        credit(credit_for(size)),
-        header{0, function.hash, types.hash, deadline},
-        link_(std::move(link)) {}
-
-  void cancel() override { abort(ErrorCode::cancelled, "it was cancelled"); }
-  void expire() { abort(ErrorCode::timeout, kTimedOut); }
-
-  Payload* encoded() override { return &result; }
-
-  std::shared_ptr<Pool> home() const override {
-    const auto link = link_.lock();
-    return link ? link->pool() : nullptr;
-  }
-
-  const std::string name;
-  const Signature& signature;
-  const std::size_t window;
-  const std::uint64_t credit;
-  const TimePoint made = coarse_now();
-  Payload result;
-
-  // Guarded by the link's lock.
-  CallHeader header;
-  bool demanded = false;
-  std::optional<Timers::Handle> timer;
-  std::shared_ptr<Escort> arguments_escort;
-  std::shared_ptr<Escort> result_escort;
-  std::weak_ptr<Transport> borrower;  // Set if the arguments point into the caller's memory.
-
- private:
-  void help(TimePoint deadline) override {
-    const auto link = link_.lock();
-    if (const auto transport = link ? link->current_transport() : nullptr) transport->attend(*this, deadline);
-  }
-
-  void demand() override {
-    if (const auto link = link_.lock()) link->demand(*this);
-  }
-
-  void abort(ErrorCode code, std::string_view reason) {
-    if (const auto link = link_.lock()) link->abort(*this, code, reason);
-  }
-
-  const std::weak_ptr<Link> link_;
-};
-
-Link::Link(WorkerInfo worker, std::shared_ptr<Pool> pool, Connector& connector, CallLimits limits)
-    : worker_(std::move(worker)), pool_(std::move(pool)), connector_(connector), limits_(limits) {}
+Link::Link(WorkerInfo worker, bool is_to_self, std::shared_ptr<Pool> pool, Connector& connector,
+           CallLimits limits)
+    : worker_(std::move(worker)),
+      is_to_self_(is_to_self),
+      pool_(std::move(pool)),
+      connector_(connector),
+      limits_(limits) {}
 
 std::shared_ptr<State> Link::call(const FunctionName& name, const Signature& signature, Payload&& arguments,
                                   TimePoint deadline, bool wait, Activity::Unit& unit) {
@@ -77,7 +28,7 @@ std::shared_ptr<State> Link::call(const FunctionName& name, const Signature& sig
   } else if (deadline != kNever && Clock::now() >= deadline) {
     fail(*call, ErrorCode::timeout, "it timed out before it was sent");
   } else if (const Pool* const pool = Pool::current();
-             pool != nullptr && !pool->has_room_to_block() && !is_essential(name.text)) {
+             pool != nullptr && !pool->has_room_to_block() && !call->is_essential) {
     fail(*call, ErrorCode::overloaded,
          concat("this worker is overloaded: ", pool->limits().blocked,
                 " of its threads already wait in nested calls; return a Future from the handler, or raise "
@@ -85,7 +36,11 @@ std::shared_ptr<State> Link::call(const FunctionName& name, const Signature& sig
   } else {
     start(call, std::move(arguments), wait, unit);
   }
-  if (wait) call->wait_until(kNever);  // Even if it is done: the transport was promised a visit.
+  try {
+    if (wait) call->wait_until(kNever);  // Even if it is done: the transport was promised a visit.
+  } catch (const Error& refusal) {
+    abort(*call, ErrorCode::unavailable, concat("it may still run or have run, but ", refusal.what()));
+  }
   if (borrowed) {
     Lock lock(mutex_);
     const std::shared_ptr<Transport> borrower = call->borrower.lock();
@@ -96,26 +51,31 @@ std::shared_ptr<State> Link::call(const FunctionName& name, const Signature& sig
 }
 
 void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Unit& unit) {
+  Flow& flow = flows_[call->size_class()];
+  std::optional<Pool::Blocked> blocked;
   Lock lock(mutex_);
-  if (closed_ || credit_used_[call->window] >= limits_.window_bytes) {
-    if (const std::optional<Error> refusal = await_credit(*call, lock)) {
+  if (closed_ ||
+      (!call->is_essential && (flow.window_used >= limits_.window_bytes || !flow.waiters.empty()))) {
+    lock.unlock();
+    blocked.emplace(false);
+    if (const std::optional<Error> refusal = await_room(*call, lock)) {
       lock.unlock();
       return fail(*call, refusal->code(), refusal->what());
     }
   }
   const std::uint64_t id = call->header.id = ++last_id_;
-  credit_used_[call->window] += call->credit;
+  flow.window_used += call->credit();
   calls_.add(id, call);
   unit.take_over();
   call->arguments_escort = std::move(arguments.escort());
   if (call->header.deadline != kNever) {
     call->timer = pool_->timers().schedule(call->header.deadline, [weak = std::weak_ptr(call)] {
-      if (const Call expired = weak.lock()) expired->expire();
+      if (const Call expired = weak.lock()) expired->abort(ErrorCode::timeout, kTimedOut);
     });
   }
-  if (!transport_) {
-    unsent_.emplace(id, std::move(arguments));
-    return connect_if_needed();
+  if (!transport_ || (flow.credit <= 0 && !call->is_essential)) {
+    flow.unsent.emplace(id, std::move(arguments));
+    return transport_ ? add_demand(0) : connect_if_needed();
   }
   send(*call, std::move(arguments));
   const Urgency urgency = wait ? Urgency::sender_waits : calls_.size() > 1 ? Urgency::may_hold : Urgency::now;
@@ -125,29 +85,14 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
   transport->flush(urgency);
 }
 
-std::optional<Error> Link::await_credit(const OutgoingCall& call, Lock& lock) {
-  if (closed_ || is_essential(call.name)) return closed_;
-  if (Pool::current() != nullptr) {
-    return Error(ErrorCode::overloaded,
-                 concat("that worker is overloaded: ", calls_.size(),
-                        " calls to it are unanswered; wait for some, or raise ROLLCALL_WINDOW_BYTES"));
-  }
-  add_demand(+1);
-  const bool in_time = credit_freed_.wait_until(lock, waitable(call.header.deadline), [&] {
-    return closed_ || credit_used_[call.window] < limits_.window_bytes;
-  });
-  add_demand(-1);
-  if (!in_time) return Error(ErrorCode::timeout, "it timed out behind earlier calls, before it was sent");
-  return closed_;
-}
-
 void Link::send(OutgoingCall& call, Payload&& arguments) {
   if (arguments.is_borrowed()) call.borrower = transport_;
+  if (!call.is_essential) flows_[call.size_class()].credit -= call.credit();
   transport_->send(call.header, call.name, call.signature, std::move(arguments));
 }
 
 void Link::connect_if_needed() {
-  if (!unsent_.empty() && !std::exchange(awaiting_connector_, true)) connector_.connect(shared_from_this());
+  if (has_unsent() && !std::exchange(awaiting_connector_, true)) connector_.connect(shared_from_this());
 }
 
 void Link::connected(const std::shared_ptr<Transport>& transport) {
@@ -158,27 +103,37 @@ void Link::connected(const std::shared_ptr<Transport>& transport) {
   }
   transport_ = transport;
   awaiting_connector_ = false;
-  transport->set_demand(demand_ > 0);
-  for (auto& [id, arguments] : unsent_) send(*calls_.find(id), std::move(arguments));
-  unsent_.clear();
+  name_when_idle_ = {};
+  is_demanded_ = false;
+  for (Flow& flow : flows_) {
+    flow.credit = transport->needs_credit() ? kFirstCredit : INT64_MAX / 2;
+    send_unsent(flow, true);
+  }
   lock.unlock();
   transport->flush(Urgency::now);
 }
 
 void Link::settle(std::uint64_t id, Reply&& reply) {
   Lock lock(mutex_);
-  const Call call = unsent_.contains(id) ? nullptr : calls_.take(id);
-  if (!call) return;
+  const OutgoingCall* const found = calls_.find(id);
+  if (found == nullptr || is_unsent(*found)) return;
+  const Call call = calls_.take(id);
   release(*call);
+  Flow& flow = flows_[call->size_class()];
+  flow.has_moved = true;
+  flow.may_be_cycle = false;
+  const std::shared_ptr<Transport> to_refund =
+      reply.took_no_credit && !call->is_essential ? transport_ : nullptr;
   lock.unlock();
+  if (to_refund) add_credit(*to_refund, call->size_class(), call->credit());
   if (call->arguments_escort) call->arguments_escort->call_succeeded = !reply.error;
   // A handler that saw its deadline pass may have given up half-way, and its reply may outrun the timer.
   if (call->header.deadline != kNever && Clock::now() >= call->header.deadline) {
     fail(*call, ErrorCode::timeout, kTimedOut);
-  } else if (reply.error == ErrorCode::signature_mismatch) {
-    fail(*call, *reply.error, concat(reply.payload.text(), ", but here it is ", call->signature.text));
+  } else if (reply.error && reply.error->code() == ErrorCode::signature_mismatch) {
+    fail(*call, reply.error->code(), concat(reply.error->what(), ", but here it is ", call->signature.text));
   } else if (reply.error) {
-    fail(*call, *reply.error, reply.payload.text());
+    fail(*call, reply.error->code(), reply.error->what(), reply.error->cause());
   } else if (call->claim()) {
     call->result = std::move(reply.payload);
     call->result.escort() = std::move(call->result_escort);
@@ -194,9 +149,10 @@ void Link::escort_result(std::uint64_t id, const std::shared_ptr<Escort>& escort
 }
 
 void Link::release(OutgoingCall& call) {
-  const bool was_full = credit_used_[call.window] >= limits_.window_bytes;
-  credit_used_[call.window] -= call.credit;
-  if (was_full) credit_freed_.notify_all();
+  Flow& flow = flows_[call.size_class()];
+  flow.window_used -= call.credit();
+  if (!flow.waiters.empty() && flow.window_used < limits_.window_bytes)
+    flow.waiters.front().woken.notify_one();
   if (std::exchange(call.demanded, false)) add_demand(-1);
 }
 
@@ -207,42 +163,60 @@ void Link::retire(OutgoingCall& call) {
   pool_->activity().end();
 }
 
-void Link::fail(OutgoingCall& call, ErrorCode code, std::string_view reason) const {
-  if (!call.claim()) return;
-  ++failures_;
-  call.publish(std::make_exception_ptr(
-      Error(code,
-            concat("the call to ", quote(call.name), " on worker ", quote(worker_.name), " (rank ",
-                   worker_.rank, ") failed: ", reason),
-            worker_.name)));
+std::string Link::describe_worker() const {
+  return concat(quote(worker_.name), " (rank ", worker_.rank, ')');
 }
 
-void Link::abort(OutgoingCall& call, ErrorCode code, std::string_view reason) {
+void Link::fail(OutgoingCall& call, ErrorCode code, std::string_view reason, const Error* cause) const {
+  if (!call.claim()) return;
+  ++failures_;
+  const std::string text =
+      concat("the call to ", quote(call.name), " on worker ", describe_worker(), " failed: ", reason);
+  call.publish(std::make_exception_ptr(Error(code, text, worker_.name, call.name, cause)));
+}
+
+void Link::abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bool only_if_unsent) {
   Lock lock(mutex_);
-  if (!calls_.contains(call.header.id) || call.is_done()) return;
+  const std::uint64_t id = call.header.id;
+  if (calls_.find(id) != &call || (only_if_unsent && !is_unsent(call))) return;
   // The reply may end the call's own unit before its continuations have begun.
   const Activity::Unit aborting(pool_->activity());
-  const auto unsent = unsent_.extract(call.header.id);
+  const auto unsent = flows_[call.size_class()].unsent.extract(id);
   const std::shared_ptr<Transport> transport = unsent ? nullptr : transport_;
+  const Call stand_in = unsent ? nullptr : call.make_stand_in();
+  const Call kept = calls_.take(id);
   if (unsent) {
     release(call);
-    calls_.take(call.header.id);
+    add_demand(0);
+  } else {
+    calls_.add(id, stand_in);
   }
   lock.unlock();
   fail(call, code, reason);
   if (unsent) retire(call);
-  if (transport) transport->cancel(call.header.id);
+  if (transport) transport->cancel(id);
 }
 
 void Link::demand(OutgoingCall& call) {
   const Lock lock(mutex_);
-  if (calls_.contains(call.header.id) && !std::exchange(call.demanded, true)) add_demand(+1);
+  if (calls_.find(call.header.id) == &call && !std::exchange(call.demanded, true)) add_demand(+1);
 }
 
+// Unsent calls are a demand too, as the credit for them has to be read.
 void Link::add_demand(int change) {
-  const bool before = demand_ > 0;
   demand_ += change;
-  if (transport_ && before != (demand_ > 0)) transport_->set_demand(!before);
+  const bool demanded = demand_ > 0 || has_unsent();
+  if (transport_ && std::exchange(is_demanded_, demanded) != demanded) transport_->set_demand(demanded);
+}
+
+bool Link::close_if_idle() {
+  Lock lock(mutex_);
+  if (calls_.size() != 0 || awaiting_connector_ || is_to_self_) return false;
+  const std::shared_ptr<Transport> transport = std::exchange(transport_, nullptr);
+  if (transport) name_when_idle_ = transport->name();
+  lock.unlock();
+  if (transport) transport->close();
+  return true;
 }
 
 void Link::broke(const Transport& transport, const Error& cause) {
@@ -266,7 +240,9 @@ void Link::close(const Error& cause) {
   Lock lock(mutex_);
   if (closed_) return;
   closed_ = cause;
-  credit_freed_.notify_all();
+  for (Flow& flow : flows_) {
+    for (Waiter& waiter : flow.waiters) waiter.woken.notify_one();
+  }
   fail_calls(cause, false, lock);
 }
 
@@ -274,11 +250,13 @@ void Link::fail_calls(const Error& cause, bool keep_unsent, Lock& lock) {
   const std::shared_ptr<Transport> transport = std::exchange(transport_, nullptr);
   std::vector<Call> failed;
   calls_.for_each([&](const Call& call) {
-    if (!keep_unsent || !unsent_.contains(call->header.id)) failed.push_back(call);
+    if (!keep_unsent || !is_unsent(*call)) failed.push_back(call);
   });
   for (const Call& call : failed) release(*calls_.take(call->header.id));
-  decltype(unsent_) dropped;
-  if (!keep_unsent) dropped.swap(unsent_);
+  std::map<std::uint64_t, Payload> dropped;
+  for (Flow& flow : flows_) {
+    if (!keep_unsent) dropped.merge(flow.unsent);
+  }
   lock.unlock();
   if (transport) transport->close();
   for (const Call& call : failed) {
@@ -304,14 +282,12 @@ PeerStats Link::stats(std::vector<CallInFlight>& oldest) {
   calls_.for_each([&](const Call& call) {
     if (!call->is_done()) open.push_back(call.get());
   });
-  PeerStats peer{worker_.rank, std::string(transport_ ? transport_->name() : ""), last_id_, failures_,
-                 open.size()};
+  PeerStats peer{worker_.rank, std::string(transport_ ? transport_->name() : name_when_idle_), last_id_,
+                 failures_, open.size()};
   keep_oldest(open, [](const OutgoingCall* call) { return call->header.id; });
   const TimePoint now = coarse_now();
   for (const OutgoingCall* const call : open) {
-    const auto stage =
-        unsent_.contains(call->header.id) ? CallInFlight::Stage::connecting : CallInFlight::Stage::sent;
-    oldest.push_back({call->name, worker_.rank, stage, now - call->made});
+    oldest.push_back({call->name, worker_.rank, find_stage(*call), now - call->made});
   }
   if (!open.empty()) {
     peer.oldest_function = open[0]->name;
@@ -320,9 +296,19 @@ PeerStats Link::stats(std::vector<CallInFlight>& oldest) {
   return peer;
 }
 
+CallInFlight::Stage Link::stage_of(const OutgoingCall& call) {
+  const Lock lock(mutex_);
+  return find_stage(call);
+}
+
+CallInFlight::Stage Link::find_stage(const OutgoingCall& call) const {
+  if (!is_unsent(call)) return CallInFlight::Stage::sent;
+  return transport_ ? CallInFlight::Stage::held : CallInFlight::Stage::connecting;
+}
+
 std::string Link::transport_name() {
-  const std::shared_ptr<Transport> transport = current_transport();
-  return std::string(transport ? transport->name() : "");
+  const Lock lock(mutex_);
+  return std::string(transport_ ? transport_->name() : name_when_idle_);
 }
 
 }  // namespace rollcall::detail

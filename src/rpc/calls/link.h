@@ -6,6 +6,7 @@
 
 #include <array>
 #include <condition_variable>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,12 +14,10 @@
 
 #include "rpc/calls/call.h"
 #include "rpc/calls/id_table.h"
+#include "rpc/calls/outgoing_call.h"
 #include "rpc/threads/pool.h"
 
 namespace rollcall::detail {
-
-class Link;
-class OutgoingCall;
 
 /// Makes a link's connections. Both members return at once.
 class Connector {
@@ -33,18 +32,18 @@ class Connector {
   ~Connector() = default;
 };
 
-struct CallLimits {
-  std::uint64_t call_bytes = std::uint64_t{16} << 30;
-  std::uint64_t window_bytes = std::uint64_t{128} << 20;
-};
-
 /// The calls to one worker. It connects on first use and again after a break, never sends a call twice, and
-/// keeps each call, and its credit, until the callee has answered it, even if its future has failed by then.
-/// Safe for any thread.
+/// keeps each call's place in the window until the callee has answered it, even if its future has failed by
+/// then.
+///
+/// Two things hold a call up. The window bounds the unanswered calls: the calling thread waits for room in
+/// it. Credit from the callee bounds what is queued there: the call waits here for it, and the thread goes
+/// on. Safe for any thread.
 class Link : public std::enable_shared_from_this<Link> {
  public:
   /// The connector is not used after close().
-  Link(WorkerInfo worker, std::shared_ptr<Pool> pool, Connector& connector, CallLimits limits);
+  Link(WorkerInfo worker, bool is_to_self, std::shared_ptr<Pool> pool, Connector& connector,
+       CallLimits limits);
 
   /// Starts a call; with `wait`, also waits for it. Failures go to the state that is returned. A call that is
   /// not refused at once takes over the unit, and ends it when it has been answered.
@@ -55,6 +54,7 @@ class Link : public std::enable_shared_from_this<Link> {
   void escort_result(std::uint64_t id, const std::shared_ptr<Escort>& escort);
 
   const WorkerInfo& worker() const { return worker_; }
+  bool is_to_self() const { return is_to_self_; }
   const std::shared_ptr<Pool>& pool() const { return pool_; }
   const CallLimits& limits() const { return limits_; }
   bool has_calls();
@@ -63,9 +63,21 @@ class Link : public std::enable_shared_from_this<Link> {
   /// Also appends its oldest calls to `oldest`.
   PeerStats stats(std::vector<CallInFlight>& oldest);
 
+  /// Whether a handler, continuation or coroutine has been waiting for one of its calls since that time.
+  bool has_handler_blocked_since(TimePoint time);
+
+  /// Call about once a second with the callee's word. If the callee's handlers are blocked and nothing has
+  /// moved, this worker's handlers may be what they wait for, and so those that wait for room get
+  /// `overloaded`.
+  void look_for_cycle(bool callee_has_blocked_handlers);
+
+  /// Closes the connection, unless a call needs it. True if there is none afterwards.
+  bool close_if_idle();
+
   // For transports and the connector.
   void connected(const std::shared_ptr<Transport>& transport);
   void settle(std::uint64_t id, Reply&& reply);
+  void add_credit(const Transport& transport, SizeClass size_class, std::uint64_t bytes);
   void broke(const Transport& transport, const Error& cause);
 
   /// Drops the connection and fails the calls that were sent on it. Those that were not sent yet try a new
@@ -80,22 +92,52 @@ class Link : public std::enable_shared_from_this<Link> {
   using Lock = std::unique_lock<SpinLock>;
   using Call = std::shared_ptr<OutgoingCall>;
 
+  /// A thread that waits for room in the window.
+  struct Waiter {
+    std::condition_variable_any woken;
+  };
+
+  /// The calls of one size class.
+  struct Flow {
+    std::uint64_t window_used = 0;
+    std::list<Waiter> waiters;  // In the order in which they came.
+    std::int64_t credit = 0;    // What the callee still takes on this connection.
+    std::map<std::uint64_t, Payload>
+        unsent;  // The arguments of calls that wait for a connection or for credit.
+
+    // For look_for_cycle().
+    bool has_moved = false;  // Whether an answer or credit has come since the last look.
+    TimePoint still_since = kNever;
+    bool may_be_cycle = false;
+  };
+
   void start(const Call& call, Payload&& arguments, bool wait, Activity::Unit& unit);
-  std::optional<Error> await_credit(const OutgoingCall& call, Lock& lock);
-  void abort(OutgoingCall& call, ErrorCode code, std::string_view reason);
+  std::optional<Error> await_room(const OutgoingCall& call, Lock& lock);
+  void abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bool only_if_unsent = false);
   void demand(OutgoingCall& call);
+  CallInFlight::Stage stage_of(const OutgoingCall& call);
   std::shared_ptr<Transport> current_transport();
+  std::string describe_worker() const;
   void fail_calls(const Error& cause, bool keep_unsent, Lock& lock);
-  void fail(OutgoingCall& call, ErrorCode code, std::string_view reason) const;
+  void fail(OutgoingCall& call, ErrorCode code, std::string_view reason, const Error* cause = nullptr) const;
   void retire(OutgoingCall& call);
 
   // These need the lock.
+  bool is_unsent(const OutgoingCall& call) const {
+    return flows_[call.size_class()].unsent.contains(call.header.id);
+  }
+  bool has_unsent() const {
+    return !flows_[kSmallCalls].unsent.empty() || !flows_[kLargeCalls].unsent.empty();
+  }
+  CallInFlight::Stage find_stage(const OutgoingCall& call) const;
   void send(OutgoingCall& call, Payload&& arguments);
+  void send_unsent(Flow& flow, bool look_for_essential);
   void release(OutgoingCall& call);
   void add_demand(int change);
   void connect_if_needed();
 
   const WorkerInfo worker_;
+  const bool is_to_self_;
   const std::shared_ptr<Pool> pool_;
   Connector& connector_;
   const CallLimits limits_;
@@ -107,11 +149,10 @@ class Link : public std::enable_shared_from_this<Link> {
   std::optional<Error> closed_;
   std::uint64_t last_id_ = 0;
   IdTable<Call> calls_;
-  std::map<std::uint64_t, Payload> unsent_;  // The arguments of the calls that wait for a connection.
-  std::array<std::uint64_t, 2>
-      credit_used_{};  // By small and by large calls, so that neither starves the other.
-  std::condition_variable_any credit_freed_;
-  int demand_ = 0;  // Calls with a sleeper or continuation, and threads that wait for credit.
+  std::array<Flow, 2> flows_;        // By size class.
+  int demand_ = 0;                   // Calls with a sleeper or continuation, and threads that wait for room.
+  bool is_demanded_ = false;         // What the transport was last told.
+  std::string_view name_when_idle_;  // That of the transport that close_if_idle() closed.
 };
 
 }  // namespace rollcall::detail

@@ -13,7 +13,8 @@ Links::Links(std::shared_ptr<const Roster> roster, std::shared_ptr<Pool> pool, C
 Link& Links::add(int rank) {
   const std::lock_guard lock(mutex_);
   if (Link* const link = find(rank)) return *link;
-  Link& link = *links_.emplace_back(std::make_shared<Link>((*roster_)[rank], pool_, connector_, limits_));
+  Link& link = *links_.emplace_back(
+      std::make_shared<Link>((*roster_)[rank], rank == roster_->self().rank, pool_, connector_, limits_));
   if (closed_) link.close(*closed_);
   by_rank_[rank] = &link;
   return link;

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/log.h"
+#include "rpc/calls/library_copies.h"
 
 namespace rollcall::detail {
 namespace {
@@ -69,14 +70,18 @@ const FunctionName& registered_name(FunctionAddress address) {
     return found->name;
   }
   check_registrations();
-  throw Error(
-      ErrorCode::unknown_function,
-      "the function that was called is not registered in this process; put ROLLCALL_REGISTER(name); after "
-      "its definition, in a file that is linked into the program");
+  throw Error(ErrorCode::unknown_function, concat("the function that was called is not registered in this "
+                                                  "process; put ROLLCALL_REGISTER(name); after "
+                                                  "its definition, in a file that is linked into the program",
+                                                  advice_on_copies()));
 }
 
 void check_registrations() {
   if (const Registration* const contested = contested_registration) {
+    if (const std::string advice = advice_on_copies(); !advice.empty()) {
+      throw Error(ErrorCode::invalid_argument,
+                  concat(quote(contested->text), " is registered twice", advice));
+    }
     throw Error(ErrorCode::invalid_argument,
                 concat("two different functions are registered as ", quote(contested->text),
                        "; give one another name with ROLLCALL_REGISTER_AS"));

@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <typeinfo>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "rpc/calls/incoming_call.h"
 #include "rpc/threads/pool.h"
@@ -15,11 +17,14 @@
 namespace rollcall::detail {
 namespace {
 
+// Most waits are over before they are worth listing. A longer one looks now and then at what it is for.
+constexpr std::chrono::milliseconds kFirstLook{20};
+constexpr std::chrono::seconds kTimeBetweenLooks{1};
+
 void sleep_while_equal(std::atomic<std::uint32_t>& word, std::uint32_t value, TimePoint deadline) {
   const auto nanoseconds = deadline.time_since_epoch().count();
   const timespec time{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
-  ::syscall(SYS_futex, &word, FUTEX_WAIT_BITSET_PRIVATE, value, deadline == kNever ? nullptr : &time, nullptr,
-            FUTEX_BITSET_MATCH_ANY);
+  ::syscall(SYS_futex, &word, FUTEX_WAIT_BITSET_PRIVATE, value, &time, nullptr, FUTEX_BITSET_MATCH_ANY);
 }
 
 // An Error is copied, so that waiters on several threads share no exception. ThreadSanitizer cannot see the
@@ -40,6 +45,8 @@ class Continuation final : public Task, public std::enable_shared_from_this<Cont
       : pool_(std::move(pool)), task_(std::move(task)), call_(IncomingCall::share_current()) {}
 
   void run() noexcept override {
+    // A child of fork() may complete a promise, but must not go on with what its parent's job awaited.
+    if (process_.is_inherited() && (call_ || !pool_.expired())) return leak(task_);
     if (!std::exchange(posted_, true)) return Pool::post_anywhere(pool_.lock(), shared_from_this());
     // Both are released here, as their destructors are user code and the listener's thread may still hold
     // this.
@@ -53,27 +60,68 @@ class Continuation final : public Task, public std::enable_shared_from_this<Cont
   std::shared_ptr<Task> task_;
   std::shared_ptr<IncomingCall> call_;
   bool posted_ = false;
+  const ProcessTag process_;
 };
 
 }  // namespace
 
 bool State::wait_for(Duration patience) {
   if (patience > Duration(0)) return wait_until(deadline_after(patience));
-  help(TimePoint::min());
+  if (!fail_if_inherited()) help(TimePoint::min());
   return is_done();
 }
 
 bool State::wait_until(TimePoint deadline) {
   const Pool::Blocked blocked;
-  help(deadline);
+  if (!fail_if_inherited()) help(deadline);
   if (is_done()) return true;
   demand();
-  for (;;) {
+  return sleep_until(deadline, std::array{this});
+}
+
+bool State::sleep_until(TimePoint deadline, std::span<State* const> subjects) {
+  const TimePoint start = Clock::now();
+  std::shared_ptr<Pool> listed_with;
+  std::optional<BlockingWait> wait;
+  for (TimePoint next_look = start + kFirstLook;;) {
     const std::uint32_t flags = flags_.fetch_or(kHasSleeper) | kHasSleeper;
     if ((flags & kDone) != 0) return true;
-    if (deadline != kNever && Clock::now() >= deadline) return false;
-    sleep_while_equal(flags_, flags, deadline);
+    const TimePoint now = Clock::now();
+    if (now >= deadline) return false;
+    if (now >= next_look) {
+      next_look = now + kTimeBetweenLooks;
+      Awaited awaited{.blocks_handler = Pool::current() != nullptr};
+      std::shared_ptr<Pool> pool;
+      for (auto subject = subjects.begin(); !pool && subject != subjects.end(); ++subject) {
+        pool = (*subject)->describe_origin(awaited);
+      }
+      // A collective may be writing to the waiter's own memory, so that wait must go on.
+      if (deadline == kNever && awaited.kind != "collective") Pool::throw_if_jammed();
+      if (pool != listed_with) {
+        wait.reset();
+        listed_with = pool;
+        if (pool) wait.emplace(awaited, &pool->waits(), start);
+      }
+      if (wait) {
+        wait->update(std::move(awaited));
+        wait->log_if_due();
+        next_look = std::min(next_look, wait->next_line());
+      }
+    }
+    sleep_while_equal(flags_, flags, std::min(deadline, next_look));
   }
+}
+
+std::shared_ptr<Pool> State::describe_origin(Awaited& awaited) {
+  constexpr int kLongestChain = 10'000;  // Futures that wait for each other form a circle.
+  std::shared_ptr<State> kept;
+  State* state = this;
+  for (int links = 0; state != nullptr && !state->is_done() && links < kLongestChain; ++links) {
+    if (std::shared_ptr<Pool> pool = state->describe(awaited)) return pool;
+    kept = state->source();
+    state = kept.get();
+  }
+  return nullptr;
 }
 
 std::size_t State::wait_any(std::span<State* const> states) {
@@ -81,18 +129,23 @@ std::size_t State::wait_any(std::span<State* const> states) {
   const auto find_done = [&] {
     return static_cast<std::size_t>(std::ranges::find_if(states, &State::is_done) - states.begin());
   };
+  for (State* const state : states) state->fail_if_inherited();
   if (const std::size_t index = find_done(); index < states.size()) return index;
   const auto any = std::make_shared<ValueState<void>>();
   const std::shared_ptr<Task> listener = make_task([any] { any->set(); });
   for (State* const state : states) state->listen(listener);
   if (const std::shared_ptr<Pool> pool = states.front()->home()) pool->poller().release_held();
-  any->wait();
-  for (State* const state : states) state->forget(listener.get());
+  const auto forget_all = [&](const Task* task) {
+    for (State* const state : states) state->forget(task);
+  };
+  const std::unique_ptr<const Task, decltype(forget_all)> listening(listener.get(), forget_all);
+  const Pool::Blocked blocked;
+  any->sleep_until(kNever, states);
   return find_done();
 }
 
 void State::when_done(std::shared_ptr<Task> task) {
-  std::weak_ptr<Pool> pool = home();
+  std::weak_ptr<Pool> pool = fail_if_inherited() ? nullptr : home();
   if (pool.expired() && Pool::current() != nullptr) pool = Pool::current()->weak_from_this();
   listen(std::make_shared<Continuation>(std::move(pool), std::move(task)));
 }
@@ -141,15 +194,51 @@ void State::cancel() {
   fail(std::make_exception_ptr(Error(ErrorCode::cancelled, "the future was cancelled")));
 }
 
-std::unique_lock<SpinLock> State::lock_value(bool taking) {
-  if (error_) rethrow_own_copy(error_);
-  std::unique_lock lock(mutex_);
+bool State::fail_inherited() {
+  if ((flags_ & kNeedsJob) == 0) return false;
+  if (is_done() || (flags_.fetch_or(kFailedByFork | kClaimed | kObserved) & kFailedByFork) != 0) return true;
+  flags_ &= ~kHasListener;  // The listeners are the parent's.
+  publish(std::make_exception_ptr(inherited_error("this future")));
+  return true;
+}
+
+void State::report_unobserved() noexcept try {
+  if (process_.is_inherited()) return;  // The parent will.
+  if (const std::shared_ptr<Pool> pool = Pool::nearest(home()))
+    return pool->unobserved_failures().add(error_);
+  UnobservedFailures& outside_a_job = per_process<UnobservedFailures>();
+  outside_a_job.add(error_);
+  outside_a_job.log_counts(std::chrono::seconds(10));
+} catch (const std::bad_alloc&) {
+  // There is no memory to say it with.
+}
+
+void State::throw_failure() {
+  if (!error_) return;
+  observe();
+  rethrow_own_copy(error_);
+}
+
+std::unique_lock<std::mutex> State::lock_value(bool taking) {
+  throw_failure();
+  std::unique_lock lock(value_mutex_);
   if (taken_) {
     throw Error(ErrorCode::invalid_argument,
                 "get() has already taken this future's value; wait() can be repeated");
   }
   taken_ = taking;
   return lock;
+}
+
+void LocalState::follow(const std::shared_ptr<State>& source) {
+  if ((source->flags_ & kNeedsJob) != 0 || Pool::current() != nullptr) flags_ |= kNeedsJob;
+  const std::lock_guard lock(mutex_);
+  source_ = source;
+}
+
+std::shared_ptr<State> LocalState::source() {
+  const std::lock_guard lock(mutex_);
+  return source_.lock();
 }
 
 void throw_empty_handle(const char* kind) {

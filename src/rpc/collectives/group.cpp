@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "rpc/collectives/operation.h"
 #include "rpc/own_calls.h"
@@ -54,8 +55,11 @@ int Group::rank() const { return members_->position; }
 const std::vector<int>& Group::ranks() const { return members_->ranks; }
 
 std::shared_ptr<detail::Runtime> Group::runtime() const {
-  if (auto alive = runtime_.lock()) return alive;
-  throw Error(ErrorCode::not_initialized, "this Group belongs to a job that this worker has left");
+  auto alive = runtime_.lock();
+  if (!alive)
+    throw Error(ErrorCode::not_initialized, "this Group belongs to a job that this worker has left");
+  if (alive->pool()->is_inherited()) throw detail::inherited_error("this Group");
+  return alive;
 }
 
 Group Group::on_this_host() const {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <deque>
 
-#include "base/log.h"
+#include "base/text.h"
 #include "rpc/own_calls.h"
 
 namespace rollcall::detail {
@@ -49,7 +49,8 @@ std::span<std::byte> piece_of(std::span<std::byte> block, std::size_t piece) {
 
 Operation::Operation(std::shared_ptr<Runtime> runtime, std::shared_ptr<const Members> members,
                      Request&& request)
-    : pool_(runtime->pool()),
+    : State(true),
+      pool_(runtime->pool()),
       members_(std::move(members)),
       runtime_(std::move(runtime)),
       request_(std::move(request)) {}
@@ -70,23 +71,27 @@ void Operation::start() {
 }
 
 void Operation::finish() {
-  const TimePoint start = Clock::now();
-  for (std::chrono::seconds patience{10}; !wait_until(start + patience); patience *= 3) {
-    std::unique_lock lock(wait_mutex_);
-    const int rank = awaited_rank_;
-    lock.unlock();
-    log_warn("rank ", members_->ranks[members_->position], " has waited ", Duration(patience), " in ",
-             request_.description, " for ", rank < 0 ? "a free handler thread" : concat("rank ", rank));
-  }
-  lock_value(false).unlock();  // Throws the failure, as any future does.
+  wait();
+  throw_failure();
+}
+
+std::shared_ptr<Pool> Operation::describe(Awaited& awaited) {
+  const std::lock_guard lock(wait_mutex_);
+  awaited.kind = "collective";
+  awaited.text = concat("in ", request_.description, " for ",
+                        awaited_rank_ < 0 ? "a free handler thread" : concat("rank ", awaited_rank_));
+  awaited.peer = awaited_rank_;
+  return pool_;
 }
 
 void Operation::cancel() {
+  if (fail_if_inherited()) return;
   interrupt(
       Error(ErrorCode::cancelled, concat("rank ", members_->ranks[members_->position], " cancelled it")));
 }
 
 Future<void> Operation::run() {
+  co_await Internal{};
   const std::shared_ptr<Operation> self = shared_from_this();
   std::optional<Error> failure;
   try {
@@ -139,6 +144,7 @@ void Operation::end(std::optional<Error> failure) {
 }
 
 Future<Parcel> Operation::meet(std::uint64_t slot, Parcel parcel) {
+  co_await Internal{};
   const int position = members_->position;
   std::vector<std::pair<int, Future<Parcel>>> children;
   for (int i = 1; i <= kTreeFanOut && kTreeFanOut * position + i < members_->size(); ++i) {
@@ -235,6 +241,7 @@ Operation::Blocks Operation::unpack(const Parcel& outcome) {
 // Each block starts from its member and is passed on to the next position, hop after hop. In a reduction it
 // goes round twice: every member adds to it, and then every member copies the total.
 Future<void> Operation::go_round(Blocks blocks) {
+  co_await Internal{};
   struct Step {
     std::uint64_t slot;
     std::int64_t hop;

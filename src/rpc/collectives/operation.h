@@ -37,11 +37,12 @@ struct Request {
 class Operation final : public State, public std::enable_shared_from_this<Operation> {
  public:
   Operation(std::shared_ptr<Runtime> runtime, std::shared_ptr<const Members> members, Request&& request);
+  ~Operation() override { report_if_unobserved(); }
 
   /// Takes the group's next number. The state is done once the request's memory is no longer in use.
   void start();
 
-  /// Blocks until then, now and then logging whom it waits for. Throws the failure.
+  /// Blocks until then. Throws the failure.
   void finish();
 
   /// After a success without an array: the shares, in rank order.
@@ -52,6 +53,8 @@ class Operation final : public State, public std::enable_shared_from_this<Operat
 
  private:
   using Blocks = std::vector<std::span<std::byte>>;  // By the position that each starts from.
+
+  std::shared_ptr<Pool> describe(Awaited& awaited) override;
 
   Future<void> run();
   Future<Parcel> meet(std::uint64_t slot, Parcel parcel);

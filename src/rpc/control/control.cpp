@@ -1,5 +1,6 @@
 #include "rpc/control/control.h"
 
+#include <algorithm>
 #include <future>
 #include <list>
 
@@ -14,6 +15,12 @@ namespace rollcall::detail {
 namespace {
 
 constexpr Duration kTimeToSpreadLosses{0.25};
+
+// A ping that waits for a descriptor counts as unanswered meanwhile.
+Duration patience_for_descriptors(const Config& config) {
+  constexpr Duration kLongest{5};
+  return config.peer_timeout > forever ? std::min(config.peer_timeout / 4, kLongest) : kLongest;
+}
 
 // A watch from before the table or after the last barrier, which reports to a callback.
 class Lookout final : private Watch::Observer {
@@ -60,21 +67,24 @@ class Control::Plane {
  public:
   Plane(const std::shared_ptr<Loop>& loop, const Config& config, Fd listener, Dispatcher& dispatcher,
         Losses& losses, const Reporter& reporter)
-      : state{loop, config, dispatcher, losses, reporter, Dialer{*loop, config.plan.token, config.plan.rank}},
+      : descriptors(*loop, patience_for_descriptors(config), [this](bool urgently) { close_idle(urgently); }),
+        state{loop,   config,   dispatcher,
+              losses, reporter, Dialer{*loop, descriptors, config.plan.token, config.plan.rank}},
         server_(state, std::move(listener)),
         housekeeping_(keep_house().eagerlyEvaluate(nullptr)) {}
 
   void connect(const std::shared_ptr<Link>& link) {
     if (state.watcher.get() == nullptr)
       return link->reset(Error(ErrorCode::not_initialized, "the job has ended"), false);
-    state.watcher->add_task(
-        state.watcher->check(link->worker().rank).then([this, link](bool answered) -> kj::Promise<void> {
-          if (!answered) return kj::READY_NOW;
-          return open_best(link).catch_([this, link](kj::Exception&& failure) {
-            reset_if_alive(link, concat("cannot connect to that worker: ", failure.getDescription().cStr()),
-                           false);
-          });
-        }));
+    state.watcher->add_task(descriptors.in_turn([this, link] {
+      return state.watcher->check(link->worker().rank).then([this, link](bool answered) -> kj::Promise<void> {
+        if (!answered) return kj::READY_NOW;
+        return open_best(link).catch_([this, link](kj::Exception&& failure) {
+          reset_if_alive(link, concat("cannot connect to that worker: ", failure.getDescription().cStr()),
+                         false);
+        });
+      });
+    }));
   }
 
   void reset_if_alive(const std::shared_ptr<Link>& link, const std::string& reason, bool retry_unsent) {
@@ -86,7 +96,9 @@ class Control::Plane {
         }));
   }
 
+  DescriptorKeeper descriptors;
   ControlState state;
+  Links* links = nullptr;  // Null until the table has come.
   std::list<Lookout> lookouts;
 
  private:
@@ -162,21 +174,51 @@ class Control::Plane {
         });
   }
 
+  // A brief nested call says nothing about a deadlock.
+  void look_for_blocked_handlers() {
+    const TimePoint since = Clock::now() - std::chrono::milliseconds(500);
+    state.has_blocked_handlers = state.dispatcher.pool().waits().has_handler_blocked_since(since) ||
+                                 std::ranges::any_of(links->all(), [since](const auto& link) {
+                                   return link->has_handler_blocked_since(since);
+                                 });
+    links->to(state.config.plan.rank).look_for_cycle(state.has_blocked_handlers);
+  }
+
+  void close_idle(bool urgently) {
+    // A worker that cares about this one pings every second.
+    server_.close_quiet_watches(Duration(urgently ? 0.1 : 2.5));
+    for (const std::shared_ptr<Session>& session : state.dispatcher.sessions())
+      session->ask_to_close_if_idle();
+    if (state.watcher.get() == nullptr || std::exchange(is_closing_links_, true)) return;
+    // In a turn of its own, as it may be a watch that is asking for room.
+    state.watcher->add_task(kj::evalLater([this] {
+      is_closing_links_ = false;
+      for (const std::shared_ptr<Link>& link : links->all()) {
+        if (link->close_if_idle()) state.watcher->drop_watch(link->worker().rank);
+      }
+    }));
+  }
+
   kj::Promise<void> keep_house() {
     return state.loop->sleep(Duration(1)).then([this] {
-      state.dispatcher.pool().warn_if_stuck();
+      Pool& pool = state.dispatcher.pool();
+      pool.check_progress();
+      pool.unobserved_failures().log_counts(pool.waits().first_warning());
+      for (const std::shared_ptr<Session>& session : state.dispatcher.sessions()) session->renew_credit();
+      if (links != nullptr) look_for_blocked_handlers();
       release_blocks_unused_since(Clock::now() - std::chrono::seconds(5));
       return keep_house();
     });
   }
 
+  bool is_closing_links_ = false;
   ControlServer server_;
   kj::Promise<void> housekeeping_;
 };
 
 Control::Control(const Config& config, Fd listener, Dispatcher& dispatcher, Losses& losses,
                  const Reporter& reporter)
-    : loop_(std::make_shared<Loop>("rollcall-ctrl")) {
+    : loop_(std::make_shared<Loop>("rollcall-ctrl", dispatcher.pool().disposer())) {
   loop_->run([&] {
     auto plane = kj::heap<Plane>(loop_, config, std::move(listener), dispatcher, losses, reporter);
     plane_ = plane.get();
@@ -192,6 +234,7 @@ void Control::start(std::shared_ptr<const Roster> roster, Links& links) {
   loop_->run([&] {
     ControlState& state = plane_->state;
     state.roster = std::move(roster);
+    plane_->links = &links;
     state.watcher =
         kj::heap<Watcher>(state.dialer, state.config.peer_timeout, *state.roster, state.losses, links);
   });

@@ -66,7 +66,8 @@ Dialer::Dialled Dialer::dial(const WorkerInfo& worker, Purpose purpose) const {
 Dialer::Dialled Dialer::dial(const Address& address, int rank, Purpose purpose) const {
   return catch_errors([&] {
     auto handshake = kj::heap(Handshake::client(token, {purpose, job_name(generation, rank), own_rank}));
-    return AsyncSocket::connect(loop, address)
+    return descriptors.await_room()
+        .then([&loop = loop, address] { return AsyncSocket::connect(loop, address); })
         .then([handshake = kj::mv(handshake)](kj::Own<AsyncSocket> socket) mutable {
           auto shaken = socket->shake_hands(*handshake).attach(kj::mv(handshake));
           return shaken.then([socket = kj::mv(socket)]() mutable { return kj::mv(socket); });

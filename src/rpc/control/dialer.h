@@ -5,6 +5,7 @@
 #include <string>
 
 #include "net/async_socket.h"
+#include "rpc/control/descriptor_keeper.h"
 
 namespace rollcall::detail {
 
@@ -22,6 +23,7 @@ struct Dialer {
   Dialled dial(const Address& address, int rank, Purpose purpose) const;
 
   Loop& loop;
+  DescriptorKeeper& descriptors;
   std::string token;
   int own_rank;
   std::string generation{};

@@ -11,6 +11,9 @@
 namespace rollcall::detail {
 namespace {
 
+// A lane needs one more for a moment, for its shared memory.
+constexpr int kSpareForAccepting = 1;
+
 [[noreturn]] void refuse(ErrorCode code, const std::string& reason) {
   kj::throwFatalException(to_kj(Error(code, concat(to_string(code), ": ", reason))));
 }
@@ -24,7 +27,8 @@ class ControlServer::Visit final : public wire::Worker::Server {
   struct Standing {
     bool has_proved_token = false;
     std::shared_ptr<CapnpCallee> callee;
-    bool has_ended = false;
+    RpcConnection* connection = nullptr;  // Null once it has ended.
+    TimePoint last_ping = kNever;
   };
 
   Visit(ControlServer& server, int rank, std::shared_ptr<Standing> standing)
@@ -70,6 +74,11 @@ class ControlServer::Visit final : public wire::Worker::Server {
     return kj::READY_NOW;
   }
 
+  kj::Promise<void> credit(CreditContext context) override {
+    require_worker();
+    return callee().credit(context);
+  }
+
   kj::Promise<void> status(StatusContext context) override {
     require_token();
     write_stats(context.getResults().initStats(), state_.reporter.stats());
@@ -94,7 +103,9 @@ class ControlServer::Visit final : public wire::Worker::Server {
     const bool gave_up = state_.losses.contains(rank_);
     if (!gave_up && state_.watcher.get() != nullptr)
       state_.watcher->take_news(context.getParams().getLosses());
+    standing_->last_ping = Clock::now();
     context.getResults().setGaveUpOnSender(gave_up);
+    context.getResults().setHasBlockedHandlers(state_.has_blocked_handlers);
     write_losses(context.getResults(), state_.losses.all());
     return kj::READY_NOW;
   }
@@ -121,12 +132,12 @@ class ControlServer::Visit final : public wire::Worker::Server {
 
   CapnpCallee& callee() {
     require_token();
-    if (standing_->has_ended) refuse(ErrorCode::unavailable, "the connection has closed");
+    if (standing_->connection == nullptr) refuse(ErrorCode::unavailable, "the connection has closed");
     if (!standing_->callee) {
       const bool is_worker = state_.roster && state_.roster->has_rank(rank_);
-      standing_->callee = std::make_shared<CapnpCallee>(
-          state_.loop, state_.dispatcher, is_worker ? (*state_.roster)[rank_] : WorkerInfo{.rank = -1},
-          state_.config.calls.window_bytes);
+      standing_->callee =
+          std::make_shared<CapnpCallee>(state_.loop, *standing_->connection, state_.dispatcher,
+                                        is_worker ? (*state_.roster)[rank_] : WorkerInfo{.rank = -1});
     }
     return *standing_->callee;
   }
@@ -138,14 +149,43 @@ class ControlServer::Visit final : public wire::Worker::Server {
   std::string challenge_;
 };
 
+struct ControlServer::Served {
+  Served(ControlServer& owner, int visitor) : server(owner), rank(visitor) { server.served_.insert(this); }
+  ~Served() noexcept {
+    server.served_.erase(this);
+    standing->connection = nullptr;
+    if (standing->callee) standing->callee->close();
+  }
+
+  // Without a token, a first well-formed message is all the handshake that a stock client needs.
+  bool is_admitted() const { return standing->has_proved_token && connection->has_received_message(); }
+
+  ControlServer& server;
+  const int rank;
+  std::shared_ptr<Visit::Standing> standing = std::make_shared<Visit::Standing>();
+  kj::Own<RpcConnection> connection;
+  kj::PromiseFulfillerPair<void> closing = kj::newPromiseAndFulfiller<void>();
+};
+
+void ControlServer::close_quiet_watches(Duration silence) {
+  const TimePoint now = Clock::now();
+  for (Served* const served : served_) {
+    const Visit::Standing& standing = *served->standing;
+    if (standing.callee || standing.last_ping == kNever || now - standing.last_ping < silence) continue;
+    if (state_.watcher.get() != nullptr && !state_.watcher->always_watches(served->rank))
+      served->closing.fulfiller->fulfill();
+  }
+}
+
 ControlServer::ControlServer(ControlState& state, Fd listener) : state_(state) {
   listen(std::move(listener), false);
 }
 
 void ControlServer::listen(Fd listener, bool is_local) {
-  tasks_.add(accept_forever(*state_.loop, std::move(listener), [this, is_local](kj::Own<AsyncSocket> socket) {
-    tasks_.add(serve(kj::mv(socket), is_local));
-  }));
+  tasks_.add(accept_forever(
+      *state_.loop, std::move(listener),
+      [this, is_local](kj::Own<AsyncSocket> socket) { tasks_.add(serve(kj::mv(socket), is_local)); },
+      [this] { return state_.dialer.descriptors.make_room(kSpareForAccepting); }));
 }
 
 const std::string& ControlServer::local_socket_name() {
@@ -201,19 +241,7 @@ kj::Promise<void> ControlServer::serve_worker(kj::Own<AsyncSocket> socket, bool 
 }
 
 kj::Promise<void> ControlServer::serve_rpc(kj::Own<AsyncSocket> socket, int rank, Duration time_left) {
-  struct Served {
-    ~Served() noexcept {
-      standing->has_ended = true;
-      if (standing->callee) standing->callee->close();
-    }
-
-    // Without a token, a first well-formed message is all the handshake that a stock client needs.
-    bool is_admitted() const { return standing->has_proved_token && connection->has_received_message(); }
-
-    std::shared_ptr<Visit::Standing> standing = std::make_shared<Visit::Standing>();
-    kj::Own<RpcConnection> connection;
-  };
-  auto served = kj::heap<Served>();
+  auto served = kj::heap<Served>(*this, rank);
   served->standing->has_proved_token = rank >= 0 || state_.dialer.token.empty();
   std::optional<RpcConnection::Probation> probation;
   if (rank < 0) {
@@ -222,7 +250,8 @@ kj::Promise<void> ControlServer::serve_rpc(kj::Own<AsyncSocket> socket, int rank
   }
   served->connection = kj::heap<RpcConnection>(kj::mv(socket), kj::heap<Visit>(*this, rank, served->standing),
                                                std::move(probation));
-  kj::Promise<void> ended = served->connection->when_closed();
+  served->standing->connection = served->connection.get();
+  kj::Promise<void> ended = served->connection->when_closed().exclusiveJoin(kj::mv(served->closing.promise));
   if (time_left > forever) {
     ended = ended.exclusiveJoin(state_.loop->sleep(time_left).then([&self = *served]() -> kj::Promise<void> {
       if (self.is_admitted()) return kj::NEVER_DONE;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 
 #include "rpc/calls/dispatcher.h"
@@ -24,6 +25,9 @@ struct ControlState {
 
   /// Null until then, and again after the last barrier.
   kj::Own<Watcher> watcher{};
+
+  /// Whether a handler had been waiting for another worker when the links were last looked at.
+  bool has_blocked_handlers = false;
 };
 
 /// A worker's port. The first byte of a connection tells a stock Cap'n Proto client from a worker, whose
@@ -32,8 +36,13 @@ class ControlServer final : private kj::TaskSet::ErrorHandler {
  public:
   ControlServer(ControlState& state, Fd listener);
 
+  /// Closes the connections on which workers only ping, and have not for that long. They connect again if
+  /// they still care. Those that this worker always watches keep theirs.
+  void close_quiet_watches(Duration silence);
+
  private:
   class Visit;
+  struct Served;
 
   void listen(Fd listener, bool is_local);
   kj::Promise<void> serve(kj::Own<AsyncSocket> socket, bool is_local);
@@ -45,6 +54,7 @@ class ControlServer final : private kj::TaskSet::ErrorHandler {
 
   ControlState& state_;
   std::string local_socket_name_;  // Empty until a peer asks for shared memory.
+  std::set<Served*> served_;
   kj::TaskSet tasks_{*this};
 };
 

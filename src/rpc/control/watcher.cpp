@@ -56,6 +56,10 @@ wire::Worker::Client Watcher::client(int rank) {
   return to_kj(Error(ErrorCode::unavailable, "the worker is lost"));
 }
 
+void Watcher::drop_watch(int rank) {
+  if (!always_watches(rank) && !being_judged_.contains(rank)) watches_.erase(rank);
+}
+
 bool Watcher::is_interested(int rank) {
   Link* const link = links_.find(rank);
   return always_watched_.contains(rank) || (link != nullptr && link->has_calls());
@@ -86,6 +90,7 @@ void Watcher::take_news(capnp::List<wire::Loss>::Reader losses) {
 void Watcher::on_answer(int rank, wire::Worker::PingResults::Reader answer) {
   if (!is_watchable(rank)) return;
   take_news(answer.getLosses());
+  if (Link* const link = links_.find(rank)) link->look_for_cycle(answer.getHasBlockedHandlers());
   if (!answer.getGaveUpOnSender() || losses_.contains(own_rank_) || farewell_) return;
   // Only a worker without rank 0 has verdicts of its own, and it can take no more part in a job that has one.
   if (own_rank_ == 0) {

@@ -29,6 +29,11 @@ class Watcher final : private Watch::Observer, private kj::TaskSet::ErrorHandler
   /// Keeps a promise going for as long as this watcher lives.
   void add_task(kj::Promise<void> task) { tasks_.add(kj::mv(task)); }
 
+  bool always_watches(int rank) const { return always_watched_.contains(rank); }
+
+  /// Closes the connection to a worker whose link is idle, unless it is always watched.
+  void drop_watch(int rank);
+
   /// Call for every loss, in a turn of its own.
   void note_loss(int rank);
 

@@ -158,12 +158,13 @@ std::string Arrival::encode() const {
   return build_record<wire::Arrival>([this](wire::Arrival::Builder out) {
     out.setLeaving(leaving);
     out.setActivity(activity);
+    out.setUnwanted(unwanted);
   });
 }
 
 Arrival Arrival::decode(std::string_view bytes) {
   return read_message<wire::Arrival>(bytes, "an arrival at a barrier", [](wire::Arrival::Reader in) {
-    return Arrival{in.getLeaving(), in.getActivity()};
+    return Arrival{in.getLeaving(), in.getActivity(), in.getUnwanted()};
   });
 }
 

@@ -56,6 +56,7 @@ std::shared_ptr<const Roster> decode_table(std::string_view table, int own_rank)
 struct Arrival {
   bool leaving = false;
   std::uint64_t activity = 0;
+  std::uint64_t unwanted = 0;
 
   std::string encode() const;
   static Arrival decode(std::string_view bytes);

@@ -1,8 +1,10 @@
 #include "rpc/job/rounds.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/log.h"
+#include "rpc/threads/pool.h"
 
 namespace rollcall::detail {
 
@@ -34,8 +36,10 @@ void Rounds::gather_leavers() {
   }
 }
 
-std::vector<Loss> Rounds::drain_and_depart(Activity& activity) {
+std::vector<Loss> Rounds::drain_and_depart(Activity& activity, Duration patience) {
+  patience_ = patience;
   Release release;
+  std::optional<BlockingWait> for_unwanted;
   while (release.step != Release::Step::depart) {
     std::optional<std::uint64_t> count;
     persist(
@@ -44,7 +48,17 @@ std::vector<Loss> Rounds::drain_and_depart(Activity& activity) {
           return (count = activity.wait_until_idle(deadline_after(limit), stop)).has_value();
         },
         [&] { return concat(activity.unfinished(), " of its own calls, handlers and continuations"); });
-    release = run_round(Purpose::draining, *count);
+    const std::uint64_t unwanted = activity.unwanted();
+    if (unwanted == 0) {
+      for_unwanted.reset();
+    } else {
+      const std::string text =
+          concat("in shutdown() for the results of ", unwanted, " calls that nobody wants any more");
+      if (!for_unwanted) for_unwanted.emplace(Awaited{"shutdown", text}, job_.waits);
+      for_unwanted->log_if_due([&]() -> const std::string& { return text; });
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));  // Paces the rounds.
+    }
+    release = run_round(Purpose::draining, {.activity = *count, .unwanted = unwanted});
   }
   try {
     if (job_.rank == 0) {
@@ -59,8 +73,9 @@ std::vector<Loss> Rounds::drain_and_depart(Activity& activity) {
   return release.losses;
 }
 
-Release Rounds::run_round(Purpose purpose, std::uint64_t activity) {
-  Release release = job_.rank == 0 ? lead_round(purpose, activity) : follow_round(purpose, activity);
+Release Rounds::run_round(Purpose purpose, Arrival own) {
+  own.leaving = purpose != Purpose::barrier;
+  Release release = job_.rank == 0 ? lead_round(purpose, own) : follow_round(purpose, own);
   ++round_;
   std::erase_if(release.losses, [this](const Loss& loss) { return !job_.roster.has_rank(loss.rank); });
   for (const Loss& loss : release.losses) job_.losses.add(loss);
@@ -68,8 +83,8 @@ Release Rounds::run_round(Purpose purpose, std::uint64_t activity) {
   return release;
 }
 
-Release Rounds::follow_round(Purpose purpose, std::uint64_t activity) {
-  const std::string arrival = Arrival{purpose != Purpose::barrier, activity}.encode();
+Release Rounds::follow_round(Purpose purpose, const Arrival& own) {
+  const std::string arrival = own.encode();
   std::optional<std::string> release;
   try {
     persist(
@@ -96,7 +111,7 @@ Release Rounds::follow_round(Purpose purpose, std::uint64_t activity) {
   return Release::decode(*release);
 }
 
-Release Rounds::lead_round(Purpose purpose, std::uint64_t activity) {
+Release Rounds::lead_round(Purpose purpose, Arrival own) {
   Release release;
   std::optional<RankKeys> awaited;
   Store::Values arrivals;
@@ -110,11 +125,13 @@ Release Rounds::lead_round(Purpose purpose, std::uint64_t activity) {
       },
       [&] { return describe_ranks(arrival_keys().missing_from(job_.store)); });
 
-  if (purpose != Purpose::barrier) release.leavers.push_back(0);
+  if (own.leaving) release.leavers.push_back(0);
+  Arrival sum = own;
   for (std::size_t i = 0; i < arrivals.size(); ++i) {
     const Arrival arrival = Arrival::decode(arrivals[i]);
     if (arrival.leaving) release.leavers.push_back(awaited->ranks()[i]);
-    activity += arrival.activity;
+    sum.activity += arrival.activity;
+    sum.unwanted += arrival.unwanted;
   }
   if (release.leavers.size() == arrivals.size() + 1) {
     release.leavers.clear();
@@ -122,11 +139,8 @@ Release Rounds::lead_round(Purpose purpose, std::uint64_t activity) {
   } else if (!release.leavers.empty()) {
     release.step = Release::Step::mismatch;
   }
-  if (purpose == Purpose::draining) {
-    // Each worker was idle when it counted, so two equal sums mean that all were idle at once in between.
-    const std::pair count(activity, release.losses.size());
-    if (std::exchange(last_count_, count) == count) release.step = Release::Step::depart;
-  }
+  if (purpose == Purpose::draining && may_depart(sum, release.losses.size()))
+    release.step = Release::Step::depart;
 
   Store::Keys spent = awaited->keys();
   if (round_ > 0) spent.push_back(keys_.release(round_ - 1));
@@ -140,7 +154,16 @@ Release Rounds::lead_round(Purpose purpose, std::uint64_t activity) {
   return release;
 }
 
+// Each worker was idle when it counted, so two equal sums mean that all were idle at once in between.
+bool Rounds::may_depart(const Arrival& sum, std::size_t losses) {
+  const std::pair count(sum.activity, losses);
+  if (std::exchange(last_count_, count) == count) return sum.unwanted == 0 || Clock::now() >= give_up_at_;
+  give_up_at_ = deadline_after(patience_);
+  return false;
+}
+
 void Rounds::dismiss_others() {
+  BlockingWait wait({"shutdown", "in shutdown() for the others to leave first"}, job_.waits);
   Losses departed;  // Dying now does no harm, so it only ends the wait.
   const WatchScope watching(job_.liveness);
   std::vector<int> awaited = living_followers();
@@ -148,12 +171,13 @@ void Rounds::dismiss_others() {
     const std::stop_token stop = departed.next_change();
     for (const Loss& loss : departed.all()) std::erase(awaited, loss.rank);
     const RankKeys done(awaited, [this](int rank) { return keys_.done(rank); });
-    const Duration limit = is_watching ? Duration(10) : Duration(0.2 + 1e-4 * job_.roster.size());
+    const Duration limit =
+        is_watching ? timeout_until(wait.next_line()) : Duration(0.2 + 1e-4 * job_.roster.size());
     if (wait_a_while(stop, [&] { job_.store.wait(done.keys(), limit, stop); })) break;
     awaited = done.missing_from(job_.store);
     if (std::exchange(is_watching, true)) {
-      if (!stop.stop_requested())
-        log_warn("rank 0 leaves last, and is waiting for ", describe_ranks(awaited));
+      wait.log_if_due(
+          [&] { return concat("in shutdown() for ", describe_ranks(awaited), " to leave first"); });
       continue;
     }
     for (const int rank : awaited) {
@@ -167,19 +191,17 @@ void Rounds::dismiss_others() {
 
 template <class Attempt, class Describe>
 void Rounds::persist(Purpose purpose, Attempt attempt, Describe describe_awaited) {
-  const TimePoint start = Clock::now();
-  for (TimePoint next_line = start + std::chrono::seconds(10);;) {
+  const bool is_barrier = purpose == Purpose::barrier;
+  const std::string place = is_barrier ? "in a barrier" : "in shutdown()";
+  BlockingWait wait({is_barrier ? "barrier" : "shutdown", place, -1, Pool::current() != nullptr}, job_.waits);
+  for (;;) {
     std::stop_source stop;
     const auto interrupt = [&stop] { stop.request_stop(); };
     const std::stop_callback on_loss(job_.losses.next_change(), interrupt);
     const std::stop_callback on_abandon(abandoned_, interrupt);
     check_losses(purpose);
-    if (attempt(timeout_until(next_line), stop.get_token())) return;
-    const TimePoint now = Clock::now();
-    if (now < next_line || stop.stop_requested()) continue;
-    log_warn(job_.roster.describe(job_.rank), " has waited ", Duration(now - start), " in ",
-             purpose == Purpose::barrier ? "a barrier" : "shutdown()", " for ", describe_awaited());
-    next_line = now + 2 * (now - start);
+    if (attempt(timeout_until(wait.next_line()), stop.get_token())) return;
+    if (!stop.stop_requested()) wait.log_if_due([&] { return concat(place, " for ", describe_awaited()); });
   }
 }
 

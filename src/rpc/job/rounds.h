@@ -7,6 +7,7 @@
 #include <stop_token>
 #include <string>
 
+#include "base/wait.h"
 #include "rpc/job/keys.h"
 #include "rpc/job/liveness.h"
 #include "rpc/job/records.h"
@@ -26,6 +27,7 @@ class Rounds {
     int rank;  ///< This worker's.
     Losses& losses;
     Liveness& liveness;
+    WaitList* waits = nullptr;
   };
 
   /// Once `abandoned` stops, every wait throws not_initialized.
@@ -43,15 +45,17 @@ class Rounds {
   void gather_leavers();
 
   /// Returns once no worker has any activity left; on rank 0, once the others are also done with the store.
-  /// Returns the losses that rank 0 had declared by then.
-  std::vector<Loss> drain_and_depart(Activity& activity);
+  /// Results that nobody wants get rank 0's `patience` once nothing else is left. Returns the losses that
+  /// rank 0 had declared by then.
+  std::vector<Loss> drain_and_depart(Activity& activity, Duration patience = forever);
 
  private:
   enum class Purpose { barrier, gathering, draining };
 
-  Release run_round(Purpose purpose, std::uint64_t activity = 0);
-  Release lead_round(Purpose purpose, std::uint64_t activity);
-  Release follow_round(Purpose purpose, std::uint64_t activity);
+  Release run_round(Purpose purpose, Arrival own = {});
+  Release lead_round(Purpose purpose, Arrival own);
+  Release follow_round(Purpose purpose, const Arrival& own);
+  bool may_depart(const Arrival& sum, std::size_t losses);
   void dismiss_others();
 
   /// Repeats `attempt`, which gets a time limit and a stop token, until it returns true. In between it throws
@@ -71,6 +75,8 @@ class Rounds {
 
   // Rank 0's: the sum of the activity in the last round of draining, and how many workers were lost by then.
   std::optional<std::pair<std::uint64_t, std::size_t>> last_count_;
+  Duration patience_{};
+  TimePoint give_up_at_ = kNever;  // On the results that nobody wants, unless the count changes first.
 };
 
 }  // namespace rollcall::detail

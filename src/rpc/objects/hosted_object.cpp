@@ -1,78 +1,33 @@
 #include "rpc/objects/hosted_object.h"
 
+#include <iterator>
 #include <vector>
 
-#include "rpc/calls/incoming_call.h"
 #include "rpc/own_calls.h"
 
 namespace rollcall::detail {
 namespace {
 
-thread_local const std::uint64_t* running_object_id = nullptr;
+thread_local HostedObject* object_in_turn = nullptr;
 
-Refusal given_up() { return {ErrorCode::cancelled, "its caller gave up on it before its turn"}; }
+void refuse_turn(IncomingCall& call) {
+  call.session().refuse(call,
+                        Reply::failure(ErrorCode::cancelled, "its caller gave up on it before its turn"));
+}
 
 }  // namespace
 
-// A call that could not run when it came.
-class HostedObject::Pending : public std::enable_shared_from_this<Pending> {
- public:
-  Pending(Handler& method, const Reader& arguments) : method_(method), arguments_(arguments) {}
-
-  void run(HostedObject& object) {
-    // Let go of here, as the call owns this through its result.
-    const std::shared_ptr<IncomingCall> call = std::move(call_);
-    if (call->is_cancelled()) {
-      const bool is_late = Clock::now() >= call->header().deadline;
-      return refuse(is_late ? Refusal(ErrorCode::timeout, "it timed out before its turn") : given_up());
-    }
-    try {
-      const IncomingCall::Entered entered(call.get());
-      deferred = object.run_method(method_, arguments_, result);
-      if (deferred) {
-        return deferred->state().when_done(make_task([self = shared_from_this()] { self->done.set(); }));
-      }
-    } catch (...) {
-      const Reply failure = reply_for_handler_exception(arguments_);
-      return refuse(Refusal(*failure.error, std::string(failure.payload.text())));
-    }
-    done.set();
-  }
-
-  void refuse(const Refusal& refusal) {
-    call_.reset();
-    done.fail(std::make_exception_ptr(refusal));
-  }
-
-  ValueState<void> done{Pool::current()->weak_from_this()};
-  Payload result;
-  std::unique_ptr<DeferredResult> deferred;
-
- private:
-  std::shared_ptr<IncomingCall> call_ = IncomingCall::share_current();
-  Handler& method_;
-  Reader arguments_;
-};
-
-// The result of a call that waits for its turn, or whose method returned a future. It keeps the object alive.
+// The future that a method returned. It keeps the object alive.
 class HostedObject::Result final : public DeferredResult {
  public:
-  Result(std::shared_ptr<HostedObject> object, std::shared_ptr<Pending> pending)
-      : object_(std::move(object)), pending_(std::move(pending)) {}
   Result(std::shared_ptr<HostedObject> object, std::unique_ptr<DeferredResult> deferred)
       : object_(std::move(object)), deferred_(std::move(deferred)) {}
 
-  State& state() const override { return pending_ ? pending_->done : deferred_->state(); }
-
-  Payload encode() const override {
-    if (!pending_) return deferred_->encode();
-    if (pending_->done.error()) std::rethrow_exception(pending_->done.error());
-    return pending_->deferred ? pending_->deferred->encode() : std::move(pending_->result);
-  }
+  State& state() const override { return deferred_->state(); }
+  Payload encode() const override { return deferred_->encode(); }
 
  private:
   const std::shared_ptr<HostedObject> object_;
-  const std::shared_ptr<Pending> pending_;
   const std::unique_ptr<DeferredResult> deferred_;
 };
 
@@ -81,8 +36,12 @@ std::shared_ptr<void>& current_object() {
   return object;
 }
 
+HostedObject::~HostedObject() {
+  end_streams([](std::uint64_t, int) { return true; });
+}
+
 bool HostedObject::runs_on_this_thread(std::uint64_t id) {
-  return running_object_id != nullptr && *running_object_id == id;
+  return object_in_turn != nullptr && object_in_turn->id_ == id;
 }
 
 void HostedObject::set_value(std::shared_ptr<void> value) {
@@ -90,36 +49,32 @@ void HostedObject::set_value(std::shared_ptr<void> value) {
   value_ = std::move(value);
 }
 
-std::unique_ptr<DeferredResult> HostedObject::call(const Turn& turn, int caller, Handler& method,
-                                                   Reader& arguments, Payload& result) {
+void HostedObject::enqueue(const Turn& turn, std::shared_ptr<IncomingCall> call) {
   Lock lock(mutex_);
   // A lost caller's calls are cancelled before its streams end, so none is left waiting here.
-  if (!value_ || IncomingCall::current()->is_cancelled()) throw given_up();
-  Stream& stream = stream_of(turn, caller);
-  if (turn.number < stream.next || stream.early.contains(turn.number)) throw given_up();
-  if (busy_ || turn.number != stream.next) {
-    auto pending = std::make_shared<Pending>(method, arguments);
-    stream.early.emplace(turn.number, pending);
-    advance(stream);
+  Stream* const stream =
+      value_ && !call->was_cancelled() ? &stream_of(turn, call->session().caller().rank) : nullptr;
+  if (stream == nullptr || turn.number < stream->next || stream->early.contains(turn.number)) {
     start_next();
-    return std::make_unique<Result>(shared_from_this(), std::move(pending));
+    lock.unlock();
+    return refuse_turn(*call);
   }
-  busy_ = true;
-  ++stream.next;
-  advance(stream);
-  lock.unlock();
-  const auto end = [](HostedObject* object) { object->end_turn(); };
-  const std::unique_ptr<HostedObject, decltype(end)> in_turn(this);
-  std::unique_ptr<DeferredResult> deferred = run_method(method, arguments, result);
-  return deferred ? std::make_unique<Result>(shared_from_this(), std::move(deferred)) : nullptr;
+  stream->early.emplace(turn.number, std::move(call));
+  advance(*stream);
+  if (!std::exchange(busy_, true)) run_next(lock);
 }
 
 std::unique_ptr<DeferredResult> HostedObject::run_method(Handler& method, Reader& arguments,
                                                          Payload& result) {
-  const auto leave = [](const std::uint64_t*) { running_object_id = nullptr; };
-  const std::unique_ptr<const std::uint64_t, decltype(leave)> entered(running_object_id = &id_);
-  current_object() = std::shared_ptr<void>(std::shared_ptr<void>(), value_.get());  // Owns nothing.
-  return method.run(arguments, result);
+  HostedObject* const object = object_in_turn;
+  if (object == nullptr) {
+    throw Refusal(
+        ErrorCode::unavailable,
+        "there is no such object: the reference is from another job, or the call that brought it failed");
+  }
+  current_object() = std::shared_ptr<void>(std::shared_ptr<void>(), object->value_.get());  // Owns nothing.
+  std::unique_ptr<DeferredResult> deferred = method.run(arguments, result);
+  return deferred ? std::make_unique<Result>(object->shared_from_this(), std::move(deferred)) : nullptr;
 }
 
 void HostedObject::skip(const Turn& turn, int caller) {
@@ -136,7 +91,6 @@ HostedObject::Stream& HostedObject::stream_of(const Turn& turn, int caller) {
   if (turn.floor > stream.next) {
     stream.next = turn.floor;
     advance(stream);
-    start_next();
   }
   return stream;
 }
@@ -150,37 +104,62 @@ void HostedObject::advance(Stream& stream) {
 }
 
 void HostedObject::start_next() {
-  if (!busy_ && !ready_.empty()) busy_ = post_to(*pool_, [self = shared_from_this()] { self->run_next(); });
+  if (busy_ || ready_.empty()) return;
+  busy_ = post_to(*pool_, [self = shared_from_this()] {
+    Lock lock(self->mutex_);
+    self->run_next(lock);
+  });
 }
 
-void HostedObject::run_next() {
-  Lock lock(mutex_);
-  const std::shared_ptr<Pending> pending = std::move(ready_.front());
-  ready_.pop_front();
-  lock.unlock();
-  pending->run(*this);
-  end_turn();
+HostedObject::Call HostedObject::take_next() {
+  while (!ready_.empty()) {
+    Call call = std::move(ready_.front());
+    ready_.pop_front();
+    Session* const session = &call->session();
+    const auto resume = [&] {
+      return make_task([self = shared_from_this(), session] { self->resume_calls_of(session); });
+    };
+    if (!held_back_.contains(session) && !session->hold_back(call->header().id, resume)) return call;
+    held_back_[session].push_back(std::move(call));
+  }
+  return nullptr;
 }
 
-void HostedObject::end_turn() {
+void HostedObject::resume_calls_of(const Session* session) {
   const Lock lock(mutex_);
+  const auto held = held_back_.extract(session);
+  ready_.insert(ready_.begin(), std::move_iterator(held.mapped().begin()),
+                std::move_iterator(held.mapped().end()));
+  start_next();
+}
+
+// For the thread that has set busy_.
+void HostedObject::run_next(Lock& lock) {
+  if (Call call = take_next()) {
+    lock.unlock();
+    object_in_turn = this;
+    call->start(false);
+    object_in_turn = nullptr;
+    call.reset();
+    lock.lock();
+  }
   busy_ = false;
   start_next();
 }
 
 template <class Predicate>
 void HostedObject::end_streams(Predicate is_meant) {
-  std::vector<std::shared_ptr<Pending>> refused;
+  std::vector<Call> refused;
   Lock lock(mutex_);
   std::erase_if(streams_, [&](const Streams::value_type& entry) {
     if (!is_meant(entry.first.first, entry.second.caller)) return false;
-    for (const auto& [number, pending] : entry.second.early) {
-      if (pending) refused.push_back(pending);
+    for (const auto& [number, call] : entry.second.early) {
+      if (call) refused.push_back(call);
     }
     return true;
   });
   lock.unlock();
-  for (const std::shared_ptr<Pending>& pending : refused) pending->refuse(given_up());
+  for (const Call& call : refused) refuse_turn(*call);
 }
 
 void HostedObject::end_streams_of_hold(std::uint64_t hold) {
@@ -189,13 +168,6 @@ void HostedObject::end_streams_of_hold(std::uint64_t hold) {
 
 void HostedObject::end_streams_of_caller(int rank) {
   end_streams([rank](std::uint64_t, int caller) { return caller == rank; });
-}
-
-void HostedObject::destroy() {
-  end_streams([](std::uint64_t, int) { return true; });
-  std::shared_ptr<void> value;  // Destroyed after the lock is released.
-  const Lock lock(mutex_);
-  value.swap(value_);
 }
 
 }  // namespace rollcall::detail

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "rpc/calls/incoming_call.h"
 #include "rpc/objects/references.h"
 #include "rpc/threads/pool.h"
 
@@ -19,15 +20,19 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   HostedObject(std::uint64_t id, const ClassNames& type, std::shared_ptr<Pool> pool)
       : id_(id), type_(type), pool_(std::move(pool)) {}
 
+  ~HostedObject();
+
   const ClassNames& type() const { return type_; }
 
   /// Before any call.
   void set_value(std::shared_ptr<void> value);
 
-  /// Handler::run() for the current call: at once if it is its turn, and otherwise later. Throws a Refusal if
-  /// its caller has given the turn up.
-  std::unique_ptr<DeferredResult> call(const Turn& turn, int caller, Handler& method, Reader& arguments,
-                                       Payload& result);
+  /// Starts a call in its turn: on this thread if that is now, and otherwise later on the pool. It refuses
+  /// one whose caller has given the turn up.
+  void enqueue(const Turn& turn, std::shared_ptr<IncomingCall> call);
+
+  /// Handler::run() on the object whose turn this thread has. Throws a Refusal if it has none.
+  static std::unique_ptr<DeferredResult> run_method(Handler& method, Reader& arguments, Payload& result);
 
   /// Does not wait for that call, unless it has come already.
   void skip(const Turn& turn, int caller);
@@ -36,26 +41,22 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   void end_streams_of_hold(std::uint64_t hold);
   void end_streams_of_caller(int rank);
 
-  /// Destroys the value now. No method may be running, or start afterwards.
-  void destroy();
-
   static bool runs_on_this_thread(std::uint64_t id);
 
  private:
-  class Pending;
   class Result;
   using Lock = std::unique_lock<std::mutex>;
+  using Call = std::shared_ptr<IncomingCall>;
 
   struct Stream {
     int caller = 0;
     std::uint64_t next = 0;
-    std::map<std::uint64_t, std::shared_ptr<Pending>> early;  // By number. Null for one that is skipped.
+    std::map<std::uint64_t, Call> early;  // By number. Null for one that is skipped.
   };
   using Streams = std::map<std::pair<std::uint64_t, std::uint64_t>, Stream>;  // By hold, then stream.
 
-  std::unique_ptr<DeferredResult> run_method(Handler& method, Reader& arguments, Payload& result);
-  void run_next();
-  void end_turn();
+  void run_next(Lock& lock);
+  void resume_calls_of(const Session* session);
   template <class Predicate>
   void end_streams(Predicate is_meant);
 
@@ -63,14 +64,19 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   Stream& stream_of(const Turn& turn, int caller);
   void advance(Stream& stream);
   void start_next();
+  Call take_next();
 
   const std::uint64_t id_;
   const ClassNames& type_;
   const std::shared_ptr<Pool> pool_;
 
-  std::mutex mutex_;  // Guards the rest. The pool's lock is taken under it.
+  std::mutex mutex_;  // Guards the rest. The pool's and the sessions' locks are taken under it.
   Streams streams_;
-  std::deque<std::shared_ptr<Pending>> ready_;
+  std::deque<Call> ready_;
+
+  // Calls whose turn has come, but whose caller is slow to read its replies. Other callers' calls pass them.
+  std::map<const Session*, std::deque<Call>> held_back_;
+
   bool busy_ = false;  // Whoever sets it may use the value without the lock.
   std::shared_ptr<void> value_;
 };

@@ -49,20 +49,25 @@ class ConstructorHandler final : public Handler {
   const std::shared_ptr<Handler> constructor_;
 };
 
-class MethodHandler final : public Handler {
+class MethodHandler final : public OrderedHandler {
  public:
   MethodHandler(const ClassNames& type, const ClassFunction& function)
-      : Handler(*function.signature), type_(type), method_(function.handler) {}
+      : OrderedHandler(*function.signature), type_(type), method_(function.handler) {}
+
+  bool enqueue(const std::shared_ptr<IncomingCall>& call) override {
+    const std::optional<MethodHeader> header = call->session().peek_header(*call);
+    if (!header || call->session().caller().rank < 0) return false;
+    const Turn turn = Turn::decode(*header);
+    const std::shared_ptr<HostedObject> object = serving_runtime()->objects().find(turn.object);
+    if (!object || object->type().name != type_.name) return false;
+    object->enqueue(turn, call);
+    return true;
+  }
 
   std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) override {
-    const Turn turn = Turn::decode(arguments.read<MethodHeader>());
-    const std::shared_ptr<HostedObject> object = serving_runtime()->objects().find(turn.object);
-    if (!object || object->type().name != type_.name) {
-      throw Refusal(
-          ErrorCode::unavailable,
-          "there is no such object: the reference is from another job, or the call that brought it failed");
-    }
-    return object->call(turn, rank_of_worker_calling(), *method_, arguments, result);
+    arguments.read<MethodHeader>();
+    rank_of_worker_calling();
+    return HostedObject::run_method(*method_, arguments, result);
   }
 
  private:
@@ -128,19 +133,9 @@ void ObjectTable::release_hold(std::uint64_t id, std::uint64_t hold) {
   if (found == entries_.end()) return;
   const std::shared_ptr<HostedObject> object = found->second.object;
   found->second.holders.erase(hold);
-  if (found->second.holders.empty()) {
-    entries_.erase(found);
-    retire(object);
-  }
+  if (found->second.holders.empty()) entries_.erase(found);
   lock.unlock();
   object->end_streams_of_hold(hold);
-}
-
-void ObjectTable::retire(const std::shared_ptr<HostedObject>& object) {
-  if (retired_.size() == retired_.capacity()) {
-    std::erase_if(retired_, [](const std::weak_ptr<HostedObject>& entry) { return entry.expired(); });
-  }
-  retired_.push_back(object);
 }
 
 void ObjectTable::forget_holder(int rank) {
@@ -153,26 +148,16 @@ void ObjectTable::release_holds_of(int rank) {
   for (auto entry = entries_.begin(); entry != entries_.end();) {
     objects.push_back(entry->second.object);
     std::erase_if(entry->second.holders, [rank](const auto& holder) { return holder.second == rank; });
-    const bool is_held = !entry->second.holders.empty();
-    if (!is_held) retire(objects.back());
-    entry = is_held ? std::next(entry) : entries_.erase(entry);
+    entry = entry->second.holders.empty() ? entries_.erase(entry) : std::next(entry);
   }
   lock.unlock();
   for (const std::shared_ptr<HostedObject>& object : objects) object->end_streams_of_caller(rank);
 }
 
-void ObjectTable::destroy_all() {
-  runtime_.pool()->wait_for_tasks();
-  post_to(*runtime_.pool(), [this] {
-    std::unique_lock lock(mutex_);
-    const auto entries = std::exchange(entries_, {});
-    const auto retired = std::exchange(retired_, {});
-    lock.unlock();
-    for (const auto& [id, entry] : entries) entry.object->destroy();
-    for (const std::weak_ptr<HostedObject>& entry : retired) {
-      if (const auto object = entry.lock()) object->destroy();
-    }
-  });
+void ObjectTable::clear() {
+  decltype(entries_) entries;  // Destroyed after the lock is released.
+  const std::lock_guard lock(mutex_);
+  entries.swap(entries_);
 }
 
 }  // namespace rollcall::detail

@@ -30,8 +30,9 @@ class ObjectTable {
   /// Releases a lost worker's holds, on the pool.
   void forget_holder(int rank);
 
-  /// Destroys every object, on the pool, once no call can start any more. Not from the pool's own threads.
-  void destroy_all();
+  /// Lets go of every object. That destroys each, unless one of its methods has returned a future that is
+  /// still pending. From a pool thread, once no call can start any more.
+  void clear();
 
  private:
   struct Entry {
@@ -40,12 +41,10 @@ class ObjectTable {
   };
 
   void release_holds_of(int rank);
-  void retire(const std::shared_ptr<HostedObject>& object);
 
   Runtime& runtime_;
   std::mutex mutex_;  // Guards the rest. The lock of the losses is taken under it.
   std::unordered_map<std::uint64_t, Entry> entries_;
-  std::vector<std::weak_ptr<HostedObject>> retired_;  // Held by nobody, but an open call may keep them alive.
 };
 
 }  // namespace rollcall::detail

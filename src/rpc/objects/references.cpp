@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "rpc/objects/object_table.h"
@@ -43,9 +44,18 @@ Future<void> expect_references(std::uint64_t call, std::vector<ObjectAddress> ad
 }
 ROLLCALL_REGISTER_AS("rollcall.reference.expect", expect_references);
 
-// Repeats one of them while only its connection fails. `attempt` lives until then, with all that it holds.
-Future<void> insist(std::function<Future<void>()> attempt) {
+Future<void> pause_on(Pool& pool, Clock::duration time) {
+  const Promise<void> over;
+  pool.timers().schedule(Clock::now() + time, [over] { over.set_value(); });
+  return over.future();
+}
+
+// Repeats one of them while only its connection fails, for some two seconds. `attempt` lives until then, with
+// all that it holds.
+Future<void> insist(std::shared_ptr<Pool> pool, std::function<Future<void>()> attempt) {
+  co_await Internal{};
   constexpr int kMostAttempts = 8;
+  const Activity::Unit unit(pool->activity());
   for (int attempts = 1;; ++attempts) {
     try {
       const Future<void> answer = attempt();
@@ -53,10 +63,13 @@ Future<void> insist(std::function<Future<void>()> attempt) {
       co_return;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::unavailable) throw;
-      if (attempts < kMostAttempts) continue;
-      log_warn("giving up on the upkeep of a remote object: ", error.what());
-      throw;
+      if (attempts == kMostAttempts) {
+        log_warn("giving up on the upkeep of a remote object: ", error.what());
+        throw;
+      }
     }
+    const Future<void> paused = pause_on(*pool, std::chrono::milliseconds(8 << attempts));
+    co_await paused;
   }
 }
 
@@ -66,11 +79,12 @@ void insist_later(Runtime& runtime, std::function<Future<void>()> attempt) {
   Activity& activity = runtime.pool()->activity();
   const Activity::Unit unit(activity);
   if (!runtime.takes_new_work() && activity.unfinished() == 1) return;
-  post_to(*runtime.pool(), [attempt = std::move(attempt)] { insist(attempt); });
+  post_to(*runtime.pool(), [pool = runtime.pool(), attempt = std::move(attempt)] { insist(pool, attempt); });
 }
 
 Future<void> answer_in_time(std::shared_ptr<IncomingCall> call, std::shared_ptr<Reply> reply,
                             std::vector<Future<void>> conditions) {
+  co_await Internal{};
   const std::shared_ptr<Escort> escort = std::move(reply->payload.escort());
   const int caller = call->session().caller().rank;
   const std::uint64_t id = call->header().id;
@@ -78,8 +92,9 @@ Future<void> answer_in_time(std::shared_ptr<IncomingCall> call, std::shared_ptr<
     for (const Future<void>& condition : conditions) co_await condition;
     if (escort && caller >= 0) {
       const std::shared_ptr<Runtime> runtime = serving_runtime();
-      const Future<void> held =
-          insist([&] { return call_own(*runtime, caller, expect_references, id, addresses_in(*escort)); });
+      const Future<void> held = insist(runtime->pool(), [&] {
+        return call_own(*runtime, caller, expect_references, id, addresses_in(*escort));
+      });
       co_await held;
     }
   } catch (const Error& error) {
@@ -112,13 +127,42 @@ void add_to_escort(Payload& payload, const std::shared_ptr<Hold>& hold) {
 
 }  // namespace
 
-Hold::Hold(Runtime& runtime, ObjectAddress object, std::uint64_t hold_id)
+Hold::Hold(Runtime& runtime, ObjectAddress object, std::uint64_t hold_id, bool is_known_to_owner)
     : address(object),
       id(hold_id),
       owner(runtime.roster().find(object.owner)),
-      runtime_(runtime.weak_from_this()) {}
+      runtime_(runtime.weak_from_this()) {
+  if (!is_known_to_owner) return;
+  const Promise<void> heard;
+  heard.set_value();
+  announced_ = heard.future();
+}
+
+Future<void> Hold::announce() {
+  std::unique_lock lock(mutex_);
+  if (announced_.valid() && !(announced_.state().is_done() && announced_.state().error())) return announced_;
+  const Promise<void> announced;
+  announced_ = announced.future();
+  lock.unlock();
+  const std::shared_ptr<Runtime> alive = runtime();
+  const Future<void> heard = insist(alive->pool(), [alive, address = address, id = id] {
+    return call_own(*alive, address.owner, add_hold, address.id, id);
+  });
+  // The task keeps the hold, so that its release cannot overtake this.
+  heard.state().when_done(make_task([self = shared_from_this(), heard, announced] {
+    try {
+      heard.wait();
+    } catch (const Error& error) {
+      // The object of a lost owner is gone whoever holds it.
+      if (error.code() != ErrorCode::worker_lost) announced.set_exception(std::make_exception_ptr(error));
+    }
+    announced.set_value();
+  }));
+  return announced.future();
+}
 
 Hold::~Hold() {
+  if (process_.is_inherited()) return;
   const std::shared_ptr<Runtime> runtime = runtime_.lock();
   if (!runtime) return;
   runtime->references().forget(address);
@@ -128,11 +172,13 @@ Hold::~Hold() {
 }
 
 std::shared_ptr<Runtime> Hold::runtime() const {
+  if (process_.is_inherited()) throw inherited_error("this RRef");
   if (std::shared_ptr<Runtime> alive = runtime_.lock()) return alive;
   throw Error(ErrorCode::not_initialized, "this RRef belongs to a job that this worker has left");
 }
 
 Turn Hold::take_turn() {
+  if (process_.is_inherited()) throw inherited_error("this RRef");
   const std::lock_guard lock(mutex_);
   auto stream = std::ranges::find(streams_, std::this_thread::get_id(), &Stream::thread);
   if (stream == streams_.end())
@@ -145,6 +191,7 @@ Turn Hold::take_turn() {
 }
 
 void Hold::end_turn(const Turn& turn, bool was_used) {
+  if (process_.is_inherited()) return;
   {
     const std::lock_guard lock(mutex_);
     streams_[turn.stream].open.erase(turn.number);
@@ -165,25 +212,18 @@ References::References(Runtime& runtime) : runtime_(runtime) {
 std::shared_ptr<Hold> References::create(int owner) {
   const std::lock_guard lock(mutex_);
   const ObjectAddress address{owner, ++last_id_};
-  auto hold = std::make_shared<Hold>(runtime_, address, ++last_id_);
-  hold->announced.set_value();
+  auto hold = std::make_shared<Hold>(runtime_, address, ++last_id_, true);
   holds_[address] = hold;
   return hold;
 }
 
 std::shared_ptr<Hold> References::acquire(const ObjectAddress& address) {
-  std::unique_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   if (const auto found = holds_.find(address); found != holds_.end()) {
     if (std::shared_ptr<Hold> known = found->second.lock()) return known;
   }
-  auto hold = std::make_shared<Hold>(runtime_, address, ++last_id_);
+  auto hold = std::make_shared<Hold>(runtime_, address, ++last_id_, false);
   holds_[address] = hold;
-  lock.unlock();
-  const Future<void> heard = insist([runtime = runtime_.shared_from_this(), address, id = hold->id] {
-    return call_own(*runtime, address.owner, add_hold, address.id, id);
-  });
-  // The task keeps the hold, so that its release cannot overtake this.
-  heard.state().when_done(make_task([hold] { hold->announced.set_value(); }));
   return hold;
 }
 
@@ -202,13 +242,13 @@ std::vector<ObjectAddress> addresses_in(const Escort& escort) {
 
 Future<void> take_over(Runtime& runtime, std::shared_ptr<Escort> escort,
                        std::vector<ObjectAddress> addresses) {
+  co_await Internal{};
   std::sort(addresses.begin(), addresses.end());  // For read_reference() to search.
-  for (const ObjectAddress& address : addresses)
-    escort->holds.push_back(runtime.references().acquire(address));
-  for (const std::shared_ptr<Hold>& hold : escort->holds) {
-    const Future<void> announced = hold->announced.future();
-    co_await announced;
+  std::vector<Future<void>> announcements;
+  for (const ObjectAddress& address : addresses) {
+    announcements.push_back(escort->holds.emplace_back(runtime.references().acquire(address))->announce());
   }
+  for (const Future<void>& announced : announcements) co_await announced;
 }
 
 void answer_with_references(std::shared_ptr<IncomingCall> call, Reply&& reply,
@@ -239,7 +279,7 @@ std::shared_ptr<Hold> read_reference(Reader& in) {
   const std::shared_ptr<Runtime> runtime = serving_runtime();
   if (!runtime->roster().has_rank(address.owner)) in.fail("an RRef's owner is not in this job");
   std::shared_ptr<Hold> hold = runtime->references().acquire(address);
-  if (Future<void> announced = hold->announced.future(); !announced.ready())
+  if (Future<void> announced = hold->announce(); !announced.ready() || announced.state().error())
     call->reply_after(std::move(announced));
   return hold;
 }
@@ -252,8 +292,9 @@ ObjectCall ObjectCall::to_constructor(AgentCore& agent, const Target& owner) {
   return call;
 }
 
-ObjectCall ObjectCall::to_method(const std::shared_ptr<Hold>& hold, Duration timeout) {
-  ObjectCall call(hold, Target(checked(hold).address.owner).timeout(timeout));
+ObjectCall ObjectCall::to_method(const std::shared_ptr<Hold>& hold, Duration timeout, bool detached) {
+  const Target owner = Target(checked(hold).address.owner).timeout(timeout);
+  ObjectCall call(hold, detached ? owner.detached() : owner);
   const auto escort = std::make_shared<TurnEscort>(hold);
   Writer(call.arguments_, false).write(escort->turn.encode());
   call.arguments_.escort() = escort;

@@ -44,7 +44,7 @@ struct Turn {
 /// It may outlive its job. Safe for any thread.
 class Hold : public std::enable_shared_from_this<Hold> {
  public:
-  Hold(Runtime& runtime, ObjectAddress object, std::uint64_t hold_id);
+  Hold(Runtime& runtime, ObjectAddress object, std::uint64_t hold_id, bool is_known_to_owner);
   Hold(const Hold&) = delete;
   ~Hold();
 
@@ -54,15 +54,16 @@ class Hold : public std::enable_shared_from_this<Hold> {
   /// Unless the call is known to have had its turn, tells the owner not to wait for it.
   void end_turn(const Turn& turn, bool was_used);
 
-  /// Throws not_initialized once the worker has left the job.
+  /// Completes once the owner has heard of this hold, or is lost. It fails if the owner cannot be told, and
+  /// the next call then tries again. From a pool thread.
+  Future<void> announce();
+
+  /// Throws not_initialized once the worker has left the job, and in a child of fork().
   std::shared_ptr<Runtime> runtime() const;
 
   const ObjectAddress address;
   const std::uint64_t id;
   const WorkerInfo owner;
-
-  /// Completed once the owner has heard of this hold, or cannot be told.
-  const Promise<void> announced;
 
  private:
   struct Stream {
@@ -71,8 +72,10 @@ class Hold : public std::enable_shared_from_this<Hold> {
     std::set<std::uint64_t> open;  // With none, any thread may take the stream over.
   };
 
+  const ProcessTag process_;
   const std::weak_ptr<Runtime> runtime_;
-  std::mutex mutex_;  // Guards the streams.
+  std::mutex mutex_;  // Guards the rest.
+  Future<void> announced_;
   std::vector<Stream> streams_;
 };
 
@@ -84,7 +87,7 @@ class References {
   /// The hold on an object that is yet to be built, and whose constructor's call announces it.
   std::shared_ptr<Hold> create(int owner);
 
-  /// The hold on an object that somebody keeps alive until `announced` is complete. From a pool thread.
+  /// The hold on an object that somebody keeps alive until the hold has been announced.
   /// Throws unknown_worker.
   std::shared_ptr<Hold> acquire(const ObjectAddress& address);
 

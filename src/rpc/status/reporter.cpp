@@ -19,7 +19,7 @@ std::string_view to_string(WorkerState state) {
 }
 
 std::string_view to_string(CallInFlight::Stage stage) {
-  constexpr std::array kNames{"connecting", "sent", "queued", "running"};
+  constexpr std::array kNames{"connecting", "sent", "queued", "running", "held"};
   const auto index = static_cast<std::size_t>(stage);
   return index < kNames.size() ? kNames[index] : "unknown";
 }
@@ -85,6 +85,8 @@ Stats Reporter::stats() const {
   }
   stats.oldest_calls.insert(stats.oldest_calls.end(), received.begin(), received.end());
   stats.functions = dispatcher_.handlers().stats();
+  stats.waits = dispatcher_.pool().waits().stats();
+  stats.unobserved_failures = dispatcher_.pool().unobserved_failures().total();
   for (const Loss& loss : losses_.all()) stats.lost.push_back({loss.rank, loss.reason});
 
   std::ranges::sort(stats.oldest_calls, {}, by_age);

@@ -52,6 +52,14 @@ void write_stats(wire::Stats::Builder out, const Stats& stats) {
     to.setRank(loss.rank);
     to.setReason(loss.reason);
   });
+  write_each(out.initWaits(stats.waits.size()), stats.waits, [](auto to, const auto& wait) {
+    to.setKind(wait.kind);
+    to.setText(as_data(wait.text));
+    to.setPeer(wait.peer);
+    to.setThreads(wait.threads);
+    to.setAge(wait.age.count());
+  });
+  out.setUnobservedFailures(stats.unobserved_failures);
 }
 
 Stats read_stats(wire::Stats::Reader in) {
@@ -74,6 +82,11 @@ Stats read_stats(wire::Stats::Reader in) {
                                   read_seconds(call.getAge())});
   }
   for (const auto loss : in.getLost()) stats.lost.push_back({loss.getRank(), loss.getReason().cStr()});
+  for (const auto wait : in.getWaits()) {
+    stats.waits.push_back({wait.getKind().cStr(), std::string(as_view(wait.getText())), wait.getPeer(),
+                           wait.getThreads(), read_seconds(wait.getAge())});
+  }
+  stats.unobserved_failures = in.getUnobservedFailures();
   return stats;
 }
 

@@ -44,6 +44,11 @@ class Activity {
     return begun_ - ended;
   }
 
+  /// The futures that handlers returned to calls which nobody wants any more. They are no units, since they
+  /// may never complete.
+  void add_unwanted(int change) { unwanted_ += change; }
+  std::uint64_t unwanted() const { return unwanted_; }
+
   /// Waits until nothing is unfinished, and returns how many units there have been; nothing if it had to
   /// stop.
   std::optional<std::uint64_t> wait_until_idle(TimePoint deadline, const std::stop_token& stop) {
@@ -60,6 +65,7 @@ class Activity {
  private:
   std::atomic<std::uint64_t> begun_{0};
   std::atomic<std::uint64_t> ended_{0};
+  std::atomic<std::uint64_t> unwanted_{0};
   std::atomic<bool> awaited_{false};
   std::mutex mutex_;
   std::condition_variable_any idle_;

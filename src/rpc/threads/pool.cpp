@@ -1,8 +1,8 @@
 #include "rpc/threads/pool.h"
 
-#include <bit>
-#include <future>
+#include <pthread.h>
 
+#include "base/fork.h"
 #include "base/log.h"
 
 namespace rollcall::detail {
@@ -13,15 +13,15 @@ constexpr std::chrono::seconds kLongestIdle{1};
 
 thread_local Pool* this_thread_pool = nullptr;
 
-struct FallbackPool {
-  static FallbackPool& instance() {
-    static auto* const fallback = new FallbackPool;  // Never destroyed, as threads may outlive main().
-    return *fallback;
-  }
+[[gnu::constructor(101)]] void leave_the_pool_on_fork() {
+  ::pthread_atfork(nullptr, nullptr, [] { this_thread_pool = nullptr; });
+}
 
-  std::shared_ptr<Pool> get() {
-    const std::lock_guard lock(mutex);
-    return pool.lock();
+struct FallbackPool {
+  static std::shared_ptr<Pool> get() {
+    FallbackPool& fallback = per_process<FallbackPool>();
+    const std::lock_guard lock(fallback.mutex);
+    return fallback.pool.lock();
   }
 
   std::mutex mutex;
@@ -30,7 +30,8 @@ struct FallbackPool {
 
 }  // namespace
 
-Pool::Pool(PoolLimits limits, AgentCore* agent) : limits_(limits), agent_(agent) {
+Pool::Pool(PoolLimits limits, AgentCore* agent, std::string who)
+    : limits_(limits), agent_(agent), waits_(std::move(who)) {
   ::pthread_sigmask(SIG_SETMASK, nullptr, &signal_mask_);
   const Lock lock(mutex_);
   add_thread();
@@ -38,31 +39,44 @@ Pool::Pool(PoolLimits limits, AgentCore* agent) : limits_(limits), agent_(agent)
 
 Pool* Pool::current() { return this_thread_pool; }
 
+Pool::Thread*& Pool::this_thread() {
+  thread_local Thread* thread = nullptr;
+  return thread;
+}
+
 void Pool::set_fallback(std::weak_ptr<Pool> pool) {
-  FallbackPool& fallback = FallbackPool::instance();
+  FallbackPool& fallback = per_process<FallbackPool>();
   const std::lock_guard lock(fallback.mutex);
   fallback.pool = std::move(pool);
+}
+
+std::shared_ptr<Pool> Pool::nearest(std::shared_ptr<Pool> preferred) {
+  if (preferred && !preferred->is_inherited()) return preferred;
+  return current() != nullptr ? current()->weak_from_this().lock() : FallbackPool::get();
 }
 
 void Pool::post_anywhere(const std::shared_ptr<Pool>& preferred, std::shared_ptr<Task> task) {
   if (preferred && preferred->post(task)) return;
   if (current() != nullptr && current()->post(task)) return;
-  if (const auto fallback = FallbackPool::instance().get(); fallback && fallback->post(task)) return;
-  try {
-    // The task may let the process exit, so it waits until its thread has been detached.
-    std::promise<void> detached;
-    start_thread("rollcall-then", [task, go = detached.get_future().share()] {
-      go.wait();
-      task->run();
-    }).detach();
-    detached.set_value();
-  } catch (const Error& error) {
-    log_error(error.what(), "; running a continuation on the thread that completed its future");
-    task->run();
-  }
+  if (const auto fallback = FallbackPool::get(); fallback && fallback->post(task)) return;
+  if (run_in_background([task] { task->run(); })) return;
+  log_error("cannot start a thread; running a continuation on the thread that completed its future");
+  task->run();
+}
+
+NeverBlock::Disposer Pool::disposer() {
+  return [this](std::shared_ptr<const void> object) {
+    std::shared_ptr<Task> task = make_task([object = std::move(object)] {});
+    const Lock lock(mutex_);
+    if (stopping_) return;
+    queue_.push_front(std::move(task));
+    activity_.begin();
+    find_thread();
+  };
 }
 
 bool Pool::post(std::span<std::shared_ptr<Task>> tasks) {
+  if (is_inherited()) return false;
   const Lock lock(mutex_);
   if (stopping_) return false;
   activity_.begin(tasks.size());
@@ -78,27 +92,6 @@ void Pool::expect_long_task() {
   find_thread();
 }
 
-Pool::Blocked::Blocked() : pool_(current()) {
-  if (pool_ == nullptr) return;
-  const Lock lock(pool_->mutex_);
-  // Tasks that were running when the limit was reached may all still wait; beyond that, none is replaced.
-  if (pool_->blocked_ - pool_->limits_.running >= pool_->limits_.blocked) {
-    pool_->find_thread();
-    pool_ = nullptr;
-    return;
-  }
-  ++pool_->blocked_;
-  --pool_->running_;
-  pool_->find_thread();
-}
-
-Pool::Blocked::~Blocked() {
-  if (pool_ == nullptr) return;
-  const Lock lock(pool_->mutex_);
-  --pool_->blocked_;
-  ++pool_->running_;
-}
-
 void Pool::find_thread() {
   if (polling_) {
     if (can_run()) poller_.interrupt();
@@ -106,7 +99,9 @@ void Pool::find_thread() {
     try {
       add_thread();
     } catch (const Error& error) {
-      if (!std::exchange(out_of_threads_, true)) log_error(error.what(), "; calls will wait for a free one");
+      out_of_threads_ = true;
+      if (std::exchange(warned_of_threads_, true)) return;
+      log_without_blocking(LogLevel::error, concat(error.what(), "; calls will wait for a free one"));
     }
   }
 }
@@ -116,14 +111,16 @@ void Pool::add_thread() {
     wanted_.notify_one();
   } else {
     Threads added(1);
-    added.front() = start_thread("rollcall-pool", [this, self = added.begin()] { work(self); });
+    added.front().handle = start_thread("rollcall-pool", [this, self = added.begin()] { work(self); });
     threads_.splice(threads_.end(), added);
   }
   summoned_ = true;
+  out_of_threads_ = false;
 }
 
 void Pool::work(Threads::iterator self) {
   this_thread_pool = this;
+  this_thread() = &*self;
   ::pthread_sigmask(SIG_SETMASK, &signal_mask_, nullptr);
   Lock lock(mutex_);
   summoned_ = false;
@@ -141,7 +138,7 @@ void Pool::work(Threads::iterator self) {
       break;
     }
   }
-  std::thread previous = std::exchange(retired_, std::move(*self));
+  std::thread previous = std::exchange(retired_, std::move(self->handle));
   threads_.erase(self);
   changed_.notify_all();
   lock.unlock();
@@ -155,9 +152,13 @@ void Pool::take_turn_polling(Lock& lock) {
   poller_.clear_interrupt();
   const bool is_behind = can_run();
   if (is_behind) poller_.interrupt();  // Once round only.
+  if (queue_.empty()) jammed_.store(false, std::memory_order_relaxed);
   lock.unlock();
   poller_.release_held();
-  const TimePoint polled = poller_.run();
+  const TimePoint polled = [this] {
+    const NeverBlock never_block(disposer());
+    return poller_.run();
+  }();
   lock.lock();
   polling_ = false;
   if (!is_behind && !stall_alarm_.is_set_beyond(polled + kLongestStall / 3))
@@ -169,13 +170,15 @@ void Pool::run_next_task(Lock& lock) {
   queue_.pop_front();
   ++running_;
   ++started_;
+  this_thread()->is_running = true;
   if (!stall_alarm_.is_set()) stall_alarm_.set(Clock::now() + kLongestStall);
   lock.unlock();
   task->run();
   task.reset();
+  if (is_inherited()) end_forked_task();
   activity_.end();
   lock.lock();
-  --running_;
+  free_slot();
   if (awaited_) changed_.notify_all();
 }
 
@@ -196,27 +199,18 @@ void Pool::relieve_stall() {
   stall_alarm_.set(Clock::now() + kLongestStall / 2);
 }
 
-void Pool::warn_if_stuck() {
-  Lock lock(mutex_);
-  const bool stuck = !queue_.empty() && !frozen_ && started_ == started_when_stuck_;
-  started_when_stuck_ = started_;
-  const unsigned seconds = seconds_stuck_ = stuck ? seconds_stuck_ + 1 : 0;
-  const std::size_t waiting = queue_.size();
-  lock.unlock();
-  if (seconds % 10 != 0 || !std::has_single_bit(seconds / 10)) return;
-  log_warn(
-      "all ", limits_.running, " handler threads have been busy for ", seconds, " s, and ", waiting,
-      " calls or continuations wait; raise ROLLCALL_HANDLER_THREADS, or return a Future instead of blocking");
-}
-
 void Pool::wait_for_tasks() {
+  BlockingWait wait({"handler", "to leave the job, for handlers or continuations that have not returned"},
+                    &waits_);
   Lock lock(mutex_);
   awaited_ = true;
-  for (std::chrono::seconds patience{10};
-       !changed_.wait_for(lock, patience, [this] { return is_quiet() || frozen_; }); patience *= 2) {
-    const int busy = running_ + blocked_;
+  const auto is_over = [this] { return is_quiet() || frozen_; };
+  while (!wait.until(changed_, lock, is_over, Clock::now() + std::chrono::milliseconds(20))) {
+    if (blocked_ == 0) continue;
+    // A handler that blocks on a coroutine's future returns only if that coroutine goes on.
     lock.unlock();
-    log_warn("leaving the job, but ", busy, " handlers or continuations have not returned yet");
+    std::vector<std::shared_ptr<Task>> resumptions = coroutines_->take_kept();
+    if (!resumptions.empty()) post(resumptions);
     lock.lock();
   }
 }
@@ -234,6 +228,7 @@ void Pool::stop() {
   if (last.joinable()) last.join();
   timers_.stop();
   poller_.forget_hot();
+  unobserved_failures_.log_counts({});
 }
 
 void Pool::thaw() {
@@ -246,7 +241,7 @@ void Pool::freeze() {
   frozen_ = true;
   awaited_ = true;
   const int own = current() == this ? 1 : 0;
-  changed_.wait_for(lock, std::chrono::milliseconds(500), [&] { return running_ + blocked_ <= own; });
+  changed_.wait_for(lock, std::chrono::milliseconds(500), [&] { return busy() <= own; });
 }
 
 }  // namespace rollcall::detail

@@ -7,9 +7,12 @@
 
 namespace rollcall::detail {
 
-Timers::Timers()
+Timers::Timers(NeverBlock::Disposer disposer)
     : alarm_(checked_fd(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer")),
-      thread_(start_thread("rollcall-timer", [this] { serve(); })) {}
+      thread_(start_thread("rollcall-timer", [this, disposer = std::move(disposer)] {
+        const NeverBlock never_block(disposer);
+        serve();
+      })) {}
 
 Timers::Handle Timers::schedule(TimePoint time, std::function<void()> action) {
   const std::lock_guard lock(mutex_);
@@ -37,9 +40,11 @@ Timers::Handle Timers::replace(const Handle& handle, TimePoint time, std::functi
 }
 
 void Timers::stop() {
+  decltype(actions_) dropped;
   {
     const std::lock_guard lock(mutex_);
     if (std::exchange(stopping_, true)) return;
+    dropped.swap(actions_);
     set_alarm(Clock::now());
   }
   thread_.join();

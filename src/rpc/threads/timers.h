@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/background.h"
 #include "base/clock.h"
 #include "base/system.h"
 
@@ -19,7 +20,8 @@ class Timers {
  public:
   using Handle = std::pair<TimePoint, std::uint64_t>;
 
-  Timers();
+  /// The thread runs under NeverBlock, with that disposer.
+  explicit Timers(NeverBlock::Disposer disposer);
   ~Timers() { stop(); }
 
   /// The action runs with no lock held. It must not block, and must run no user code.
@@ -31,7 +33,7 @@ class Timers {
   /// Cancels one action and schedules another, without the thread waking at the first one's time.
   Handle replace(const Handle& handle, TimePoint time, std::function<void()> action);
 
-  /// Joins the thread. No action runs afterwards.
+  /// Joins the thread, and drops the actions that have not run.
   void stop();
 
  private:

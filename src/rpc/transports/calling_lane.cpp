@@ -18,7 +18,7 @@ constexpr std::chrono::milliseconds kLongestAttendance{1};
 class CallingLane final : public Lane, public Transport {
  public:
   CallingLane(std::unique_ptr<Stream> stream, std::shared_ptr<Link> link)
-      : Lane(std::move(stream), link->pool(), link->limits().call_bytes), link_(std::move(link)) {}
+      : Lane(std::move(stream), link->pool(), link->limits()), link_(std::move(link)) {}
 
   std::string_view name() const override { return stream_name(); }
 
@@ -112,9 +112,28 @@ class CallingLane final : public Lane, public Transport {
 
  private:
   void on_message(const LaneEntry& entry, Payload&& payload) override {
-    if (entry.kind != LaneEntry::Kind::reply) throw Error(ErrorCode::unavailable, "the callee sent no reply");
-    const auto error = entry.failure == 0 ? std::nullopt : std::optional(to_error_code(entry.failure - 1U));
-    link_->settle(entry.id, {error, std::move(payload)});
+    switch (entry.kind) {
+      case LaneEntry::Kind::reply:
+        if (entry.failure == 0) return link_->settle(entry.id, {nullptr, std::move(payload)});
+        return link_->settle(entry.id, {read_failure(payload), {}, entry.took_no_credit});
+      case LaneEntry::Kind::abandon:
+        return link_->settle(entry.id, Reply::failure(ErrorCode::cancelled, "its result was withdrawn"));
+      case LaneEntry::Kind::small_credit:
+        return link_->add_credit(*this, kSmallCalls, entry.id);
+      case LaneEntry::Kind::large_credit:
+        return link_->add_credit(*this, kLargeCalls, entry.id);
+      case LaneEntry::Kind::please_close:
+        link_->close_if_idle();
+        return;
+      default:
+        throw Error(ErrorCode::unavailable, "the callee sent no reply");
+    }
+  }
+
+  static std::unique_ptr<Error> read_failure(const Payload& payload) {
+    return read_message<wire::Failure>(payload.text(), "a failure", [](wire::Failure::Reader failure) {
+      return std::make_unique<Error>(to_error(failure));
+    });
   }
 
   void on_too_large(const LaneEntry& entry, const std::string& reason) override {

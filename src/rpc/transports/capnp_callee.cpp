@@ -9,26 +9,57 @@ namespace rollcall::detail {
 
 class CapnpCallee::Sink final : public ReplySink {
  public:
-  Sink(std::shared_ptr<Loop> loop, std::weak_ptr<CapnpCallee> callee)
-      : loop_(std::move(loop)), callee_(std::move(callee)) {}
+  Sink(std::shared_ptr<Loop> loop, std::weak_ptr<CapnpCallee> callee, std::uint64_t window)
+      : loop_(std::move(loop)), callee_(std::move(callee)), window_(window) {}
 
   void send_reply(std::uint64_t id, Reply&& reply, Urgency) override {
-    loop_->post([callee = callee_, id, reply = std::make_shared<Reply>(std::move(reply))] {
-      if (const auto alive = callee.lock()) alive->answer(id, reply);
+    posted_bytes += reply.payload.size();
+    on_loop([id, reply = std::make_shared<Reply>(std::move(reply))](CapnpCallee& callee) {
+      callee.answer(id, reply);
     });
   }
 
+  bool is_full() const override { return posted_bytes + bytes_on_loop > window_; }
+
+  void grant_credit(SizeClass size_class, std::uint64_t bytes) override {
+    News news;
+    news.credit[size_class] = bytes;
+    on_loop([news](CapnpCallee& callee) { callee.add_news(news); });
+  }
+
+  void ask_to_close() override {
+    on_loop([](CapnpCallee& callee) { callee.add_news({.please_close = true}); });
+  }
+
+  // The unsent results that the loop has not taken yet, and those that it has.
+  std::atomic<std::uint64_t> posted_bytes{0};
+  std::atomic<std::uint64_t> bytes_on_loop{0};
+
  private:
+  template <class Action>
+  void on_loop(Action action) {
+    loop_->post([callee = callee_, action = std::move(action)] {
+      if (const auto alive = callee.lock()) action(*alive);
+    });
+  }
+
   const std::shared_ptr<Loop> loop_;
   const std::weak_ptr<CapnpCallee> callee_;
+  const std::uint64_t window_;
 };
 
-CapnpCallee::CapnpCallee(std::shared_ptr<Loop> loop, Dispatcher& dispatcher, WorkerInfo caller,
-                         std::uint64_t window_bytes)
-    : loop_(std::move(loop)),
-      dispatcher_(dispatcher),
-      caller_(std::move(caller)),
-      window_bytes_(window_bytes) {}
+CapnpCallee::CapnpCallee(std::shared_ptr<Loop> loop, RpcConnection& connection, Dispatcher& dispatcher,
+                         WorkerInfo caller)
+    : loop_(std::move(loop)), connection_(connection), dispatcher_(dispatcher), caller_(std::move(caller)) {}
+
+Session& CapnpCallee::session() {
+  if (!session_) {
+    sink_ = std::make_shared<Sink>(loop_, weak_from_this(), dispatcher_.limits().window_bytes);
+    session_ = std::make_shared<Session>(dispatcher_, caller_, sink_);
+    dispatcher_.add_session(session_);
+  }
+  return *session_;
+}
 
 kj::Promise<void> CapnpCallee::call(
     capnp::CallContext<wire::Worker::CallParams, wire::Worker::CallResults> context) {
@@ -42,11 +73,14 @@ kj::Promise<void> CapnpCallee::call(
     const std::size_t first = std::min<std::size_t>(size, wire::PIECE_SIZE);
     auto results = context.getResults(capnp::MessageSize{first / sizeof(capnp::word) + 16, 0});
     results.setId(id);
-    if (reply.error)
-      return write_failure(results.initFailure(), Error(*reply.error, std::string(reply.payload.text())));
+    results.setTookNoCredit(reply.took_no_credit);
+    if (reply.error) return write_failure(results.initFailure(), *reply.error);
     results.setResultSize(size);
     reply.payload.copy_to(start_of(results.initResult(first)), 0, first);
     if (first < size) self->keep(self->downloads_, id, {std::move(reply.payload), first, {}});
+    self->measure_unsent(first);
+    self->sink_->posted_bytes -= size;
+    if (!self->sink_->is_full()) self->session_->release_held_back();
   });
 }
 
@@ -59,23 +93,25 @@ kj::Promise<CapnpCallee::Answer> CapnpCallee::dispatch(std::uint64_t id,
   std::optional<Reply>& refusal = upload.refusal;
   if (!refusal && (closed_ || upload.position != upload.payload.size() || waiting_.contains(id))) {
     refusal =
-        Reply::failure(ErrorCode::invalid_argument, "its id is in use, or its arguments are incomplete");
+        Reply::refusal(ErrorCode::invalid_argument, "its id is in use, or its arguments are incomplete");
   }
   if (refusal) return std::make_shared<Reply>(std::move(*refusal));
-  if (!session_) {
-    session_ =
-        std::make_shared<Session>(dispatcher_, caller_, std::make_shared<Sink>(loop_, weak_from_this()));
-    dispatcher_.add_session(session_);
-  }
   auto answer = kj::newPromiseAndFulfiller<Answer>();
   const std::uint64_t credit = credit_for(upload.payload.size());
   credit_used_ += credit;
   waiting_.emplace(id, Waiting{kj::mv(answer.fulfiller), credit});
-  session_->receive({id, hash_text(as_view(params.getFunction())), hash_text(as_view(params.getSignature())),
-                     deadline_in_nanoseconds(params.getTimeoutNanoseconds())},
-                    std::move(upload.payload));
+  const TimePoint deadline = deadline_in_nanoseconds(params.getTimeoutNanoseconds());
+  session().receive(
+      {id, hash_text(as_view(params.getFunction())), hash_text(as_view(params.getSignature())), deadline},
+      std::move(upload.payload));
   session_->dispatch();
-  return kj::mv(answer.promise);
+  if (caller_.rank >= 0 || deadline == kNever) return kj::mv(answer.promise);
+  // A worker cancels its own call when the time is up. Another client need not.
+  return answer.promise.exclusiveJoin(
+      loop_->sleep(timeout_until(deadline)).then([session = session_, id]() -> kj::Promise<Answer> {
+        session->cancel(id);
+        return kj::NEVER_DONE;
+      }));
 }
 
 void CapnpCallee::answer(std::uint64_t id, Answer reply) {
@@ -85,14 +121,52 @@ void CapnpCallee::answer(std::uint64_t id, Answer reply) {
   waiting.mapped().answer->fulfill(std::move(reply));
 }
 
-CapnpCallee::Transfer CapnpCallee::start_upload(std::uint64_t size) const {
+kj::Promise<void> CapnpCallee::credit(
+    capnp::CallContext<wire::Worker::CreditParams, wire::Worker::CreditResults> context) {
+  if (!news_) {
+    auto awaited = kj::newPromiseAndFulfiller<void>();
+    news_awaited_ = kj::mv(awaited.fulfiller);
+    return awaited.promise.then([self = shared_from_this(), context] { return self->credit(context); });
+  }
+  auto results = context.getResults();
+  results.setSmall(news_->credit[kSmallCalls]);
+  results.setLarge(news_->credit[kLargeCalls]);
+  results.setPleaseClose(news_->please_close);
+  news_.reset();
+  return kj::READY_NOW;
+}
+
+void CapnpCallee::add_news(const News& news) {
+  News& all = news_ ? *news_ : news_.emplace(News{});
+  for (const SizeClass size_class : kSizeClasses) all.credit[size_class] += news.credit[size_class];
+  all.please_close = all.please_close || news.please_close;
+  if (news_awaited_.get() != nullptr) news_awaited_->fulfill();
+}
+
+// Cap'n Proto does not say when its queue has shrunk, so while it is long this looks again and again.
+void CapnpCallee::measure_unsent(std::size_t being_queued) {
+  if (closed_ || !sink_) return;
+  const std::uint64_t queued = connection_.unsent_bytes() + being_queued;
+  sink_->bytes_on_loop = download_bytes_ + queued;
+  if (!sink_->is_full()) session_->release_held_back();
+  if (queued == 0 || download_bytes_ + queued <= dispatcher_.limits().window_bytes / 2) return;
+  if (std::exchange(measures_again_, true)) return;
+  loop_->spawn(loop_->sleep(std::chrono::milliseconds(2)).then([self = shared_from_this()] {
+    self->measures_again_ = false;
+    self->measure_unsent();
+  }));
+}
+
+CapnpCallee::Transfer CapnpCallee::start_upload(std::uint64_t size) {
   Transfer upload;
-  if (caller_.rank < 0 && credit_used_ >= window_bytes_) {
-    upload.refusal = Reply::failure(
+  const CallLimits& limits = dispatcher_.limits();
+  if (caller_.rank < 0 && credit_used_ >= limits.window_bytes) {
+    upload.refusal = Reply::refusal(
         ErrorCode::overloaded, "too many calls on this connection are unfinished, unanswered or not fetched");
-  } else if (const auto reason =
-                 reserve_payload(upload.payload, "the arguments", size, dispatcher_.max_call_bytes())) {
-    upload.refusal = Reply::failure(ErrorCode::too_large, *reason);
+  } else if (caller_.rank < 0 && !session().has_credit(size_class_of(size))) {
+    upload.refusal = Reply::refusal(ErrorCode::overloaded, "too many calls wait for that worker's handlers");
+  } else if (const auto reason = reserve_payload(upload.payload, "the arguments", size, limits.call_bytes)) {
+    upload.refusal = Reply::refusal(ErrorCode::too_large, *reason);
   }
   return upload;
 }
@@ -101,7 +175,7 @@ void CapnpCallee::add_piece(Transfer& upload, ByteSpan piece) {
   if (upload.refusal) return;
   if (piece.size() > upload.payload.size() - upload.position) {
     upload.refusal =
-        Reply::failure(ErrorCode::invalid_argument, "its arguments are longer than was announced");
+        Reply::refusal(ErrorCode::invalid_argument, "its arguments are longer than was announced");
     return;
   }
   std::copy(piece.begin(), piece.end(), upload.payload.bytes().data() + upload.position);
@@ -111,6 +185,7 @@ void CapnpCallee::add_piece(Transfer& upload, ByteSpan piece) {
 void CapnpCallee::keep(Transfers& transfers, std::uint64_t id, Transfer&& transfer) {
   take(transfers, id);
   credit_used_ += credit_for(transfer.payload.size());
+  if (&transfers == &downloads_) download_bytes_ += transfer.payload.size();
   transfers.emplace(id, std::move(transfer));
 }
 
@@ -118,6 +193,7 @@ std::optional<CapnpCallee::Transfer> CapnpCallee::take(Transfers& transfers, std
   auto taken = transfers.extract(id);
   if (!taken) return std::nullopt;
   credit_used_ -= credit_for(taken.mapped().payload.size());
+  if (&transfers == &downloads_) download_bytes_ -= taken.mapped().payload.size();
   return std::move(taken.mapped());
 }
 
@@ -140,18 +216,21 @@ void CapnpCallee::fetch(std::uint64_t id, wire::Worker::FetchResults::Builder re
   download.payload.copy_to(start_of(results.initPiece(count)), download.position, count);
   download.position += count;
   if (download.position == download.payload.size()) take(downloads_, id);
+  measure_unsent(count);
 }
 
 void CapnpCallee::cancel(std::uint64_t id) {
   take(uploads_, id);
   take(downloads_, id);
   if (session_) session_->cancel(id);
+  measure_unsent();
 }
 
 void CapnpCallee::close() {
   closed_ = true;
   if (session_) session_->close();
   waiting_.clear();
+  news_awaited_ = nullptr;
 }
 
 }  // namespace rollcall::detail

@@ -19,6 +19,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
         open->connection.when_closed()
             .then([this] { link_->broke(*this, Error(ErrorCode::unavailable, "the connection closed")); })
             .exclusiveJoin(kj::mv(closing.promise));
+    open->calls.add(await_credit());
     loop_->spawn(ended.attach(kj::mv(open)));
     link_->connected(shared_from_this());
   }
@@ -85,6 +86,15 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
     return arguments_.extract(id);
   }
 
+  kj::Promise<void> await_credit() {
+    return open_->connection.worker().creditRequest().send().then([this](auto&& news) {
+      link_->add_credit(*this, kSmallCalls, news.getSmall());
+      link_->add_credit(*this, kLargeCalls, news.getLarge());
+      if (news.getPleaseClose()) link_->close_if_idle();
+      return await_credit();
+    });
+  }
+
   kj::Promise<void> send_cancel(std::uint64_t id) {
     auto request = open_->connection.worker().cancelRequest();
     request.setId(id);
@@ -98,7 +108,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
     const auto found = arguments_.find(id);
     if (found == arguments_.end()) {
       lock.unlock();
-      link_->settle(id, Reply::failure(ErrorCode::cancelled, "it was withdrawn"));
+      link_->settle(id, Reply::refusal(ErrorCode::cancelled, "it was withdrawn"));
       return send_cancel(id);
     }
     const Payload& arguments = found->second;
@@ -126,8 +136,8 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
 
   kj::Promise<void> receive(std::uint64_t id, wire::Worker::CallResults::Reader results) {
     if (results.hasFailure()) {
-      const Error failure = to_error(results.getFailure());
-      link_->settle(id, Reply::failure(failure.code(), failure.what()));
+      link_->settle(id,
+                    {std::make_unique<Error>(to_error(results.getFailure())), {}, results.getTookNoCredit()});
       return kj::READY_NOW;
     }
     Payload result;
@@ -147,7 +157,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
     }
     std::copy(piece.begin(), piece.end(), result.bytes().data() + offset);
     if (piece.size() == left) {
-      link_->settle(id, {std::nullopt, std::move(result)});
+      link_->settle(id, {nullptr, std::move(result)});
       return kj::READY_NOW;
     }
     auto request = open_->connection.worker().fetchRequest();

@@ -20,14 +20,17 @@ void open_capnp_transport(const std::shared_ptr<Loop>& loop, kj::Own<AsyncSocket
 /// The callee's side of one connection.
 class CapnpCallee : public std::enable_shared_from_this<CapnpCallee> {
  public:
-  /// A caller that is no worker keeps no credit, so its calls beyond `window_bytes` fail as `overloaded`.
-  CapnpCallee(std::shared_ptr<Loop> loop, Dispatcher& dispatcher, WorkerInfo caller,
-              std::uint64_t window_bytes);
+  /// A caller that is no worker keeps no credit, so its calls fail as `overloaded` where a worker's would
+  /// wait. The connection is not used after close().
+  CapnpCallee(std::shared_ptr<Loop> loop, RpcConnection& connection, Dispatcher& dispatcher,
+              WorkerInfo caller);
 
   kj::Promise<void> call(capnp::CallContext<wire::Worker::CallParams, wire::Worker::CallResults> context);
   void put(wire::Worker::PutParams::Reader params);
   void fetch(std::uint64_t id, wire::Worker::FetchResults::Builder results);
   void cancel(std::uint64_t id);
+  kj::Promise<void> credit(
+      capnp::CallContext<wire::Worker::CreditParams, wire::Worker::CreditResults> context);
 
   /// The connection has ended.
   void close();
@@ -50,20 +53,36 @@ class CapnpCallee : public std::enable_shared_from_this<CapnpCallee> {
     std::uint64_t credit;
   };
 
+  /// What the caller has yet to be told through credit().
+  struct News {
+    std::array<std::uint64_t, 2> credit{};  // By size class.
+    bool please_close = false;
+  };
+
   // A transfer takes credit from the first of these to the second.
   void keep(Transfers& transfers, std::uint64_t id, Transfer&& transfer);
   std::optional<Transfer> take(Transfers& transfers, std::uint64_t id);
 
-  Transfer start_upload(std::uint64_t size) const;
+  Transfer start_upload(std::uint64_t size);
   static void add_piece(Transfer& upload, ByteSpan piece);
   kj::Promise<Answer> dispatch(std::uint64_t id, wire::Worker::CallParams::Reader params);
   void answer(std::uint64_t id, Answer reply);
+  Session& session();
+  void add_news(const News& news);
+
+  /// Tells the sink how much is unsent here, and the session if that is little.
+  void measure_unsent(std::size_t being_queued = 0);
 
   const std::shared_ptr<Loop> loop_;
+  RpcConnection& connection_;
   Dispatcher& dispatcher_;
   const WorkerInfo caller_;
-  const std::uint64_t window_bytes_;
+  std::shared_ptr<Sink> sink_;
   std::shared_ptr<Session> session_;  // Opened by the first call.
+  std::optional<News> news_;
+  kj::Own<kj::PromiseFulfiller<void>> news_awaited_;
+  std::uint64_t download_bytes_ = 0;
+  bool measures_again_ = false;
   bool closed_ = false;
   std::uint64_t last_picked_id_ = std::uint64_t{1} << 63;
   std::uint64_t credit_used_ = 0;

@@ -21,11 +21,11 @@ class Lane::ReadTurn {
   const bool won_;
 };
 
-Lane::Lane(std::unique_ptr<Stream> stream, std::shared_ptr<Pool> pool, std::uint64_t payload_limit)
+Lane::Lane(std::unique_ptr<Stream> stream, std::shared_ptr<Pool> pool, const CallLimits& limits)
     : stream_(std::move(stream)),
       pool_(std::move(pool)),
-      writer_(*stream_),
-      reader_(*stream_, *this, payload_limit) {}
+      writer_(*stream_, limits.window_bytes),
+      reader_(*stream_, *this, limits.call_bytes) {}
 
 bool Lane::poll() {
   const bool wrote = writer_.has_backlog() && try_write();
@@ -69,7 +69,9 @@ void Lane::write_queued(Urgency urgency) {
 
 bool Lane::try_write() {
   try {
-    return writer_.write_some();
+    const bool wrote = writer_.write_some();
+    if (writer_.take_news_of_room()) on_room();
+    return wrote;
   } catch (const std::exception& error) {
     shut(Error(ErrorCode::unavailable, error.what()));
     return false;

@@ -21,10 +21,13 @@ class Lane : public Source, private LaneReader::Listener {
   bool is_urgent() const override { return writer_.has_backlog(); }
 
  protected:
-  Lane(std::unique_ptr<Stream> stream, std::shared_ptr<Pool> pool, std::uint64_t payload_limit);
+  Lane(std::unique_ptr<Stream> stream, std::shared_ptr<Pool> pool, const CallLimits& limits);
 
   /// After a read has passed on its messages.
   virtual void on_read_done() {}
+
+  /// After the unsent bytes, which were over the window, have come down.
+  virtual void on_room() {}
 
   /// Once, on the thread that closed the lane.
   virtual void on_closed(const Error& cause) = 0;
@@ -44,6 +47,7 @@ class Lane : public Source, private LaneReader::Listener {
   }
   std::string_view stream_name() const { return stream_->name(); }
   LaneWriter& writer() { return writer_; }
+  const LaneWriter& writer() const { return writer_; }
   bool holds_a_partial_batch() const { return is_held() && !writer_.has_full_batch(); }
   Poller& poller() { return pool_->poller(); }
 

@@ -7,10 +7,20 @@ namespace rollcall::detail {
 
 /// An Entry of schema/lane.capnp, which explains the fields.
 struct LaneEntry {
-  enum class Kind : std::uint16_t { call, reply, cancel, piece, abandon };
+  enum class Kind : std::uint16_t {
+    call,
+    reply,
+    cancel,
+    piece,
+    abandon,
+    small_credit,
+    large_credit,
+    please_close
+  };
 
   Kind kind = Kind::call;
   bool in_pieces = false;
+  bool took_no_credit = false;
   std::uint16_t failure = 0;
   std::uint64_t id = 0;
   std::uint64_t size = 0;

@@ -59,8 +59,8 @@ void LaneReader::parse_frame(ByteSpan frame) try {
   const capnp::Data::Reader inline_data = root.getData();
   ByteSpan data = std::as_bytes(std::span(inline_data.begin(), inline_data.size()));
   for (const auto entry : root.getEntries()) {
-    take_entry({static_cast<LaneEntry::Kind>(entry.getKind()), entry.getInPieces(), entry.getFailure(),
-                entry.getId(), entry.getSize(), entry.getFunction(), entry.getSignature(),
+    take_entry({static_cast<LaneEntry::Kind>(entry.getKind()), entry.getInPieces(), entry.getTookNoCredit(),
+                entry.getFailure(), entry.getId(), entry.getSize(), entry.getFunction(), entry.getSignature(),
                 entry.getTimeoutNanoseconds()},
                data);
   }

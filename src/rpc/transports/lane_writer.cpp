@@ -34,6 +34,7 @@ void append_lane_frame(std::vector<std::byte>& out, std::span<const LaneEntry> e
     auto item = list[i];
     item.setKind(static_cast<wire::Entry::Kind>(entry.kind));
     item.setInPieces(entry.in_pieces);
+    item.setTookNoCredit(entry.took_no_credit);
     item.setFailure(entry.failure);
     item.setId(entry.id);
     item.setSize(entry.size);
@@ -52,6 +53,7 @@ void LaneWriter::give_last_entry(Payload&& payload) {
   const bool is_large = entry.in_pieces = entry.size >= Payload::kLarge;
   if (is_large) {
     large_.push_back({entry, std::move(payload)});
+    large_bytes_ += entry.size;
     batch_.pop_back();
   } else {
     batch_data_.insert(batch_data_.end(), payload.bytes().begin(), payload.bytes().end());
@@ -60,6 +62,17 @@ void LaneWriter::give_last_entry(Payload&& payload) {
     full_batch_.store(true, std::memory_order_relaxed);
   }
   if (batch_.size() >= kMostEntriesPerFrame || batch_data_.size() >= Payload::kLarge) seal_batch();
+  measure_unsent();
+}
+
+void LaneWriter::measure_unsent() {
+  const std::uint64_t unsent = large_bytes_ + sealed_.size() + batch_data_.size();
+  if (!over_window_.load(std::memory_order_relaxed)) {
+    if (unsent > window_) over_window_ = true;
+  } else if (unsent <= window_ / 2) {
+    over_window_ = false;
+    made_room_ = true;
+  }
 }
 
 void LaneWriter::seal_batch() {
@@ -98,6 +111,8 @@ bool LaneWriter::start_next_write(bool with_piece) {
 bool LaneWriter::write_some() {
   std::list<Large> finished;  // Freed after the lock, since a Buffer's owner is user code.
   Lock lock(mutex_);
+  if (out_of_memory_ && !closed_)
+    throw Error(ErrorCode::unavailable, "there was no memory to queue a message");
   if (writing_ || closed_) return false;  // The thread that is writing looks again before it leaves.
   bool moved = false;
   bool piece_allowed = true;
@@ -122,9 +137,11 @@ bool LaneWriter::write_some() {
     if (failure) std::rethrow_exception(failure);
     if (!parts_.empty()) break;
     if (std::exchange(parts_hold_piece_, false) && large_.front().framed == large_.front().entry.size) {
+      large_bytes_ -= large_.front().entry.size;
       finished.splice(finished.end(), large_, large_.begin());
     }
   }
+  measure_unsent();
   const bool backlog = !parts_.empty() || !large_.empty() || !sealed_.empty() || !batch_.empty();
   if (backlog != backlog_.load(std::memory_order_relaxed)) backlog_ = backlog;
   return moved;
@@ -153,16 +170,22 @@ void LaneWriter::withdraw(std::uint64_t id) {
   wait_for_writer(lock);
   const auto large = find();
   if (large == large_.end()) return;
-  if (large == large_.begin() && std::exchange(parts_hold_piece_, false)) {
-    // The piece has been announced, so the rest of it still goes, from a copy.
-    advance(stream_.recall());
-    std::vector<std::byte> rest;
-    for (const ByteSpan part : parts_) rest.insert(rest.end(), part.begin(), part.end());
-    frames_.swap(rest);
-    parts_.assign(frames_.empty() ? 0 : 1, frames_);
+  try {
+    if (large == large_.begin() && std::exchange(parts_hold_piece_, false)) {
+      // The piece has been announced, so the rest of it still goes, from a copy.
+      advance(stream_.recall());
+      std::vector<std::byte> rest;
+      for (const ByteSpan part : parts_) rest.insert(rest.end(), part.begin(), part.end());
+      frames_.swap(rest);
+      parts_.assign(frames_.empty() ? 0 : 1, frames_);
+    }
+    if (large->framed < large->entry.size) batch_.push_back({.kind = LaneEntry::Kind::abandon, .id = id});
+  } catch (const std::bad_alloc&) {
+    out_of_memory_ = true;
   }
-  if (large->framed < large->entry.size) batch_.push_back({.kind = LaneEntry::Kind::abandon, .id = id});
+  large_bytes_ -= large->entry.size;
   withdrawn.splice(withdrawn.end(), large_, large);
+  measure_unsent();
 }
 
 void LaneWriter::close() {

@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <list>
 #include <mutex>
+#include <new>
 #include <vector>
 
 #include "rpc/transports/lane_message.h"
@@ -19,17 +20,22 @@ namespace rollcall::detail {
 /// writing writes for all.
 class LaneWriter {
  public:
-  explicit LaneWriter(Stream& stream) : stream_(stream) {}
+  explicit LaneWriter(Stream& stream, std::uint64_t window = UINT64_MAX) : stream_(stream), window_(window) {}
 
   /// Inline, so that the entry is built in its place. A copy would stall on the fields just written.
   void enqueue(const LaneEntry& entry, Payload&& payload = {}) {
     const Lock lock(mutex_);
     if (closed_) return;
-    batch_.emplace_back() = entry;
-    give_last_entry(std::move(payload));
+    try {
+      batch_.emplace_back() = entry;
+      give_last_entry(std::move(payload));
+    } catch (const std::bad_alloc&) {
+      out_of_memory_ = true;
+    }
   }
 
-  /// Writes a bounded amount. True if anything was written. Throws an Error if the stream has ended.
+  /// Writes a bounded amount. True if anything was written. Throws if the stream has ended, or there was no
+  /// memory for a message.
   bool write_some();
 
   /// Whether write_some() left something over, and must be called again.
@@ -38,7 +44,15 @@ class LaneWriter {
   /// Whether so much is queued that waiting for more would gain little.
   bool has_full_batch() const { return full_batch_.load(std::memory_order_relaxed); }
 
-  /// Stops reading a large call's arguments. If they were not all sent, the callee is told to drop the call.
+  /// True from when the unsent bytes exceed the window until they are down to half of it.
+  bool is_over_window() const { return over_window_; }
+
+  /// Whether that has turned false since the last time that this was asked.
+  bool take_news_of_room() {
+    return made_room_.load(std::memory_order_relaxed) && made_room_.exchange(false);
+  }
+
+  /// Stops reading a large payload. If it was not all sent, the other side is told to drop it.
   void withdraw(std::uint64_t id);
 
   /// Drops everything, now and from now on.
@@ -56,12 +70,16 @@ class LaneWriter {
   // These need the lock.
   void give_last_entry(Payload&& payload);
   void seal_batch();
+  void measure_unsent();
   bool start_next_write(bool with_piece);
   void wait_for_writer(Lock& lock);
 
   void advance(std::size_t count);
 
   Stream& stream_;
+  const std::uint64_t window_;
+  std::atomic<bool> over_window_{false};
+  std::atomic<bool> made_room_{false};
   std::atomic<bool> backlog_{false};
   std::atomic<bool> full_batch_{false};
 
@@ -70,6 +88,8 @@ class LaneWriter {
   std::vector<std::byte> batch_data_;
   std::vector<std::byte> sealed_;  // Frames that wait their turn.
   std::list<Large> large_;
+  std::uint64_t large_bytes_ = 0;
+  bool out_of_memory_ = false;
   bool writing_ = false;
   int waiting_for_writer_ = 0;
   bool closed_ = false;

@@ -8,7 +8,11 @@ class LocalSink final : public ReplySink {
   explicit LocalSink(std::weak_ptr<Link> link) : link_(std::move(link)) {}
 
   void send_reply(std::uint64_t id, Reply&& reply, Urgency) override {
-    reply.payload.flatten();
+    try {
+      reply.payload.flatten();
+    } catch (const std::bad_alloc&) {
+      reply = Reply::failure(ErrorCode::too_large, "there is not enough memory for the result");
+    }
     if (const auto link = link_.lock()) link->settle(id, std::move(reply));
   }
 
@@ -22,6 +26,7 @@ class LocalTransport final : public Transport {
   explicit LocalTransport(std::shared_ptr<Session> session) : session_(std::move(session)) {}
 
   std::string_view name() const override { return "local"; }
+  bool needs_credit() const override { return false; }
 
   void send(const CallHeader& header, std::string_view, const Signature&, Payload&& arguments) override {
     session_->receive(header, std::move(arguments));
@@ -39,7 +44,7 @@ class LocalTransport final : public Transport {
 
 void open_local_transport(const std::shared_ptr<Link>& link, Dispatcher& dispatcher) {
   const auto session =
-      std::make_shared<Session>(dispatcher, link->worker(), std::make_shared<LocalSink>(link));
+      std::make_shared<Session>(dispatcher, link->worker(), std::make_shared<LocalSink>(link), false);
   dispatcher.add_session(session);
   link->connected(std::make_shared<LocalTransport>(session));
 }

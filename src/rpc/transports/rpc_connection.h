@@ -37,6 +37,9 @@ class RpcConnection {
 
   bool has_received_message() const;
 
+  /// The bytes of the messages that wait to be written.
+  std::size_t unsent_bytes() { return network_.getCurrentQueueSize(); }
+
  private:
   class Messages;
 

@@ -1,3 +1,4 @@
+#include "net/message.h"
 #include "rpc/transports/lane.h"
 #include "rpc/transports/transports.h"
 
@@ -7,7 +8,7 @@ namespace {
 class ServingLane final : public Lane, public ReplySink {
  public:
   ServingLane(std::unique_ptr<Stream> stream, Dispatcher& dispatcher)
-      : Lane(std::move(stream), dispatcher.pool().shared_from_this(), dispatcher.max_call_bytes()) {}
+      : Lane(std::move(stream), dispatcher.pool().shared_from_this(), dispatcher.limits()) {}
 
   void start(Dispatcher& dispatcher, const WorkerInfo& caller) {
     const auto self = std::static_pointer_cast<ServingLane>(shared_from_this());
@@ -22,10 +23,35 @@ class ServingLane final : public Lane, public ReplySink {
   }
 
   void send_reply(std::uint64_t id, Reply&& reply, Urgency urgency) override {
-    const auto failure = static_cast<std::uint16_t>(reply.error ? static_cast<int>(*reply.error) + 1 : 0);
-    writer().enqueue({.kind = LaneEntry::Kind::reply, .failure = failure, .id = id},
-                     std::move(reply.payload));
+    LaneEntry entry{.kind = LaneEntry::Kind::reply, .took_no_credit = reply.took_no_credit, .id = id};
+    if (reply.error) {
+      entry.failure = static_cast<std::uint16_t>(static_cast<int>(reply.error->code()) + 1);
+      capnp::MallocMessageBuilder message(64);
+      write_failure(message.initRoot<wire::Failure>(), *reply.error);
+      reply.payload = Payload::copy_of(to_frame(message));
+    }
+    writer().enqueue(entry, std::move(reply.payload));
     write_queued(urgency);
+  }
+
+  void withdraw_reply(std::uint64_t id) override {
+    writer().withdraw(id);
+    write_queued(Urgency::now);
+  }
+
+  bool is_full() const override { return writer().is_over_window(); }
+
+  void grant_credit(SizeClass size_class, std::uint64_t bytes) override {
+    writer().enqueue(
+        {.kind = size_class == kSmallCalls ? LaneEntry::Kind::small_credit : LaneEntry::Kind::large_credit,
+         .id = bytes});
+    write_queued(Urgency::now);
+  }
+
+  void ask_to_close() override {
+    if (writer().has_backlog()) return;
+    writer().enqueue({.kind = LaneEntry::Kind::please_close});
+    write_queued(Urgency::now);
   }
 
   void disconnect() override {
@@ -43,17 +69,25 @@ class ServingLane final : public Lane, public ReplySink {
       case LaneEntry::Kind::cancel:
         return session_->cancel_received(entry.id);
       case LaneEntry::Kind::abandon:
-        return send_reply(entry.id, Reply::failure(ErrorCode::cancelled, "it was withdrawn"), Urgency::now);
+        return send_reply(entry.id, Reply::refusal(ErrorCode::cancelled, "it was withdrawn"), Urgency::now);
       default:
         throw Error(ErrorCode::unavailable, "the caller sent no call");
     }
   }
 
   void on_too_large(const LaneEntry& entry, const std::string& reason) override {
-    send_reply(entry.id, Reply::failure(ErrorCode::too_large, reason), Urgency::now);
+    send_reply(entry.id, Reply::refusal(ErrorCode::too_large, reason), Urgency::now);
   }
 
-  void on_read_done() override { session_->dispatch(); }
+  void on_read_done() override {
+    try {
+      session_->dispatch();
+    } catch (const std::bad_alloc&) {
+      shut(Error(ErrorCode::unavailable, "there was no memory to queue a call"));
+    }
+  }
+
+  void on_room() override { session_->release_held_back(); }
   void on_closed(const Error&) override { session_->close(); }
 
   std::shared_ptr<Session> session_;  // Set before any other thread knows the lane.

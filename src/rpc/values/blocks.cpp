@@ -7,6 +7,8 @@
 #include <mutex>
 #include <new>
 
+#include "base/fork.h"
+
 namespace rollcall::detail {
 namespace {
 
@@ -17,12 +19,6 @@ constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 class BlockCache {
  public:
-  // Never destroyed, as blocks may be freed while the process exits.
-  static BlockCache& instance() {
-    static auto* const cache = new BlockCache;
-    return *cache;
-  }
-
   std::byte* take(std::size_t size) {
     {
       const std::lock_guard lock(mutex_);
@@ -34,7 +30,14 @@ class BlockCache {
         return start;
       }
     }
-    void* const start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const auto map = [size] {
+      return ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    };
+    void* start = map();
+    if (start == MAP_FAILED) {
+      trim(kNever);
+      start = map();
+    }
     if (start == MAP_FAILED) throw std::bad_alloc();
     if (size >= kHugePage) ::madvise(start, size, MADV_HUGEPAGE);
     return static_cast<std::byte*>(start);
@@ -45,10 +48,12 @@ class BlockCache {
       ::munmap(start, size);
       return;
     }
-    {
+    try {
       const std::lock_guard lock(mutex_);
       blocks_.push_front({start, size, Clock::now()});
       cached_bytes_ += size;
+    } catch (const std::bad_alloc&) {
+      ::munmap(start, size);
     }
     trim(TimePoint::min());
   }
@@ -90,10 +95,10 @@ std::shared_ptr<std::byte> allocate_block(std::size_t count, std::size_t size) {
   // Eight sizes to each doubling, so that similar requests share blocks.
   const std::size_t step = std::bit_floor(bytes) / 8;
   bytes = (bytes + step - 1) / step * step;
-  return {BlockCache::instance().take(bytes),
-          [bytes](std::byte* start) { BlockCache::instance().give_back(start, bytes); }};
+  return {per_process<BlockCache>().take(bytes),
+          [bytes](std::byte* start) { per_process<BlockCache>().give_back(start, bytes); }};
 }
 
-void release_blocks_unused_since(TimePoint time) { BlockCache::instance().trim(time); }
+void release_blocks_unused_since(TimePoint time) { per_process<BlockCache>().trim(time); }
 
 }  // namespace rollcall::detail

@@ -5,7 +5,13 @@
 #include <cstring>
 #include <new>
 
+#include "base/background.h"
+
 namespace rollcall::detail {
+
+Payload::Splice::~Splice() {
+  if (owner) NeverBlock::release(std::move(owner));
+}
 
 Payload Payload::copy_of(std::span<const std::byte> bytes) {
   Payload payload;
@@ -24,7 +30,7 @@ void Payload::grow(std::size_t count) {
 
 void Payload::splice(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
   borrowed_ = borrowed_ || !owner;
-  splices_.push_back({own_size_, bytes, std::move(owner)});
+  splices_.emplace_back(own_size_, bytes, std::move(owner));
   spliced_size_ += bytes.size();
 }
 

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "rpc/calls/call.h"
+#include "rpc/status/figures.h"
+#include "rpc/threads/pool.h"
+
+namespace rollcall::detail {
+
+class Link;
+
+/// The state behind a call's future. It may outlive the link and the agent.
+class OutgoingCall final : public State {
+ public:
+  OutgoingCall(std::weak_ptr<Link> link, const FunctionName& function, const Signature& types,
+               std::size_t argument_bytes, TimePoint deadline)
+      : State(true),
+        name(function.text),
+        signature(types),
+        size(argument_bytes),
+        header{0, function.hash, types.hash, deadline},
+        link_(std::move(link)) {}
+  ~OutgoingCall() override { report_if_unobserved(); }
+
+  /// A call that is done and has no future, to take this one's place in the link once this one has failed.
+  /// This one then goes as soon as its future does. It needs the link's lock.
+  std::shared_ptr<OutgoingCall> make_stand_in();
+
+  void cancel() override { abort(ErrorCode::cancelled, "it was cancelled"); }
+  void abort(ErrorCode code, std::string_view reason);
+
+  Payload* encoded() override { return &result; }
+  std::shared_ptr<Pool> home() const override;
+
+  SizeClass size_class() const { return size_class_of(size); }
+  std::int64_t credit() const { return static_cast<std::int64_t>(credit_for(size)); }
+
+  const std::string name;
+  const Signature& signature;
+  const std::size_t size;
+  const TimePoint made = coarse_now();
+  const bool is_essential = detail::is_essential(name);
+  const bool is_from_handler = Pool::current() != nullptr;
+  Payload result;
+
+  // Guarded by the link's lock.
+  CallHeader header;
+  bool demanded = false;
+  std::optional<Timers::Handle> timer;
+  std::shared_ptr<Escort> arguments_escort;
+  std::shared_ptr<Escort> result_escort;
+  std::weak_ptr<Transport> borrower;  // Set if the arguments point into the caller's memory.
+
+ private:
+  void help(TimePoint deadline) override;
+  void demand() override;
+  std::shared_ptr<Pool> describe(Awaited& awaited) override;
+
+  const std::weak_ptr<Link> link_;
+};
+
+}  // namespace rollcall::detail

@@ -1,0 +1,228 @@
+#include "rpc/calls/session.h"
+
+#include <cstring>
+
+#include "rpc/calls/dispatcher.h"
+#include "rpc/calls/recycling.h"
+
+namespace rollcall::detail {
+
+Session::Session(Dispatcher& dispatcher, WorkerInfo caller, std::shared_ptr<ReplySink> sink, bool paced)
+    : dispatcher_(dispatcher.shared_from_this()),
+      caller_(std::move(caller)),
+      paced_(paced),
+      sink_(std::move(sink)) {
+  ++dispatcher_->budget().sessions;
+}
+
+void Session::receive(const CallHeader& header, Payload&& arguments) {
+  received_.push_back(make_recycled<IncomingCall>(shared_from_this(), header, std::move(arguments)));
+}
+
+void Session::cancel_received(std::uint64_t id) {
+  for (const std::shared_ptr<Task>& task : received_) {
+    auto& call = static_cast<IncomingCall&>(*task);
+    if (call.header().id == id) call.cancel();
+  }
+  dispatch();
+  cancel(id);
+}
+
+void Session::dispatch() {
+  if (received_.empty()) return;
+  const TimePoint now = coarse_now();
+  Lock lock(mutex_);
+  const bool open = sink_ != nullptr;
+  for (std::size_t i = 0; open && i < received_.size(); ++i) {
+    auto* const call = static_cast<IncomingCall*>(received_[i].get());
+    call->arrived = now;
+    open_calls_.add(call->header().id, call);
+    if (!paced_ || call->is_essential()) continue;
+    call->queued_credit = credit_for(call->arguments().size());
+    accounts_[call->size_class()].note_arrival(call->queued_credit);
+  }
+  settle_accounts(false, lock);
+  unstarted_.fetch_add(received_.size(), std::memory_order_relaxed);
+  if (open && !dispatcher_->pool().post(received_)) {
+    lock.lock();
+    open_calls_ = {};
+    lock.unlock();
+  }
+  received_.clear();
+}
+
+void Session::cancel(std::uint64_t id) {
+  Lock lock(mutex_);
+  if (IncomingCall* const call = open_calls_.find(id)) return give_up(*call, lock);
+  const std::shared_ptr<ReplySink> sink = sink_;
+  lock.unlock();
+  if (sink) sink->withdraw_reply(id);
+}
+
+void Session::give_up(IncomingCall& call, Lock& lock) {
+  call.cancel();
+  if (call.phase != Phase::waiting && call.phase != Phase::deferred) return;
+  const bool has_started = std::exchange(call.phase, Phase::answered) == Phase::deferred;
+  const std::shared_ptr<IncomingCall> kept = call.shared_from_this();
+  lock.unlock();
+  if (has_started) {
+    call.answer_before_result();
+  } else {
+    call.answer_without_starting(call.reply_for_unwanted());
+  }
+}
+
+void Session::refuse(IncomingCall& call, Reply&& failure) {
+  Lock lock(mutex_);
+  if (call.phase != Phase::waiting) return;
+  call.phase = Phase::answered;
+  lock.unlock();
+  call.answer_without_starting(std::move(failure));
+}
+
+void Session::close() {
+  std::vector<std::uint64_t> open;
+  Lock lock(mutex_);
+  const std::shared_ptr<ReplySink> sink = std::exchange(sink_, nullptr);
+  open_calls_.for_each([&](IncomingCall* call) {
+    call->cancel();
+    open.push_back(call->header().id);
+  });
+  for (CreditAccount& account : accounts_) account.close(dispatcher_->budget());
+  lock.unlock();
+  for (const std::uint64_t id : open) cancel(id);
+  if (!sink) return;
+  --dispatcher_->budget().sessions;
+  release_held_back();
+  sink->disconnect();
+}
+
+bool Session::start(IncomingCall& call, bool may_wait) {
+  Lock lock(mutex_);
+  if (call.phase != Phase::waiting) return false;
+  if (may_wait && must_hold_back()) {
+    held_back_.emplace(call.header().id, call.shared_from_this());
+    return false;
+  }
+  call.phase = Phase::running;
+  dequeue(call, call.queued_credit, lock);
+  return true;
+}
+
+bool Session::defer(IncomingCall& call) {
+  const Lock lock(mutex_);
+  call.phase = call.was_cancelled() ? Phase::answered : Phase::deferred;
+  return call.phase == Phase::deferred;
+}
+
+bool Session::claim_answer(IncomingCall& call) {
+  const Lock lock(mutex_);
+  return std::exchange(call.phase, Phase::answered) != Phase::answered;
+}
+
+std::optional<MethodHeader> Session::peek_header(const IncomingCall& call) {
+  MethodHeader header;
+  const Lock lock(mutex_);
+  if (call.phase != Phase::waiting || call.arguments().size() < sizeof header) return std::nullopt;
+  std::memcpy(header.data(), call.arguments().bytes().data(), sizeof header);
+  return header;
+}
+
+// A few at a time, because most would only be held back again.
+void Session::release_held_back() {
+  constexpr std::size_t kTasksAtOnce = 64;
+  std::vector<std::shared_ptr<Task>> tasks;
+  Lock lock(mutex_);
+  if (held_back_.empty() || must_hold_back()) return;
+  while (!held_back_.empty() && (tasks.size() < kTasksAtOnce || !sink_)) {
+    tasks.push_back(std::move(held_back_.extract(held_back_.begin()).mapped()));
+  }
+  if (!held_back_.empty())
+    tasks.push_back(make_task([self = shared_from_this()] { self->release_held_back(); }));
+  lock.unlock();
+  dispatcher_->pool().post(tasks);
+}
+
+bool Session::has_credit(SizeClass size_class) {
+  const Lock lock(mutex_);
+  return accounts_[size_class].has_credit();
+}
+
+bool Session::has_room_for_replies() {
+  const Lock lock(mutex_);
+  return !sink_ || !sink_->is_full();
+}
+
+void Session::dequeue(IncomingCall& call, std::uint64_t credit) {
+  Lock lock(mutex_);
+  dequeue(call, credit, lock);
+}
+
+void Session::dequeue(IncomingCall& call, std::uint64_t credit, Lock& lock) {
+  credit = std::min(credit, call.queued_credit);
+  call.queued_credit -= credit;
+  accounts_[call.size_class()].note_departure(credit);
+  settle_accounts(false, lock);
+}
+
+void Session::renew_credit() {
+  Lock lock(mutex_);
+  settle_accounts(true, lock);
+}
+
+void Session::settle_accounts(bool even_if_not_due, Lock& lock) {
+  std::array<std::uint64_t, 2> granted{};
+  for (const SizeClass size_class : kSizeClasses) {
+    CreditAccount& account = accounts_[size_class];
+    if ((even_if_not_due ? account.is_in_use() : account.needs_settling()) && sink_) {
+      granted[size_class] = account.settle(dispatcher_->budget());
+    }
+  }
+  if (granted[kSmallCalls] + granted[kLargeCalls] == 0) return lock.unlock();
+  const std::shared_ptr<ReplySink> sink = sink_;
+  lock.unlock();
+  for (const SizeClass size_class : kSizeClasses) {
+    if (granted[size_class] != 0) sink->grant_credit(size_class, granted[size_class]);
+  }
+}
+
+void Session::ask_to_close_if_idle() {
+  Lock lock(mutex_);
+  const std::shared_ptr<ReplySink> sink = open_calls_.size() == 0 ? sink_ : nullptr;
+  lock.unlock();
+  if (sink) sink->ask_to_close();
+}
+
+std::shared_ptr<ReplySink> Session::forget(std::uint64_t id) {
+  const Lock lock(mutex_);
+  open_calls_.take(id);
+  return sink_;
+}
+
+void Session::answer(std::uint64_t id, Reply&& reply) {
+  const std::shared_ptr<ReplySink> sink = forget(id);
+  const bool more_follow = !reply.error && unstarted_.load(std::memory_order_relaxed) > 0;
+  if (sink) sink->send_reply(id, std::move(reply), more_follow ? Urgency::reply_follows : Urgency::now);
+}
+
+void Session::list_oldest(std::vector<CallInFlight>& oldest) {
+  std::unique_lock lock(mutex_);
+  std::vector<const IncomingCall*> open;
+  open.reserve(open_calls_.size());
+  open_calls_.for_each([&](const IncomingCall* call) { open.push_back(call); });
+  keep_oldest(open, [](const IncomingCall* call) { return std::pair(call->arrived, call->header().id); });
+  const TimePoint now = coarse_now();
+  std::vector<std::pair<std::uint64_t, CallInFlight>> unnamed;
+  for (const IncomingCall* const call : open) {
+    const auto stage =
+        call->phase != Phase::waiting ? CallInFlight::Stage::running : CallInFlight::Stage::queued;
+    unnamed.emplace_back(call->header().function, CallInFlight{"", caller_.rank, stage, now - call->arrived});
+  }
+  lock.unlock();
+  for (auto& [function, call] : unnamed) {
+    call.function = dispatcher_->handlers().name_of(function);
+    oldest.push_back(std::move(call));
+  }
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <rollcall/detail/state.h>
+
+#include <atomic>
+#include <coroutine>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace rollcall::detail {
+
+/// One worker's suspended coroutines, so that it can destroy them when it leaves. Whoever takes a coroutine
+/// out owns it. Safe for any thread.
+class SuspendedCoroutines {
+ public:
+  /// Numbers grow, so a coroutine has a higher one than that which started it.
+  std::uint64_t next_number() { return ++last_number_; }
+
+  /// False, and the coroutine stays the caller's, after destroy_all().
+  bool add(std::uint64_t number, std::coroutine_handle<> coroutine);
+
+  /// Resumes it on this thread, unless it has been destroyed. After stop_resuming() it does so only if
+  /// `forced`, and otherwise returns false.
+  bool resume(std::uint64_t number, bool forced = false);
+  void stop_resuming();
+
+  /// Keeps a task that would force a coroutine to resume, in case a blocked handler turns out to need that.
+  void keep_for_later(std::shared_ptr<Task> resumption);
+  std::vector<std::shared_ptr<Task>> take_kept();
+
+  /// Destroys them, innermost first. This runs user code.
+  void destroy_all();
+
+ private:
+  std::atomic<std::uint64_t> last_number_{0};
+
+  std::mutex mutex_;  // Guards the rest. No coroutine runs or is destroyed under it.
+  std::map<std::uint64_t, std::coroutine_handle<>> suspended_;
+  std::vector<std::shared_ptr<Task>> kept_;
+  bool is_resuming_ = true;
+  bool has_ended_ = false;
+};
+
+}  // namespace rollcall::detail
