@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include <pthread.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -21,6 +22,19 @@ constexpr const char* kLoggerName = "rollcall";
 // The logger's level when it was last used.
 constinit std::atomic<spdlog::level::level_enum> known_level{spdlog::level::debug};
 
+// Held across fork(), so that a child never finds spdlog's registry locked by one of the library's threads.
+constinit std::mutex lookup_mutex;
+
+[[gnu::constructor(101)]] void keep_lookups_out_of_forks() {
+  const auto unlock = [] { lookup_mutex.unlock(); };
+  ::pthread_atfork([] { lookup_mutex.lock(); }, unlock, unlock);
+}
+
+std::shared_ptr<spdlog::logger> find_registered_logger() {
+  const std::lock_guard lock(lookup_mutex);
+  return spdlog::get(kLoggerName);
+}
+
 spdlog::level::level_enum to_spdlog(LogLevel level) {
   constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                spdlog::level::err};
@@ -32,7 +46,7 @@ spdlog::level::level_enum to_spdlog(LogLevel level) {
 struct DefaultLogger {
   DefaultLogger() {
     logger.set_level(spdlog::level::warn);
-    spdlog::get(kLoggerName);  // Builds spdlog's registry, so that the gate closes before it is destroyed.
+    find_registered_logger();  // Builds spdlog's registry, so that the gate closes before it is destroyed.
     protect_from_exit();
     std::atexit(flush_log);
     const auto setting = read_variable("ROLLCALL_LOG");
@@ -56,7 +70,7 @@ void write_line(spdlog::level::level_enum level, std::string_view line) noexcept
   const ExitGate gate;
   if (!gate.is_open()) return;
   DefaultLogger& own = per_process<DefaultLogger>();
-  const std::shared_ptr<spdlog::logger> replacement = spdlog::get(kLoggerName);
+  const std::shared_ptr<spdlog::logger> replacement = find_registered_logger();
   spdlog::logger& logger = replacement ? *replacement : own.logger;
   known_level.store(logger.level(), std::memory_order_relaxed);
   if (line.empty() || !logger.should_log(level)) return;

@@ -13,6 +13,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -87,6 +88,10 @@ class State {
   /// The result of a call stays encoded until it is asked for, so that codecs never run on a reading thread.
   virtual Payload* encoded() { return nullptr; }
 
+  /// Whether a coroutine completes it.
+  bool is_coroutine() const { return (flags_.load(std::memory_order_relaxed) & kCoroutine) != 0; }
+  void mark_as_coroutine() { flags_ |= kCoroutine; }
+
   /// The pool that runs this one's continuations, if it has one.
   virtual std::shared_ptr<Pool> home() const { return nullptr; }
 
@@ -118,10 +123,11 @@ class State {
   friend class LocalState;
 
   static constexpr std::uint32_t kClaimed = 1, kDone = 2, kHasSleeper = 4, kHasListener = 8, kObserved = 16,
-                                 kNeedsJob = 32, kFailedByFork = 64;
+                                 kNeedsJob = 32, kFailedByFork = 64, kCoroutine = 128;
 
   /// Sleeps until this is done. The wait is shown as one for the first of `subjects` that has a description.
   bool sleep_until(TimePoint deadline, std::span<State* const> subjects);
+  static std::shared_ptr<Pool> describe_first(std::span<State* const> states, Awaited& awaited);
   std::shared_ptr<Pool> describe_origin(Awaited& awaited);
 
   /// Runs `listener` on the thread that publishes, or now. It must be brief and run no user code.
@@ -192,5 +198,6 @@ class ValueState final : public LocalState {
 
 /// Fails a state as `cancelled`, unless it is done, because nothing can complete it any more.
 void break_promise(State& state) noexcept;
+inline constexpr std::string_view kBrokenPromise = "the promise was dropped without a value";
 
 }  // namespace rollcall::detail

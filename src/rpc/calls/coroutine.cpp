@@ -6,6 +6,7 @@
 namespace rollcall::detail {
 
 CoroutineBase::CoroutineBase(std::shared_ptr<LocalState> state) : state_(std::move(state)) {
+  state_->mark_as_coroutine();
   if (Pool::current() == nullptr) return;
   owner_ = Pool::current()->coroutines();
   number_ = owner_->next_number();
@@ -29,7 +30,7 @@ void CoroutineBase::resume_when_done(const std::shared_ptr<State>& awaited,
   // Copies, because once the coroutine has been added another thread may destroy it, and this with it.
   const std::shared_ptr<SuspendedCoroutines> owner = owner_;
   const std::uint64_t number = number_;
-  if (!owner || !owner->add(number, coroutine)) {
+  if (!owner || !owner->add(number, coroutine, awaited)) {
     return awaited->when_done(make_task([coroutine] { coroutine.resume(); }));
   }
   awaited->when_done(make_task([owner, number, awaited] {

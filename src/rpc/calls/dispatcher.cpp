@@ -121,9 +121,12 @@ void Dispatcher::note_unwanted(const IncomingCall& call) {
 void Dispatcher::finish_deferred(IncomingCall& call) {
   std::unique_lock lock(mutex_);
   const auto taken = deferred_.extract(&call);
-  if (!taken) return OutlivingCalls::remove(&call);
-  const Activity::Unit finishing(pool_->activity());  // The future may belong to another worker's pool.
-  count(taken.mapped(), -1);
+  if (!taken) {
+    lock.unlock();
+    OutlivingCalls::remove(&call);
+    return call.drop_deferred();
+  }
+  count(taken.mapped(), -1);  // The task that runs this is a unit of activity too.
   if (!taken.mapped().is_wanted) handlers_->add_abandoned(call.lease(), -call.credit());
   lock.unlock();
   call.finish_deferred();

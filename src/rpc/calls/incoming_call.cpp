@@ -180,6 +180,10 @@ void IncomingCall::finish_when_there_is_room() {
   const auto try_again = [this] {
     return make_task([self = shared_from_this()] { self->finish_when_there_is_room(); });
   };
+  // The future may be another agent's, whose pool this worker would not wait for when it leaves.
+  if (Pool& pool = session_->dispatcher().pool(); &pool != Pool::current()) {
+    if (std::shared_ptr<Task> task = try_again(); pool.post(task)) return;
+  }
   if (!is_essential() && !cancelled_ && session_->hold_back(header_.id, try_again)) return;
   session_->dispatcher().finish_deferred(*this);
 }
@@ -194,12 +198,16 @@ void IncomingCall::finish_deferred() {
   } catch (...) {
     reply = reply_for_current_exception(ErrorCode::remote_exception, "its handler's future failed: ");
   }
+  drop_deferred();
+  if (must_answer) return finish(std::move(reply));
+  release_handler(failed, 0);
+}
+
+void IncomingCall::drop_deferred() {
   deferred_.reset();
   deferring_handler_.reset();
   arguments_ = Payload();
   finished_.store(true, std::memory_order_relaxed);
-  if (must_answer) return finish(std::move(reply));
-  release_handler(failed, 0);
 }
 
 // The arguments stay, since whatever is to complete the future may still be looking at them.
@@ -208,10 +216,10 @@ void IncomingCall::abandon() {
   session_->forget(header_.id);
 }
 
-// The fixed part of its credit stays taken until it has left whatever queue it is in.
+// The fixed part of its credit stays taken until it has left the pool's queue. An object clears its own out.
 void IncomingCall::answer_without_starting(Reply&& failure) {
   arguments_ = Payload();
-  session_->dequeue(*this, argument_bytes_);
+  session_->dequeue(*this, is_ordered() ? credit() : argument_bytes_);
   session_->answer(header_.id, std::move(failure));
 }
 

@@ -38,6 +38,9 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   /// Ends a deferred call with the outcome of its future, which is done.
   void finish_deferred();
 
+  /// Lets go of what the handler could touch, now that its future is done.
+  void drop_deferred();
+
   /// Ends the call without a reply, as this worker is leaving. The caller learns that when the connection
   /// closes.
   void abandon();

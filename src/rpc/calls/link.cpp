@@ -64,17 +64,22 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
     }
   }
   const std::uint64_t id = call->header.id = ++last_id_;
-  flow.window_used += call->credit();
-  calls_.add(id, call);
-  unit.take_over();
-  call->arguments_escort = std::move(arguments.escort());
+  const bool must_wait = !transport_ || (flow.credit <= 0 && !call->is_essential);
+  // What may run out of memory comes first, so that the call is then left out whole.
   if (call->header.deadline != kNever) {
     call->timer = pool_->timers().schedule(call->header.deadline, [weak = std::weak_ptr(call)] {
       if (const Call expired = weak.lock()) expired->abort(ErrorCode::timeout, kTimedOut);
     });
   }
-  if (!transport_ || (flow.credit <= 0 && !call->is_essential)) {
-    flow.unsent.emplace(id, std::move(arguments));
+  call->arguments_escort = std::move(arguments.escort());
+  Arguments unsent;
+  if (must_wait) unsent.try_emplace(id);
+  calls_.add(id, call);
+  flow.window_used += call->credit();
+  unit.take_over();
+  if (must_wait) {
+    unsent.at(id) = std::move(arguments);
+    flow.unsent.merge(unsent);
     return transport_ ? add_demand(0) : connect_if_needed();
   }
   send(*call, std::move(arguments));
@@ -96,6 +101,7 @@ void Link::connect_if_needed() {
 }
 
 void Link::connected(const std::shared_ptr<Transport>& transport) {
+  Arguments spent;
   Lock lock(mutex_);
   if (closed_ || transport_) {
     lock.unlock();
@@ -107,7 +113,7 @@ void Link::connected(const std::shared_ptr<Transport>& transport) {
   is_demanded_ = false;
   for (Flow& flow : flows_) {
     flow.credit = transport->needs_credit() ? kFirstCredit : INT64_MAX / 2;
-    send_unsent(flow, true);
+    send_unsent(flow, true, spent);
   }
   lock.unlock();
   transport->flush(Urgency::now);
@@ -253,8 +259,9 @@ void Link::fail_calls(const Error& cause, bool keep_unsent, Lock& lock) {
     if (!keep_unsent || !is_unsent(*call)) failed.push_back(call);
   });
   for (const Call& call : failed) release(*calls_.take(call->header.id));
-  std::map<std::uint64_t, Payload> dropped;
+  Arguments dropped;
   for (Flow& flow : flows_) {
+    flow.may_be_cycle = false;
     if (!keep_unsent) dropped.merge(flow.unsent);
   }
   lock.unlock();

@@ -91,6 +91,7 @@ class Link : public std::enable_shared_from_this<Link> {
   friend class OutgoingCall;
   using Lock = std::unique_lock<SpinLock>;
   using Call = std::shared_ptr<OutgoingCall>;
+  using Arguments = std::map<std::uint64_t, Payload>;  // By the id of their call.
 
   /// A thread that waits for room in the window.
   struct Waiter {
@@ -102,8 +103,7 @@ class Link : public std::enable_shared_from_this<Link> {
     std::uint64_t window_used = 0;
     std::list<Waiter> waiters;  // In the order in which they came.
     std::int64_t credit = 0;    // What the callee still takes on this connection.
-    std::map<std::uint64_t, Payload>
-        unsent;  // The arguments of calls that wait for a connection or for credit.
+    Arguments unsent;           // The arguments of calls that wait for a connection or for credit.
 
     // For look_for_cycle().
     bool has_moved = false;  // Whether an answer or credit has come since the last look.
@@ -131,7 +131,10 @@ class Link : public std::enable_shared_from_this<Link> {
   }
   CallInFlight::Stage find_stage(const OutgoingCall& call) const;
   void send(OutgoingCall& call, Payload&& arguments);
-  void send_unsent(Flow& flow, bool look_for_essential);
+
+  /// A transport that has closed leaves arguments behind, whose deleters are user code. They go to `spent`.
+  void send_unsent(Flow& flow, bool look_for_essential, Arguments& spent);
+
   void release(OutgoingCall& call);
   void add_demand(int change);
   void connect_if_needed();

@@ -62,6 +62,7 @@ std::optional<Error> Link::await_room(const OutgoingCall& call, Lock& lock) {
 
 void Link::add_credit(const Transport& transport, SizeClass size_class, std::uint64_t bytes) {
   constexpr std::int64_t kMostCredit = INT64_MAX / 4;
+  Arguments spent;
   Lock lock(mutex_);
   if (transport_.get() != &transport) return;
   Flow& flow = flows_[size_class];
@@ -69,19 +70,20 @@ void Link::add_credit(const Transport& transport, SizeClass size_class, std::uin
                 static_cast<std::int64_t>(std::min<std::uint64_t>(bytes, kMostCredit));
   if (flow.unsent.empty() || flow.credit <= 0) return;
   flow.has_moved = true;
-  send_unsent(flow, false);
+  flow.may_be_cycle = false;
+  send_unsent(flow, false, spent);
   const std::shared_ptr<Transport> kept = transport_;
   lock.unlock();
   kept->flush(Urgency::now);
 }
 
-void Link::send_unsent(Flow& flow, bool look_for_essential) {
+void Link::send_unsent(Flow& flow, bool look_for_essential, Arguments& spent) {
   for (auto entry = flow.unsent.begin();
        entry != flow.unsent.end() && (flow.credit > 0 || look_for_essential);) {
     OutgoingCall& call = *calls_.find(entry->first);
     if (flow.credit > 0 || call.is_essential) {
       send(call, std::move(entry->second));
-      entry = flow.unsent.erase(entry);
+      spent.insert(flow.unsent.extract(entry++));
     } else {
       ++entry;
     }
@@ -106,9 +108,9 @@ void Link::look_for_cycle(bool callee_has_blocked_handlers) {
   Lock lock(mutex_);
   for (Flow& flow : flows_) {
     const bool is_full = flow.window_used >= limits_.window_bytes || !flow.unsent.empty();
-    if (std::exchange(flow.has_moved, false) || !is_full || !transport_) flow.still_since = kNever;
-    flow.still_since = std::min(flow.still_since, now);
-    flow.may_be_cycle = callee_has_blocked_handlers && now - flow.still_since >= kStandstillOfACycle;
+    if (std::exchange(flow.has_moved, false)) flow.still_since = kNever;
+    flow.still_since = is_full && transport_ ? std::min(flow.still_since, now) : kNever;
+    flow.may_be_cycle = callee_has_blocked_handlers && flow.still_since <= now - kStandstillOfACycle;
     if (!flow.may_be_cycle) continue;
     for (Waiter& waiter : flow.waiters) waiter.woken.notify_one();
     // A held call that no handler waits for is no part of a cycle.

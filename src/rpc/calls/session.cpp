@@ -100,7 +100,7 @@ void Session::close() {
 bool Session::start(IncomingCall& call, bool may_wait) {
   Lock lock(mutex_);
   if (call.phase != Phase::waiting) return false;
-  if (may_wait && must_hold_back()) {
+  if (may_wait && caller_.rank >= 0 && must_hold_back()) {
     held_back_.emplace(call.header().id, call.shared_from_this());
     return false;
   }
@@ -128,6 +128,17 @@ std::optional<MethodHeader> Session::peek_header(const IncomingCall& call) {
   return header;
 }
 
+bool Session::must_hold_back() const {
+  return sink_ && (sink_->is_full() || delayed_reply_bytes_ > dispatcher_->limits().window_bytes);
+}
+
+void Session::add_delayed_replies(std::int64_t bytes) {
+  Lock lock(mutex_);
+  delayed_reply_bytes_ += bytes;
+  lock.unlock();
+  if (bytes < 0) release_held_back();
+}
+
 // A few at a time, because most would only be held back again.
 void Session::release_held_back() {
   constexpr std::size_t kTasksAtOnce = 64;
@@ -150,7 +161,7 @@ bool Session::has_credit(SizeClass size_class) {
 
 bool Session::has_room_for_replies() {
   const Lock lock(mutex_);
-  return !sink_ || !sink_->is_full();
+  return !must_hold_back();
 }
 
 void Session::dequeue(IncomingCall& call, std::uint64_t credit) {

@@ -68,6 +68,10 @@ class Session : public std::enable_shared_from_this<Session> {
   }
   void release_held_back();
 
+  /// Counts results that are not ready for the sink yet among the unsent replies, or with a negative number
+  /// ceases to.
+  void add_delayed_replies(std::int64_t bytes);
+
   /// For a client that is no worker, which is refused where a worker would wait.
   bool has_credit(SizeClass size_class);
   bool has_room_for_replies();
@@ -96,7 +100,7 @@ class Session : public std::enable_shared_from_this<Session> {
   using Lock = std::unique_lock<SpinLock>;
   using Phase = IncomingCall::Phase;
 
-  bool must_hold_back() const { return sink_ && sink_->is_full() && caller_.rank >= 0; }
+  bool must_hold_back() const;
 
   // These need the lock, and may release it.
   void give_up(IncomingCall& call, Lock& lock);
@@ -113,6 +117,7 @@ class Session : public std::enable_shared_from_this<Session> {
   IdTable<IncomingCall*> open_calls_;
   std::shared_ptr<ReplySink> sink_;
   std::array<CreditAccount, 2> accounts_{CreditAccount(8 << 20), CreditAccount(16 << 20)};  // By size class.
+  std::uint64_t delayed_reply_bytes_ = 0;
   std::multimap<std::uint64_t, std::shared_ptr<Task>> held_back_;
 };
 

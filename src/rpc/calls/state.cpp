@@ -88,28 +88,34 @@ bool State::sleep_until(TimePoint deadline, std::span<State* const> subjects) {
     if ((flags & kDone) != 0) return true;
     const TimePoint now = Clock::now();
     if (now >= deadline) return false;
-    if (now >= next_look) {
-      next_look = now + kTimeBetweenLooks;
-      Awaited awaited{.blocks_handler = Pool::current() != nullptr};
-      std::shared_ptr<Pool> pool;
-      for (auto subject = subjects.begin(); !pool && subject != subjects.end(); ++subject) {
-        pool = (*subject)->describe_origin(awaited);
-      }
-      // A collective may be writing to the waiter's own memory, so that wait must go on.
-      if (deadline == kNever && awaited.kind != "collective") Pool::throw_if_jammed();
-      if (pool != listed_with) {
-        wait.reset();
+    try {
+      if (now >= next_look) {
+        next_look = now + kTimeBetweenLooks;
+        Awaited awaited{.blocks_handler = Pool::current() != nullptr};
+        const std::shared_ptr<Pool> pool = describe_first(subjects, awaited);
+        // A collective may be writing to the waiter's own memory, so that wait must go on.
+        if (deadline == kNever && awaited.kind != "collective") Pool::throw_if_jammed();
+        if (pool != listed_with) wait.reset();
         listed_with = pool;
-        if (pool) wait.emplace(awaited, &pool->waits(), start);
+        if (pool && !wait) wait.emplace(awaited, &pool->waits(), start);
+        if (wait) {
+          wait->update(std::move(awaited));
+          wait->log_if_due();
+          next_look = std::min(next_look, wait->next_line());
+        }
       }
-      if (wait) {
-        wait->update(std::move(awaited));
-        wait->log_if_due();
-        next_look = std::min(next_look, wait->next_line());
-      }
+    } catch (const std::bad_alloc&) {
+      // The wait goes on unlisted. Leaving it would free memory that the call or collective still uses.
     }
     sleep_while_equal(flags_, flags, std::min(deadline, next_look));
   }
+}
+
+std::shared_ptr<Pool> State::describe_first(std::span<State* const> states, Awaited& awaited) {
+  for (State* const state : states) {
+    if (std::shared_ptr<Pool> pool = state->describe_origin(awaited)) return pool;
+  }
+  return nullptr;
 }
 
 std::shared_ptr<Pool> State::describe_origin(Awaited& awaited) {
@@ -134,7 +140,8 @@ std::size_t State::wait_any(std::span<State* const> states) {
   const auto any = std::make_shared<ValueState<void>>();
   const std::shared_ptr<Task> listener = make_task([any] { any->set(); });
   for (State* const state : states) state->listen(listener);
-  if (const std::shared_ptr<Pool> pool = states.front()->home()) pool->poller().release_held();
+  if (const std::shared_ptr<Pool> pool = states.front()->home(); pool && !pool->is_inherited())
+    pool->poller().release_held();
   const auto forget_all = [&](const Task* task) {
     for (State* const state : states) state->forget(task);
   };
@@ -248,7 +255,7 @@ void throw_empty_handle(const char* kind) {
 
 void break_promise(State& state) noexcept {
   if (state.is_done()) return;
-  state.fail(std::make_exception_ptr(Error(ErrorCode::cancelled, "the promise was dropped without a value")));
+  state.fail(std::make_exception_ptr(Error(ErrorCode::cancelled, std::string(kBrokenPromise))));
 }
 
 }  // namespace rollcall::detail

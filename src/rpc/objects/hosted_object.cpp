@@ -1,5 +1,6 @@
 #include "rpc/objects/hosted_object.h"
 
+#include <algorithm>
 #include <iterator>
 #include <vector>
 
@@ -61,7 +62,19 @@ void HostedObject::enqueue(const Turn& turn, std::shared_ptr<IncomingCall> call)
   }
   stream->early.emplace(turn.number, std::move(call));
   advance(*stream);
-  if (!std::exchange(busy_, true)) run_next(lock);
+  if (!std::exchange(busy_, true)) return run_next(lock);
+  if (ready_.size() > 2 * size_when_swept_) sweep(lock);
+}
+
+// Calls that time out behind a method that blocks would otherwise pile up.
+void HostedObject::sweep(Lock& lock) {
+  const auto cancelled = std::stable_partition(ready_.begin(), ready_.end(),
+                                               [](const Call& call) { return !call->was_cancelled(); });
+  const std::vector<Call> swept(cancelled, ready_.end());
+  ready_.erase(cancelled, ready_.end());
+  size_when_swept_ = ready_.size();
+  lock.unlock();
+  for (const Call& call : swept) refuse_turn(*call);
 }
 
 std::unique_ptr<DeferredResult> HostedObject::run_method(Handler& method, Reader& arguments,

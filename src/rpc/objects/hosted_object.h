@@ -56,6 +56,7 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   using Streams = std::map<std::pair<std::uint64_t, std::uint64_t>, Stream>;  // By hold, then stream.
 
   void run_next(Lock& lock);
+  void sweep(Lock& lock);
   void resume_calls_of(const Session* session);
   template <class Predicate>
   void end_streams(Predicate is_meant);
@@ -73,6 +74,7 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   std::mutex mutex_;  // Guards the rest. The pool's and the sessions' locks are taken under it.
   Streams streams_;
   std::deque<Call> ready_;
+  std::size_t size_when_swept_ = 0;
 
   // Calls whose turn has come, but whose caller is slow to read its replies. Other callers' calls pass them.
   std::map<const Session*, std::deque<Call>> held_back_;

@@ -88,6 +88,8 @@ Future<void> answer_in_time(std::shared_ptr<IncomingCall> call, std::shared_ptr<
   const std::shared_ptr<Escort> escort = std::move(reply->payload.escort());
   const int caller = call->session().caller().rank;
   const std::uint64_t id = call->header().id;
+  const auto bytes = static_cast<std::int64_t>(reply->payload.size());
+  call->session().add_delayed_replies(bytes);
   try {
     for (const Future<void>& condition : conditions) co_await condition;
     if (escort && caller >= 0) {
@@ -103,8 +105,9 @@ Future<void> answer_in_time(std::shared_ptr<IncomingCall> call, std::shared_ptr<
   if (call->session().dispatcher().stage() == Dispatcher::Stage::leaving) {
     call->session().forget(id);
   } else {
-    call->session().answer(id, std::move(*reply));
+    call->session().answer(id, call->is_unwanted() ? call->reply_for_unwanted() : std::move(*reply));
   }
+  call->session().add_delayed_replies(-bytes);
 }
 
 struct TurnEscort final : Escort {

@@ -204,10 +204,11 @@ void Pool::wait_for_tasks() {
                     &waits_);
   Lock lock(mutex_);
   awaited_ = true;
+  const TimePoint start = Clock::now();
   const auto is_over = [this] { return is_quiet() || frozen_; };
   while (!wait.until(changed_, lock, is_over, Clock::now() + std::chrono::milliseconds(20))) {
-    if (blocked_ == 0) continue;
-    // A handler that blocks on a coroutine's future returns only if that coroutine goes on.
+    // A handler may be waiting for a suspended coroutine: for its future, or for something that it holds.
+    if (blocked_ == 0 && Clock::now() - start < std::chrono::seconds(1)) continue;
     lock.unlock();
     std::vector<std::shared_ptr<Task>> resumptions = coroutines_->take_kept();
     if (!resumptions.empty()) post(resumptions);

@@ -150,7 +150,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Poller poller_{timers_};
   Activity activity_;
 
-  std::mutex mutex_;  // Guards everything below. Only the timers' and the log's locks are taken under it.
+  std::mutex mutex_;  // Guards everything below. Only the locks of the timers, the waits and the log are
+                      // taken under it.
   std::deque<std::shared_ptr<Task>> queue_;
   Threads threads_;
   std::thread retired_;  // The last thread to end, which the next one joins.
@@ -177,7 +178,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   // holds.
   std::condition_variable slot_freed_;
   int overdraft_ = 0;  // How many may resume beyond the limit.
-  TimePoint overdraft_raised_{};
+  TimePoint overdraft_changed_{};
   std::uint64_t slots_freed_ = 0;
   std::uint64_t slots_freed_at_last_look_ = 0;
   TimePoint last_look_at_slots_{};

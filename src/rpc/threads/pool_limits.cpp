@@ -10,7 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kTimeBetweenLooksAtSlots = 500ms;
-constexpr auto kOverdraftLifetime = 1min;
+constexpr auto kOverdraftHalfLife = 1min;
 constexpr auto kCpuTimeOfComputing = 5ms;
 
 // What may be a deadlock, but is more likely slow work, gets this long to end by itself.
@@ -54,7 +54,13 @@ void Pool::await_slot(Lock& lock) {
     slots_stuck_since_ = last_look_at_slots_ = Clock::now();
     slots_freed_at_last_look_ = slots_freed_;
   }
-  while (!slot_freed_.wait_for(lock, kTimeBetweenLooksAtSlots, has_slot)) overdraw_if_stuck();
+  if (!slot_freed_.wait_for(lock, kTimeBetweenLooksAtSlots, has_slot)) {
+    BlockingWait wait({"handler", "for a running handler to make way (ROLLCALL_HANDLER_THREADS)"}, &waits_,
+                      Clock::now() - kTimeBetweenLooksAtSlots);
+    do {
+      overdraw_if_stuck();
+    } while (!wait.until(slot_freed_, lock, has_slot, Clock::now() + kTimeBetweenLooksAtSlots));
+  }
   --resuming_;
 }
 
@@ -67,7 +73,9 @@ void Pool::overdraw_if_stuck() {
     slots_stuck_since_ = now;
   } else if (!computes || now - slots_stuck_since_ >= kBenefitOfTheDoubt) {
     overdraft_ = std::max(2 * overdraft_, running_ - limits_.running + 1);
-    slots_stuck_since_ = overdraft_raised_ = now;
+    slots_stuck_since_ = overdraft_changed_ = now;
+    log_without_blocking(LogLevel::info, concat("no running handler has ended, so ", overdraft_,
+                                                " more may run than ROLLCALL_HANDLER_THREADS says"));
     slot_freed_.notify_all();
   }
 }
@@ -99,7 +107,12 @@ void Pool::throw_if_jammed() {
 void Pool::check_progress() {
   const Lock lock(mutex_);
   const TimePoint now = Clock::now();
-  if (now - overdraft_raised_ > kOverdraftLifetime) overdraft_ = 0;
+  if (now - overdraft_changed_ > kOverdraftHalfLife) {
+    overdraft_ -=
+        overdraft_ / 2;  // One stays: a lock that is held across a nested call needs it again and again.
+    overdraft_changed_ = now;
+  }
+  if (!out_of_threads_ && busy() < most_busy_) jammed_ = false;
   if (blocked_ == 0) most_busy_ = usual_most_busy();
   const bool has_work =
       !queue_.empty() || (out_of_threads_ && !polling_);  // Lanes that nobody reads may hold some.

@@ -20,7 +20,7 @@ class SuspendedCoroutines {
   std::uint64_t next_number() { return ++last_number_; }
 
   /// False, and the coroutine stays the caller's, after destroy_all().
-  bool add(std::uint64_t number, std::coroutine_handle<> coroutine);
+  bool add(std::uint64_t number, std::coroutine_handle<> coroutine, std::shared_ptr<State> awaited);
 
   /// Resumes it on this thread, unless it has been destroyed. After stop_resuming() it does so only if
   /// `forced`, and otherwise returns false.
@@ -31,14 +31,20 @@ class SuspendedCoroutines {
   void keep_for_later(std::shared_ptr<Task> resumption);
   std::vector<std::shared_ptr<Task>> take_kept();
 
-  /// Destroys them, innermost first. This runs user code.
+  /// Destroys them, innermost first. This runs user code. One that awaits a coroutine which is not suspended
+  /// here is left to resume later, since that coroutine may be using its locals.
   void destroy_all();
 
  private:
+  struct Suspended {
+    std::coroutine_handle<> coroutine;
+    std::shared_ptr<State> awaited;
+  };
+
   std::atomic<std::uint64_t> last_number_{0};
 
   std::mutex mutex_;  // Guards the rest. No coroutine runs or is destroyed under it.
-  std::map<std::uint64_t, std::coroutine_handle<>> suspended_;
+  std::map<std::uint64_t, Suspended> suspended_;
   std::vector<std::shared_ptr<Task>> kept_;
   bool is_resuming_ = true;
   bool has_ended_ = false;

@@ -1,5 +1,6 @@
 #include "rpc/threads/unobserved_failures.h"
 
+#include <rollcall/detail/state.h>
 #include <rollcall/error.h>
 
 #include "base/log.h"
@@ -12,7 +13,8 @@ void UnobservedFailures::add(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::cancelled) return;  // The application asked for it.
+    // The application has asked for every other cancellation.
+    if (error.code() == ErrorCode::cancelled && error.what() != kBrokenPromise) return;
     function = error.function();
     text = error.what();
   } catch (const std::exception& error) {

@@ -111,12 +111,11 @@ bool LaneWriter::start_next_write(bool with_piece) {
 bool LaneWriter::write_some() {
   std::list<Large> finished;  // Freed after the lock, since a Buffer's owner is user code.
   Lock lock(mutex_);
-  if (out_of_memory_ && !closed_)
-    throw Error(ErrorCode::unavailable, "there was no memory to queue a message");
   if (writing_ || closed_) return false;  // The thread that is writing looks again before it leaves.
   bool moved = false;
   bool piece_allowed = true;
   for (int turn = 0; turn < kMostWritesPerTurn && waiting_for_writer_ == 0; ++turn) {
+    if (out_of_memory_) throw Error(ErrorCode::unavailable, "there was no memory to queue a message");
     if (parts_.empty()) {
       if (!start_next_write(piece_allowed)) break;
       piece_allowed = piece_allowed && !parts_hold_piece_;
