@@ -31,6 +31,7 @@ add_subdirectory(cli)
 add_subdirectory(rpc)
 add_subdirectory(collectives)
 add_subdirectory(objects)
+add_subdirectory(careless)
 add_subdirectory(launchers)
 
 if(ROLLCALL_BUILD_EXAMPLES)

@@ -8,6 +8,7 @@ endforeach()
 set_tests_properties(Packaging.fetch_content PROPERTIES COST 1000)
 
 # Never built: it shows the consumer's sources to clang-tidy.
-add_library(consumer_sources OBJECT EXCLUDE_FROM_ALL consumer/extras.cpp consumer/store_only.cpp)
+add_library(consumer_sources OBJECT EXCLUDE_FROM_ALL consumer/extras.cpp consumer/plugin.cpp consumer/plugin_host.cpp
+            consumer/store_only.cpp)
 target_link_libraries(consumer_sources PRIVATE rollcall CapnProto::capnp spdlog::spdlog)
 set_target_properties(consumer_sources PROPERTIES UNITY_BUILD OFF)

@@ -46,12 +46,19 @@ check_extras() {
   expect '^my log: ' "$1"
 }
 
+check_plugin() {
+  for host in host exporting_host; do expect "$1" "out/$host" "$work/out/libplugin.so"; done
+}
+
 case $case_name in
   find_package)
     install_from "$build"
     build_consumer out -DCMAKE_PREFIX_PATH="$work/prefix"
-    build_consumer out -DWITH_EXTRAS=ON
+    build_consumer out -DWITH_EXTRAS=ON -DWITH_PLUGIN=ON
     check_extras out/extras
+    if [[ -n $(find prefix -name librollcall.a) ]]; then
+      check_plugin '^error: .*libplugin.so. each hold a copy of rollcall.*BUILD_SHARED_LIBS=ON'
+    fi
     capnp compile -o- prefix/share/rollcall/schema/*.capnp >/dev/null
     ;;
 
@@ -101,7 +108,8 @@ case $case_name in
     expect '^CMAKE_BUILD_TYPE:STRING=$' cat fetched/CMakeCache.txt # The parent's choices are left alone.
     install_from fetched
     rm -r fetched
-    build_consumer out -DCMAKE_PREFIX_PATH="$work/prefix" -DWITH_EXTRAS=ON
+    build_consumer out -DCMAKE_PREFIX_PATH="$work/prefix" -DWITH_EXTRAS=ON -DWITH_PLUGIN=ON
+    check_plugin '^plugin 42$'
     expect "$work/prefix/.*librollcall\.so" ldd out/hello
     check_extras out/extras
     ;;

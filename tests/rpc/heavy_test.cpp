@@ -35,16 +35,29 @@ TEST(CompileErrors, AreShortAndSayWhatToDo) {
     ROLLCALL_REGISTER(changes);
     ROLLCALL_REGISTER(views);
     void call() { rollcall::rpc_sync(0, rollcall::Function<Opaque()>("gives")); }
+
+    struct Socket {};
+    struct Inner { int port; std::optional<Socket> socket; };
+    struct Outer { std::string name; Inner inner; };
+    ROLLCALL_FIELDS(Inner, port, socket)
+    ROLLCALL_FIELDS(Outer, name, inner)
+    void takes_deep(int, const Outer&) {}
+    ROLLCALL_REGISTER(takes_deep);
+    int call_a_lambda() { return rollcall::rpc_async(0, [](int value) { return value; }, 1).get(); }
+    ROLLCALL_REGISTER_AS("lambda", [] {});
+    void serve() { rollcall::serve(rollcall::Function<int()>("text"), [] { return std::string(); }); }
   )";
   Process compiler({ROLLCALL_COMPILER, "-std=c++20", "-fsyntax-only", "-I", ROLLCALL_INCLUDE_FOLDER, file});
-  EXPECT_TRUE(ends_with(compiler, 1,
-                        {"unsupported parameter type", "a non-const reference parameter",
-                         "a view cannot be a result", "unsupported result type"}));
+  EXPECT_TRUE(
+      ends_with(compiler, 1,
+                {"unsupported parameter type", "a non-const reference parameter", "a view cannot be a result",
+                 "unsupported result type", "TypeWithoutCodec = Socket", "a lambda cannot be called",
+                 "a lambda cannot be registered", "the handler returns neither"}));
   const std::string report = compiler.output();
   int errors = 0;
   for (std::size_t at = report.find("error:"); at != std::string::npos; at = report.find("error:", at + 1))
     ++errors;
-  EXPECT_EQ(errors, 4) << report;
+  EXPECT_EQ(errors, 8) << report;
 }
 
 }  // namespace
