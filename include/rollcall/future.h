@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rollcall/codec.h>
+#include <rollcall/detail/scalar_codecs.h>
 #include <rollcall/detail/state.h>
 #include <rollcall/duration.h>
 #include <rollcall/error.h>
@@ -177,8 +178,15 @@ class Future {
   template <bool Taking>
   T value() const {
     state().wait();
-    const auto lock = state_->lock_value(Taking && !std::is_void_v<T>);
-    if constexpr (!std::is_void_v<T>) {
+    if constexpr (std::is_void_v<T>) {
+      state_->throw_failure();
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      state_->check_value(Taking);
+      const detail::Payload* const encoded = state_->encoded();
+      return encoded != nullptr ? detail::decode<T>(*encoded)
+                                : static_cast<detail::ValueState<T>&>(*state_).value();
+    } else {
+      const auto lock = state_->lock_value(Taking);
       if constexpr (detail::can_travel<false, T>()) {
         if (detail::Payload* const encoded = state_->encoded()) {
           return Taking ? detail::decode<T>(detail::Payload(std::move(*encoded)))

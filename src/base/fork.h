@@ -46,9 +46,7 @@ class PerProcess {
 
   T& get() const {
     Slot* slot = slot_.load(std::memory_order_acquire);
-    if (slot != nullptr && !slot->process.is_inherited()) return slot->value;
-    auto made = std::make_unique<Slot>(slot);
-    return slot_.compare_exchange_strong(slot, made.get()) ? made.release()->value : slot->value;
+    return slot != nullptr && !slot->process.is_inherited() ? slot->value : replace(slot);
   }
 
  private:
@@ -66,6 +64,11 @@ class PerProcess {
     ProcessTag process;
     T value;
   };
+
+  [[gnu::noinline]] T& replace(Slot* old) const {
+    auto made = std::make_unique<Slot>(old);
+    return slot_.compare_exchange_strong(old, made.get()) ? made.release()->value : old->value;
+  }
 
   mutable std::atomic<Slot*> slot_{nullptr};
 };

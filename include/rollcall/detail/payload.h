@@ -21,7 +21,7 @@ class Payload {
   static constexpr std::size_t kLarge = std::size_t{64} << 10;
 
   Payload() noexcept {}  // NOLINT(modernize-use-equals-default): that would let `Payload{}` zero the storage.
-  Payload(Payload&& other) noexcept
+  [[gnu::always_inline]] Payload(Payload&& other) noexcept
       : block_(std::move(other.block_)),
         splices_(std::move(other.splices_)),
         escort_(std::move(other.escort_)) {

@@ -85,6 +85,9 @@ class State {
   /// The same, and then keeps other threads from the value. `taking` may succeed only once.
   std::unique_lock<std::mutex> lock_value(bool taking);
 
+  /// In its place for a value that is only ever read, which needs no lock.
+  void check_value(bool taking);
+
   /// The result of a call stays encoded until it is asked for, so that codecs never run on a reading thread.
   virtual Payload* encoded() { return nullptr; }
 
@@ -123,7 +126,7 @@ class State {
   friend class LocalState;
 
   static constexpr std::uint32_t kClaimed = 1, kDone = 2, kHasSleeper = 4, kHasListener = 8, kObserved = 16,
-                                 kNeedsJob = 32, kFailedByFork = 64, kCoroutine = 128;
+                                 kNeedsJob = 32, kFailedByFork = 64, kCoroutine = 128, kTaken = 256;
 
   /// Sleeps until this is done. The wait is shown as one for the first of `subjects` that has a description.
   bool sleep_until(TimePoint deadline, std::span<State* const> subjects);
@@ -140,9 +143,8 @@ class State {
   std::atomic<std::uint32_t> flags_;
   const ProcessTag process_;
   std::exception_ptr error_;
-  std::mutex value_mutex_;  // Guards the value and taken_. A codec or a copy constructor may run under it.
-  bool taken_ = false;
-  SpinLock mutex_;  // Guards the listeners, and a LocalState's source.
+  std::mutex value_mutex_;  // Guards the value. A codec or a copy constructor may run under it.
+  SpinLock mutex_;          // Guards the listeners, and a LocalState's source.
   std::vector<std::shared_ptr<Task>> listeners_;
 };
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -122,6 +123,13 @@ class ReplySink {
   virtual ~ReplySink() = default;
   virtual void send_reply(std::uint64_t id, Reply&& reply, Urgency urgency) = 0;
 
+  /// send_reply() in two steps, for a small result that others will follow. The first runs under the
+  /// session's lock, and returns false if it has done nothing. The second is needed unless is_holding() by
+  /// then.
+  virtual bool queue_result(std::uint64_t /*id*/, Payload& /*result*/) { return false; }
+  virtual bool is_holding() const { return false; }
+  virtual void flush(Urgency /*urgency*/) {}
+
   /// Drops what has not been sent of a large result, and answers its call as cancelled instead.
   virtual void withdraw_reply(std::uint64_t /*id*/) {}
 
@@ -160,10 +168,17 @@ inline TimePoint deadline_in_nanoseconds(std::uint64_t left) {
 
 /// The reason for a `too_large` failure. `what` is "the arguments" or "the result".
 std::string too_large_reason(std::string_view what, std::uint64_t size, std::uint64_t limit);
+std::string no_memory_reason(std::string_view what, std::uint64_t size);
 
 /// Makes room for a payload that is about to arrive. Returns the reason if it is over the limit or does not
 /// fit.
-std::optional<std::string> reserve_payload(Payload& payload, std::string_view what, std::uint64_t size,
-                                           std::uint64_t limit);
+inline std::optional<std::string> reserve_payload(Payload& payload, std::string_view what, std::uint64_t size,
+                                                  std::uint64_t limit) try {
+  if (size > limit) return too_large_reason(what, size, limit);
+  payload.extend(size);
+  return std::nullopt;
+} catch (const std::bad_alloc&) {
+  return no_memory_reason(what, size);
+}
 
 }  // namespace rollcall::detail

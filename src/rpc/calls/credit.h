@@ -28,12 +28,16 @@ class CreditAccount {
   void note_arrival(std::int64_t credit) {
     balance_ -= credit;
     queued_ += credit;
+    until_settling_ -= credit;
   }
-  void note_departure(std::int64_t credit) { queued_ -= credit; }
+  void note_departure(std::int64_t credit) {
+    queued_ -= credit;
+    until_settling_ -= credit;
+  }
 
   bool has_credit() const { return balance_ > 0; }
   bool is_in_use() const { return charged_ != 0 || balance_ <= 0; }
-  bool needs_settling() const { return balance_ <= low_balance_ || charged_ - held() > largest_balance_; }
+  bool needs_settling() const { return until_settling_ <= 0; }
 
   /// Returns the credit to grant, which may be none. A caller with nothing queued always gets some, or a
   /// full queue could wait for ever for a call that cannot come.
@@ -44,7 +48,7 @@ class CreditAccount {
     const std::int64_t wanted = std::clamp<std::int64_t>(share, queued_ == 0 ? 1 : 0, largest_balance_);
     const std::int64_t granted = wanted > 0 && balance_ <= wanted / 2 ? wanted - balance_ : 0;
     balance_ += granted;
-    low_balance_ = std::max<std::int64_t>(balance_ / 2, 0);
+    until_settling_ = std::max<std::int64_t>(balance_ / 2, 1);
     charge(budget, held());
     return granted;
   }
@@ -59,7 +63,7 @@ class CreditAccount {
 
   const std::int64_t largest_balance_;
   std::int64_t balance_ = kFirstCredit;  // Granted, less what has arrived.
-  std::int64_t low_balance_ = 0;
+  std::int64_t until_settling_ = 1;      // Counts down by the credit of each call that arrives or leaves.
   std::int64_t queued_ = 0;
   std::int64_t charged_ = 0;
 };

@@ -79,7 +79,6 @@ IncomingCall::Entered::Entered(IncomingCall* call) : previous_(std::exchange(thi
 IncomingCall::Entered::~Entered() { this_thread_call = previous_; }
 
 void IncomingCall::run() noexcept {
-  if (!std::exchange(has_run_, true)) session_->note_first_run();
   if (is_ordered() && registration_->ordered->enqueue(shared_from_this())) return;
   start(!is_essential() && !is_ordered());
 }

@@ -95,6 +95,7 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   TimePoint arrived;
   std::uint64_t queued_credit = 0;  ///< What it still takes of the worker's queue.
   Phase phase = Phase::waiting;
+  bool was_looked_at = false;
 
  private:
   bool is_late() const { return header_.deadline != kNever && Clock::now() >= header_.deadline; }
@@ -119,7 +120,6 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   std::vector<Future<void>> reply_conditions_;
   std::atomic<bool> cancelled_{false};
   mutable std::atomic<bool> handler_may_have_given_up_{false};
-  bool has_run_ = false;
   std::atomic<bool> finished_{false};
 };
 

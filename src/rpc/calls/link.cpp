@@ -27,10 +27,9 @@ std::shared_ptr<State> Link::call(const FunctionName& name, const Signature& sig
     fail(*call, ErrorCode::too_large, too_large_reason("the arguments", size, limits_.call_bytes));
   } else if (deadline != kNever && Clock::now() >= deadline) {
     fail(*call, ErrorCode::timeout, "it timed out before it was sent");
-  } else if (const Pool* const pool = Pool::current();
-             pool != nullptr && !pool->has_room_to_block() && !call->is_essential) {
+  } else if (call->is_from_handler && !Pool::current()->has_room_to_block() && !call->is_essential) {
     fail(*call, ErrorCode::overloaded,
-         concat("this worker is overloaded: ", pool->limits().blocked,
+         concat("this worker is overloaded: ", Pool::current()->limits().blocked,
                 " of its threads already wait in nested calls; return a Future from the handler, or raise "
                 "ROLLCALL_MAX_BLOCKED_THREADS"));
   } else {
@@ -64,7 +63,6 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
     }
   }
   const std::uint64_t id = call->header.id = ++last_id_;
-  const bool must_wait = !transport_ || (flow.credit <= 0 && !call->is_essential);
   // What may run out of memory comes first, so that the call is then left out whole.
   if (call->header.deadline != kNever) {
     call->timer = pool_->timers().schedule(call->header.deadline, [weak = std::weak_ptr(call)] {
@@ -72,22 +70,29 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
     });
   }
   call->arguments_escort = std::move(arguments.escort());
-  Arguments unsent;
-  if (must_wait) unsent.try_emplace(id);
-  calls_.add(id, call);
+  const bool must_wait = !transport_ || (flow.credit <= 0 && !call->is_essential);
+  if (must_wait) {
+    add_unsent(call, std::move(arguments));
+  } else {
+    calls_.add(id, call);
+    send(*call, std::move(arguments));
+  }
   flow.window_used += call->credit();
   unit.take_over();
-  if (must_wait) {
-    unsent.at(id) = std::move(arguments);
-    flow.unsent.merge(unsent);
-    return transport_ ? add_demand(0) : connect_if_needed();
-  }
-  send(*call, std::move(arguments));
+  if (must_wait) return transport_ ? add_demand(0) : connect_if_needed();
   const Urgency urgency = wait ? Urgency::sender_waits : calls_.size() > 1 ? Urgency::may_hold : Urgency::now;
   if (urgency == Urgency::may_hold && transport_->is_holding()) return;
   const std::shared_ptr<Transport> transport = transport_;
   lock.unlock();
   transport->flush(urgency);
+}
+
+void Link::add_unsent(const Call& call, Payload&& arguments) {
+  Arguments unsent;
+  Payload& place = unsent[call->header.id];
+  calls_.add(call->header.id, call);
+  place = std::move(arguments);
+  flows_[call->size_class()].unsent.merge(unsent);
 }
 
 void Link::send(OutgoingCall& call, Payload&& arguments) {
@@ -119,31 +124,50 @@ void Link::connected(const std::shared_ptr<Transport>& transport) {
   transport->flush(Urgency::now);
 }
 
-void Link::settle(std::uint64_t id, Reply&& reply) {
+Link::Call Link::take_answered(std::uint64_t id, bool took_no_credit) {
   Lock lock(mutex_);
-  const OutgoingCall* const found = calls_.find(id);
-  if (found == nullptr || is_unsent(*found)) return;
-  const Call call = calls_.take(id);
+  if (has_unsent() && (flows_[kSmallCalls].unsent.contains(id) || flows_[kLargeCalls].unsent.contains(id)))
+    return nullptr;
+  Call call = calls_.take(id);
+  if (!call) return call;
   release(*call);
   Flow& flow = flows_[call->size_class()];
   flow.has_moved = true;
   flow.may_be_cycle = false;
-  const std::shared_ptr<Transport> to_refund =
-      reply.took_no_credit && !call->is_essential ? transport_ : nullptr;
-  lock.unlock();
-  if (to_refund) add_credit(*to_refund, call->size_class(), call->credit());
-  if (call->arguments_escort) call->arguments_escort->call_succeeded = !reply.error;
+  if (took_no_credit && !call->is_essential && transport_) {
+    const std::shared_ptr<Transport> transport = transport_;
+    lock.unlock();
+    add_credit(*transport, call->size_class(), call->credit());
+  }
+  return call;
+}
+
+void Link::succeed(std::uint64_t id, Payload&& result) {
+  const Call call = take_answered(id, false);
+  if (!call) return;
+  if (call->arguments_escort) call->arguments_escort->call_succeeded = true;
   // A handler that saw its deadline pass may have given up half-way, and its reply may outrun the timer.
-  if (call->header.deadline != kNever && Clock::now() >= call->header.deadline) {
+  if (call->is_late()) {
     fail(*call, ErrorCode::timeout, kTimedOut);
-  } else if (reply.error && reply.error->code() == ErrorCode::signature_mismatch) {
-    fail(*call, reply.error->code(), concat(reply.error->what(), ", but here it is ", call->signature.text));
-  } else if (reply.error) {
-    fail(*call, reply.error->code(), reply.error->what(), reply.error->cause());
   } else if (call->claim()) {
-    call->result = std::move(reply.payload);
+    call->result = std::move(result);
     call->result.escort() = std::move(call->result_escort);
     call->publish();
+  }
+  retire(*call);
+}
+
+void Link::settle(std::uint64_t id, Reply&& reply) {
+  if (!reply.error) return succeed(id, std::move(reply.payload));
+  const Call call = take_answered(id, reply.took_no_credit);
+  if (!call) return;
+  const Error& error = *reply.error;
+  if (call->is_late()) {
+    fail(*call, ErrorCode::timeout, kTimedOut);
+  } else if (error.code() == ErrorCode::signature_mismatch) {
+    fail(*call, error.code(), concat(error.what(), ", but here it is ", call->signature.text));
+  } else {
+    fail(*call, error.code(), error.what(), error.cause());
   }
   retire(*call);
 }

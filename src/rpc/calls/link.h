@@ -77,6 +77,7 @@ class Link : public std::enable_shared_from_this<Link> {
   // For transports and the connector.
   void connected(const std::shared_ptr<Transport>& transport);
   void settle(std::uint64_t id, Reply&& reply);
+  void succeed(std::uint64_t id, Payload&& result);  ///< The same for a result, with one move less.
   void add_credit(const Transport& transport, SizeClass size_class, std::uint64_t bytes);
   void broke(const Transport& transport, const Error& cause);
 
@@ -114,6 +115,7 @@ class Link : public std::enable_shared_from_this<Link> {
   void start(const Call& call, Payload&& arguments, bool wait, Activity::Unit& unit);
   std::optional<Error> await_room(const OutgoingCall& call, Lock& lock);
   void abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bool only_if_unsent = false);
+  Call take_answered(std::uint64_t id, bool took_no_credit);
   void demand(OutgoingCall& call);
   CallInFlight::Stage stage_of(const OutgoingCall& call);
   std::shared_ptr<Transport> current_transport();
@@ -130,6 +132,7 @@ class Link : public std::enable_shared_from_this<Link> {
     return !flows_[kSmallCalls].unsent.empty() || !flows_[kLargeCalls].unsent.empty();
   }
   CallInFlight::Stage find_stage(const OutgoingCall& call) const;
+  void add_unsent(const Call& call, Payload&& arguments);
   void send(OutgoingCall& call, Payload&& arguments);
 
   /// A transport that has closed leaves arguments behind, whose deleters are user code. They go to `spent`.

@@ -35,6 +35,7 @@ class OutgoingCall final : public State {
   Payload* encoded() override { return &result; }
   std::shared_ptr<Pool> home() const override;
 
+  bool is_late() const { return header.deadline != kNever && Clock::now() >= header.deadline; }
   SizeClass size_class() const { return size_class_of(size); }
   std::int64_t credit() const { return static_cast<std::int64_t>(credit_for(size)); }
 

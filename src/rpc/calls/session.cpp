@@ -41,8 +41,12 @@ void Session::dispatch() {
     call->queued_credit = credit_for(call->arguments().size());
     accounts_[call->size_class()].note_arrival(call->queued_credit);
   }
-  settle_accounts(false, lock);
-  unstarted_.fetch_add(received_.size(), std::memory_order_relaxed);
+  in_pool_queue_ += received_.size();
+  if (accounts_[kSmallCalls].needs_settling() || accounts_[kLargeCalls].needs_settling()) {
+    settle_accounts(false, lock);
+  } else {
+    lock.unlock();
+  }
   if (open && !dispatcher_->pool().post(received_)) {
     lock.lock();
     open_calls_ = {};
@@ -99,14 +103,21 @@ void Session::close() {
 
 bool Session::start(IncomingCall& call, bool may_wait) {
   Lock lock(mutex_);
+  note_first_look(call);
   if (call.phase != Phase::waiting) return false;
-  if (may_wait && caller_.rank >= 0 && must_hold_back()) {
-    held_back_.emplace(call.header().id, call.shared_from_this());
+  if (may_wait && must_hold_back() && caller_.rank >= 0) [[unlikely]] {
+    hold_back_call(call);
     return false;
   }
   call.phase = Phase::running;
-  dequeue(call, call.queued_credit, lock);
+  CreditAccount& account = accounts_[call.size_class()];
+  account.note_departure(std::exchange(call.queued_credit, 0));
+  if (account.needs_settling()) settle_accounts(false, lock);
   return true;
+}
+
+[[gnu::noinline]] void Session::hold_back_call(IncomingCall& call) {
+  held_back_.emplace(call.header().id, call.shared_from_this());
 }
 
 bool Session::defer(IncomingCall& call) {
@@ -120,21 +131,19 @@ bool Session::claim_answer(IncomingCall& call) {
   return std::exchange(call.phase, Phase::answered) != Phase::answered;
 }
 
-std::optional<MethodHeader> Session::peek_header(const IncomingCall& call) {
+std::optional<MethodHeader> Session::peek_header(IncomingCall& call) {
   MethodHeader header;
   const Lock lock(mutex_);
+  note_first_look(call);
   if (call.phase != Phase::waiting || call.arguments().size() < sizeof header) return std::nullopt;
   std::memcpy(header.data(), call.arguments().bytes().data(), sizeof header);
   return header;
 }
 
-bool Session::must_hold_back() const {
-  return sink_ && (sink_->is_full() || delayed_reply_bytes_ > dispatcher_->limits().window_bytes);
-}
-
 void Session::add_delayed_replies(std::int64_t bytes) {
   Lock lock(mutex_);
   delayed_reply_bytes_ += bytes;
+  has_many_delayed_replies_ = delayed_reply_bytes_ > dispatcher_->limits().window_bytes;
   lock.unlock();
   if (bytes < 0) release_held_back();
 }
@@ -166,10 +175,6 @@ bool Session::has_room_for_replies() {
 
 void Session::dequeue(IncomingCall& call, std::uint64_t credit) {
   Lock lock(mutex_);
-  dequeue(call, credit, lock);
-}
-
-void Session::dequeue(IncomingCall& call, std::uint64_t credit, Lock& lock) {
   credit = std::min(credit, call.queued_credit);
   call.queued_credit -= credit;
   accounts_[call.size_class()].note_departure(credit);
@@ -204,16 +209,23 @@ void Session::ask_to_close_if_idle() {
   if (sink) sink->ask_to_close();
 }
 
-std::shared_ptr<ReplySink> Session::forget(std::uint64_t id) {
+void Session::forget(std::uint64_t id) {
   const Lock lock(mutex_);
   open_calls_.take(id);
-  return sink_;
 }
 
 void Session::answer(std::uint64_t id, Reply&& reply) {
-  const std::shared_ptr<ReplySink> sink = forget(id);
-  const bool more_follow = !reply.error && unstarted_.load(std::memory_order_relaxed) > 0;
-  if (sink) sink->send_reply(id, std::move(reply), more_follow ? Urgency::reply_follows : Urgency::now);
+  Lock lock(mutex_);
+  open_calls_.take(id);
+  if (!sink_) return;
+  const bool more_follow = !reply.error && in_pool_queue_ > 0;
+  const bool is_queued =
+      more_follow && reply.payload.size() < Payload::kLarge && sink_->queue_result(id, reply.payload);
+  if (is_queued && sink_->is_holding()) return;
+  const std::shared_ptr<ReplySink> sink = sink_;
+  lock.unlock();
+  if (is_queued) return sink->flush(Urgency::reply_follows);
+  sink->send_reply(id, std::move(reply), more_follow ? Urgency::reply_follows : Urgency::now);
 }
 
 void Session::list_oldest(std::vector<CallInFlight>& oldest) {

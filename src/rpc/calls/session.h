@@ -4,7 +4,6 @@
 #include <rollcall/worker_info.h>
 
 #include <array>
-#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -55,7 +54,7 @@ class Session : public std::enable_shared_from_this<Session> {
   bool claim_answer(IncomingCall& call);
 
   /// The first words of the arguments of a call that is waiting.
-  std::optional<MethodHeader> peek_header(const IncomingCall& call);
+  std::optional<MethodHeader> peek_header(IncomingCall& call);
 
   /// If the replies are over their window, keeps the task that `make` returns, to post it when they no longer
   /// are. Tasks go in the order of their calls' ids.
@@ -84,11 +83,10 @@ class Session : public std::enable_shared_from_this<Session> {
 
   void ask_to_close_if_idle();
 
-  void note_first_run() { unstarted_.fetch_sub(1, std::memory_order_relaxed); }
   void answer(std::uint64_t id, Reply&& reply);
 
-  /// Ends a call without answering it. Returns where an answer would go, which is null once closed.
-  std::shared_ptr<ReplySink> forget(std::uint64_t id);
+  /// Ends a call without answering it.
+  void forget(std::uint64_t id);
 
   /// Appends its oldest calls.
   void list_oldest(std::vector<CallInFlight>& oldest);
@@ -100,24 +98,30 @@ class Session : public std::enable_shared_from_this<Session> {
   using Lock = std::unique_lock<SpinLock>;
   using Phase = IncomingCall::Phase;
 
-  bool must_hold_back() const;
+  // These need the lock.
+  bool must_hold_back() const { return sink_ && (has_many_delayed_replies_ || sink_->is_full()); }
+  void hold_back_call(IncomingCall& call);
+  void note_first_look(IncomingCall& call) {
+    if (!std::exchange(call.was_looked_at, true)) --in_pool_queue_;
+  }
 
   // These need the lock, and may release it.
   void give_up(IncomingCall& call, Lock& lock);
-  void dequeue(IncomingCall& call, std::uint64_t credit, Lock& lock);
   void settle_accounts(bool even_if_not_due, Lock& lock);
 
   const std::shared_ptr<Dispatcher> dispatcher_;
   const WorkerInfo caller_;
   const bool paced_;
   std::vector<std::shared_ptr<Task>> received_;
-  std::atomic<std::size_t> unstarted_{0};
 
-  SpinLock mutex_;  // Guards the rest, and the calls' bookkeeping. No other lock is taken under it.
+  SpinLock
+      mutex_;  // Guards the rest, and the calls' bookkeeping. Only a lane writer's lock is taken under it.
   IdTable<IncomingCall*> open_calls_;
   std::shared_ptr<ReplySink> sink_;
   std::array<CreditAccount, 2> accounts_{CreditAccount(8 << 20), CreditAccount(16 << 20)};  // By size class.
+  std::size_t in_pool_queue_ = 0;  // Calls that no thread has looked at yet, whose replies will follow soon.
   std::uint64_t delayed_reply_bytes_ = 0;
+  bool has_many_delayed_replies_ = false;
   std::multimap<std::uint64_t, std::shared_ptr<Task>> held_back_;
 };
 

@@ -226,14 +226,19 @@ void State::throw_failure() {
   rethrow_own_copy(error_);
 }
 
-std::unique_lock<std::mutex> State::lock_value(bool taking) {
+void State::check_value(bool taking) {
   throw_failure();
+  if (((taking ? flags_.fetch_or(kTaken, std::memory_order_relaxed)
+               : flags_.load(std::memory_order_relaxed)) &
+       kTaken) == 0)
+    return;
+  throw Error(ErrorCode::invalid_argument,
+              "get() has already taken this future's value; wait() can be repeated");
+}
+
+std::unique_lock<std::mutex> State::lock_value(bool taking) {
   std::unique_lock lock(value_mutex_);
-  if (taken_) {
-    throw Error(ErrorCode::invalid_argument,
-                "get() has already taken this future's value; wait() can be repeated");
-  }
-  taken_ = taking;
+  check_value(taking);
   return lock;
 }
 

@@ -32,8 +32,8 @@ class Activity {
 
   void begin(std::uint64_t units = 1) { begun_ += units; }
 
-  void end() {
-    if (++ended_ == begun_ && awaited_) {
+  void end(std::uint64_t units = 1) {
+    if ((ended_ += units) == begun_ && awaited_) {
       const std::lock_guard lock(mutex_);
       idle_.notify_all();
     }

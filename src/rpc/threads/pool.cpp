@@ -127,9 +127,9 @@ void Pool::work(Threads::iterator self) {
   while (!stopping_) {
     if (!polling_ && (poll_overdue_ || !can_run())) {
       take_turn_polling(lock);
-      if (can_run()) run_next_task(lock);
+      if (can_run()) run_next_task(*self, lock);
     } else if (can_run()) {
-      run_next_task(lock);
+      run_next_task(*self, lock);
     } else if (poller_.holds_output()) {
       lock.unlock();
       poller_.release_held();
@@ -165,20 +165,22 @@ void Pool::take_turn_polling(Lock& lock) {
     stall_alarm_.set(polled + kLongestStall);
 }
 
-void Pool::run_next_task(Lock& lock) {
+void Pool::run_next_task(Thread& self, Lock& lock) {
   std::shared_ptr<Task> task = std::move(queue_.front());
   queue_.pop_front();
   ++running_;
   ++started_;
-  this_thread()->is_running = true;
+  self.is_running = true;
   if (!stall_alarm_.is_set()) stall_alarm_.set(Clock::now() + kLongestStall);
   lock.unlock();
   task->run();
   task.reset();
   if (is_inherited()) end_forked_task();
-  activity_.end();
   lock.lock();
-  free_slot();
+  // While tasks are queued the worker is not idle anyway, so the units of a burst end together.
+  ++units_to_end_;
+  if (queue_.empty()) activity_.end(std::exchange(units_to_end_, 0));
+  free_slot(self);
   if (awaited_) changed_.notify_all();
 }
 

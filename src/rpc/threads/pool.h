@@ -120,7 +120,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   static Thread*& this_thread();
   void work(Threads::iterator self);
   void take_turn_polling(Lock& lock);
-  void run_next_task(Lock& lock);
+  void run_next_task(Thread& self, Lock& lock);
   bool park(Lock& lock);
   void relieve_stall();
   void await_slot(Lock& lock);
@@ -134,7 +134,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   bool is_quiet() const { return queue_.empty() && busy() == 0; }
   void find_thread();
   void add_thread();
-  void free_slot();
+  void free_slot(Thread& thread);
   void overdraw_if_stuck();
   bool is_computing();
   void relieve_jam(Duration stuck_for);
@@ -150,13 +150,14 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Poller poller_{timers_};
   Activity activity_;
 
-  std::mutex mutex_;  // Guards everything below. Only the locks of the timers, the waits and the log are
-                      // taken under it.
+  std::mutex mutex_;  // Guards everything below. Only the locks of the activity, the timers, the waits and
+                      // the log are taken under it.
   std::deque<std::shared_ptr<Task>> queue_;
   Threads threads_;
   std::thread retired_;  // The last thread to end, which the next one joins.
   std::condition_variable wanted_;
   std::condition_variable changed_;  // Signalled for stop(), wait_for_tasks() and freeze().
+  std::uint64_t units_to_end_ = 0;
   int running_ = 0;
   int blocked_ = 0;
   int resuming_ = 0;  // Their waits have ended, and they wait to count as running. They go before the queue.

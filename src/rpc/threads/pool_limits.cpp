@@ -25,7 +25,7 @@ Pool::Blocked::Blocked(bool is_nested)
   const Lock lock(pool_->mutex_);
   ++pool_->blocked_;
   if (is_nested_) ++pool_->in_nested_waits_;
-  pool_->free_slot();
+  pool_->free_slot(*this_thread());
   pool_->find_thread();
 }
 
@@ -39,9 +39,9 @@ Pool::Blocked::~Blocked() {
   this_thread()->is_running = true;
 }
 
-void Pool::free_slot() {
+void Pool::free_slot(Thread& thread) {
   --running_;
-  this_thread()->is_running = false;
+  thread.is_running = false;
   if (resuming_ == 0) return;
   ++slots_freed_;
   slot_freed_.notify_one();

@@ -114,7 +114,7 @@ class CallingLane final : public Lane, public Transport {
   void on_message(const LaneEntry& entry, Payload&& payload) override {
     switch (entry.kind) {
       case LaneEntry::Kind::reply:
-        if (entry.failure == 0) return link_->settle(entry.id, {nullptr, std::move(payload)});
+        if (entry.failure == 0) return link_->succeed(entry.id, std::move(payload));
         return link_->settle(entry.id, {read_failure(payload), {}, entry.took_no_credit});
       case LaneEntry::Kind::abandon:
         return link_->settle(entry.id, Reply::failure(ErrorCode::cancelled, "its result was withdrawn"));

@@ -157,7 +157,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
     }
     std::copy(piece.begin(), piece.end(), result.bytes().data() + offset);
     if (piece.size() == left) {
-      link_->settle(id, {nullptr, std::move(result)});
+      link_->succeed(id, std::move(result));
       return kj::READY_NOW;
     }
     auto request = open_->connection.worker().fetchRequest();

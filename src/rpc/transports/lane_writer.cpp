@@ -62,11 +62,11 @@ void LaneWriter::give_last_entry(Payload&& payload) {
     full_batch_.store(true, std::memory_order_relaxed);
   }
   if (batch_.size() >= kMostEntriesPerFrame || batch_data_.size() >= Payload::kLarge) seal_batch();
-  measure_unsent();
+  if (is_large || batch_.empty()) measure_unsent();  // The open batch is small, and counts once it is sealed.
 }
 
 void LaneWriter::measure_unsent() {
-  const std::uint64_t unsent = large_bytes_ + sealed_.size() + batch_data_.size();
+  const std::uint64_t unsent = large_bytes_ + sealed_.size();
   if (!over_window_.load(std::memory_order_relaxed)) {
     if (unsent > window_) over_window_ = true;
   } else if (unsent <= window_ / 2) {

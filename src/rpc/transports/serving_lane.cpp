@@ -23,16 +23,21 @@ class ServingLane final : public Lane, public ReplySink {
   }
 
   void send_reply(std::uint64_t id, Reply&& reply, Urgency urgency) override {
-    LaneEntry entry{.kind = LaneEntry::Kind::reply, .took_no_credit = reply.took_no_credit, .id = id};
     if (reply.error) {
-      entry.failure = static_cast<std::uint16_t>(static_cast<int>(reply.error->code()) + 1);
-      capnp::MallocMessageBuilder message(64);
-      write_failure(message.initRoot<wire::Failure>(), *reply.error);
-      reply.payload = Payload::copy_of(to_frame(message));
+      enqueue_failure(id, reply);
+    } else {
+      writer().enqueue({.kind = LaneEntry::Kind::reply, .id = id}, std::move(reply.payload));
     }
-    writer().enqueue(entry, std::move(reply.payload));
     write_queued(urgency);
   }
+
+  bool queue_result(std::uint64_t id, Payload& result) override {
+    writer().enqueue({.kind = LaneEntry::Kind::reply, .id = id}, std::move(result));
+    return true;
+  }
+
+  bool is_holding() const override { return holds_a_partial_batch(); }
+  void flush(Urgency urgency) override { write_queued(urgency); }
 
   void withdraw_reply(std::uint64_t id) override {
     writer().withdraw(id);
@@ -60,6 +65,17 @@ class ServingLane final : public Lane, public ReplySink {
   }
 
  private:
+  void enqueue_failure(std::uint64_t id, const Reply& reply) {
+    capnp::MallocMessageBuilder message(64);
+    write_failure(message.initRoot<wire::Failure>(), *reply.error);
+    const auto failure = static_cast<std::uint16_t>(static_cast<int>(reply.error->code()) + 1);
+    writer().enqueue({.kind = LaneEntry::Kind::reply,
+                      .took_no_credit = reply.took_no_credit,
+                      .failure = failure,
+                      .id = id},
+                     Payload::copy_of(to_frame(message)));
+  }
+
   void on_message(const LaneEntry& entry, Payload&& payload) override {
     switch (entry.kind) {
       case LaneEntry::Kind::call:
