@@ -1,6 +1,9 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
+option(ROLLCALL_CORE_TESTS_ONLY "Build only the tests that are labelled core" OFF)
+mark_as_advanced(ROLLCALL_CORE_TESTS_ONLY)
+
 add_subdirectory(support)
 
 # rollcall_add_test(<name> SOURCES ... [LIBRARIES ...] [LABEL <label>] [TIMEOUT <seconds>])
@@ -20,6 +23,10 @@ function(rollcall_add_test name)
   target_compile_options(${name} PRIVATE -O0)
   target_precompile_headers(${name} REUSE_FROM rollcall_test_support)
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} rollcall_test_support)
+  if(ROLLCALL_CORE_TESTS_ONLY AND NOT ARG_LABEL STREQUAL core)
+    set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+    return()
+  endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                        PROPERTIES TIMEOUT ${ARG_TIMEOUT} LABELS ${ARG_LABEL})
 endfunction()

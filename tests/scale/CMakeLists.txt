@@ -1,4 +1,4 @@
-add_executable(counting_worker counting_worker.cpp)
+add_executable(counting_worker EXCLUDE_FROM_ALL counting_worker.cpp)
 rollcall_set_options(counting_worker)
 target_compile_options(counting_worker PRIVATE -O0)
 target_link_libraries(counting_worker PRIVATE rollcall::rollcall)

@@ -161,7 +161,7 @@ class Sender {
   int must_run_ = 0;
 };
 
-// The terms of "Memory" in docs/reliability.md, without the one for freed blocks.
+// The terms of "Memory" in docs/flow-control.md, without the one for freed blocks.
 std::size_t documented_bound(std::size_t workers) {
   const std::size_t call = kSizes.back();
   const std::size_t as_caller = workers * 2 * (kWindow + call) + kThreads * call;
