@@ -63,7 +63,7 @@ struct Options {
   /// ROLLCALL_MAX_CALL_BYTES. The limit on the arguments, and on the result, of one call. Default: 16 GiB.
   std::optional<std::uint64_t> max_call_bytes{};
 
-  /// ROLLCALL_WINDOW_BYTES. The credit for unanswered calls to one peer. Each call counts 2 KiB more than its
+  /// ROLLCALL_WINDOW_BYTES. The limit on unanswered calls to one peer. Each call counts 2 KiB more than its
   /// arguments, and small and large calls have a window each. It also bounds the unsent replies to one peer.
   /// Default: 128 MiB.
   std::optional<std::uint64_t> window_bytes{};

@@ -73,7 +73,8 @@ std::shared_ptr<Hold> read_reference(Reader& in);
 /// A reference to an object that lives on some worker, its owner. It may be copied, be an argument or a
 /// result, and be used from any thread. The object is destroyed, on one of its owner's pool threads, when the
 /// last reference anywhere has gone, when the workers that hold the rest are lost, or when the owner leaves
-/// the job; but never before the futures that its methods returned are complete.
+/// the job; but a future that one of its methods returned keeps it until that is complete or its promise is
+/// dropped.
 ///
 /// Calls on one object run one at a time, in the order in which each thread made them. A method that returns
 /// a future gives up its turn when it returns. Once this worker has left the job, or in a child of fork(),

@@ -18,11 +18,13 @@ constexpr int kMostDescriptors = 1 << 20;
 constinit std::array<std::atomic<std::uint64_t>, kMostDescriptors / 64> own_descriptors{};
 constinit std::atomic<int> own_descriptor_count{0};
 constinit std::atomic<int> highest_descriptor{-1};
+constinit std::atomic<bool> keeps_all{false};
 
 std::uint64_t bit_of(int fd) { return std::uint64_t{1} << fd % 64; }
 
 void leave_the_parents_job() {
   ++fork_depth;
+  if (keeps_all) return;
   for (int fd = highest_descriptor.exchange(-1); fd >= 0; --fd) {
     if ((own_descriptors[fd / 64].fetch_and(~bit_of(fd)) & bit_of(fd)) != 0) ::close(fd);
   }
@@ -58,6 +60,8 @@ void keep_on_fork(int fd) {
   own_descriptors[fd / 64] &= ~bit_of(fd);
   --own_descriptor_count;
 }
+
+void keep_all_on_fork() { keeps_all = true; }
 
 int count_own_descriptors() { return own_descriptor_count; }
 int highest_own_descriptor() { return highest_descriptor; }

@@ -22,6 +22,9 @@ Error inherited_error(std::string_view what, ErrorCode code = ErrorCode::not_ini
 void close_on_fork(int fd);
 void keep_on_fork(int fd);
 
+/// For a program whose children only ever exec, and may need its descriptors until then.
+void keep_all_on_fork();
+
 /// How many descriptors are listed, and the highest number that any has had.
 int count_own_descriptors();
 int highest_own_descriptor();

@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -84,6 +85,7 @@ pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::s
   const Fd exec_result(ends[0]);
   Fd exec_report(ends[1]);
   const pid_t parent = ::getpid();
+  keep_all_on_fork();  // ThreadSanitizer and Valgrind turn vfork() into fork().
   // Copying this process for each worker would be a twentieth of a short job. posix_spawn() cannot tie the
   // child's life to ours.
   // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)

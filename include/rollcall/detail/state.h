@@ -58,7 +58,8 @@ class State {
     if (!is_done()) wait_until(TimePoint::max());
   }
 
-  /// On a pool that has run out of threads, a wait without a deadline may throw `overloaded`.
+  /// On a pool that has run out of threads, a wait without a deadline may throw `overloaded` or
+  /// `unavailable`.
   bool wait_until(TimePoint deadline);
 
   /// The index of one that is done. Throws invalid_argument if there are none.

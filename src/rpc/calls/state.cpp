@@ -94,7 +94,10 @@ bool State::sleep_until(TimePoint deadline, std::span<State* const> subjects) {
         Awaited awaited{.blocks_handler = Pool::current() != nullptr};
         const std::shared_ptr<Pool> pool = describe_first(subjects, awaited);
         // A collective may be writing to the waiter's own memory, so that wait must go on.
-        if (deadline == kNever && awaited.kind != "collective") Pool::throw_if_jammed();
+        if (deadline == kNever && awaited.kind != "collective") {
+          Pool::throw_if_jammed(pool ? ErrorCode::unavailable
+                                     : ErrorCode::overloaded);  // A call may yet run.
+        }
         if (pool != listed_with) wait.reset();
         listed_with = pool;
         if (pool && !wait) wait.emplace(awaited, &pool->waits(), start);
@@ -215,7 +218,7 @@ void State::report_unobserved() noexcept try {
     return pool->unobserved_failures().add(error_);
   UnobservedFailures& outside_a_job = per_process<UnobservedFailures>();
   outside_a_job.add(error_);
-  outside_a_job.log_counts(std::chrono::seconds(10));
+  outside_a_job.log_counts(UnobservedFailures::kTimeBetweenCounts);
 } catch (const std::bad_alloc&) {
   // There is no memory to say it with.
 }

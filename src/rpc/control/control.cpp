@@ -203,7 +203,7 @@ class Control::Plane {
     return state.loop->sleep(Duration(1)).then([this] {
       Pool& pool = state.dispatcher.pool();
       pool.check_progress();
-      pool.unobserved_failures().log_counts(pool.waits().first_warning());
+      pool.unobserved_failures().log_counts(UnobservedFailures::kTimeBetweenCounts);
       for (const std::shared_ptr<Session>& session : state.dispatcher.sessions()) session->renew_credit();
       if (links != nullptr) look_for_blocked_handlers();
       release_blocks_unused_since(Clock::now() - std::chrono::seconds(5));

@@ -79,9 +79,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
     const bool is_nested_;
   };
 
-  /// For a blocked thread to call now and then. Throws `overloaded` if it must give up its wait, because work
-  /// cannot start for lack of threads.
-  static void throw_if_jammed();
+  /// For a blocked thread to call now and then. Throws an Error with that code if it must give up its wait,
+  /// because work cannot start for lack of threads.
+  static void throw_if_jammed(ErrorCode code = ErrorCode::overloaded);
 
   /// Call about once a second. If no task has started meanwhile, it allows more threads, makes waits fail, or
   /// logs.

@@ -96,10 +96,10 @@ bool Pool::is_computing() {
   return any;
 }
 
-void Pool::throw_if_jammed() {
+void Pool::throw_if_jammed(ErrorCode code) {
   if (current() == nullptr || !current()->jammed_.load(std::memory_order_relaxed)) return;
   throw Error(
-      ErrorCode::overloaded,
+      code,
       "this worker is overloaded: it can have no more threads, and calls cannot start while its handlers "
       "block on futures; return a Future from the handler instead");
 }

@@ -57,7 +57,7 @@ void SuspendedCoroutines::destroy_all() {
   kept.swap(kept_);
   lock.unlock();
   if (destroyed > 0)
-    log_warn("leaving the job has destroyed ", destroyed, " coroutines that were still suspended");
+    log_warn("leaving the job has destroyed coroutines that were still suspended: ", destroyed);
 }
 
 }  // namespace rollcall::detail

@@ -14,6 +14,8 @@ namespace rollcall::detail {
 /// counts. Safe for any thread, and never blocks.
 class UnobservedFailures {
  public:
+  static constexpr Duration kTimeBetweenCounts{10};
+
   void add(const std::exception_ptr& failure);
 
   /// Logs what has been counted, for each function whose last line is at least `interval` old.
