@@ -21,6 +21,11 @@ function(rollcall_add_test name)
   rollcall_use_internals(${name})
   # Tests are much quicker to build unoptimised, and the library does their heavy work.
   target_compile_options(${name} PRIVATE -O0)
+  # UndefinedBehaviorSanitizer makes a test half again as slow to build. It stays on for the library, for the worker
+  # programs, and for rpc_test, which uses the templates of the public headers.
+  if(CMAKE_CXX_FLAGS MATCHES "sanitize=.*undefined" AND NOT name STREQUAL rpc_test)
+    target_compile_options(${name} PRIVATE -fno-sanitize=undefined)
+  endif()
   target_precompile_headers(${name} REUSE_FROM rollcall_test_support)
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} rollcall_test_support)
   if(ROLLCALL_CORE_TESTS_ONLY AND NOT ARG_LABEL STREQUAL core)

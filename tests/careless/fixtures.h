@@ -32,9 +32,8 @@ bool comes_true(Condition holds) {
 class CapturedLog {
  public:
   explicit CapturedLog(spdlog::level::level_enum level = spdlog::level::warn) {
-    const auto logger = std::make_shared<spdlog::logger>("rollcall", sink_);
-    logger->set_level(level);
-    spdlog::register_logger(logger);
+    logger_->set_level(level);
+    spdlog::register_logger(logger_);
   }
   ~CapturedLog() {
     set_paused(false);
@@ -79,6 +78,9 @@ class CapturedLog {
   };
 
   const std::shared_ptr<Sink> sink_ = std::make_shared<Sink>();
+
+  // Kept so that the last reference is not dropped inside spdlog, where ThreadSanitizer cannot see the count.
+  const std::shared_ptr<spdlog::logger> logger_ = std::make_shared<spdlog::logger>("rollcall", sink_);
 };
 
 /// A job whose calls go over the transport that is the test's parameter.

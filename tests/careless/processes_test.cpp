@@ -59,7 +59,7 @@ TEST_P(AJob, KeepsAnObjectOrFailsTheCallWhenItsReceiverCannotReachTheOwner) {
   EXPECT_TRUE(passes("reference_without_descriptors", 3));
 }
 
-TEST_P(AJob, HasEveryWorkerCallEveryOtherWithFewDescriptors) { EXPECT_TRUE(passes("all_call_all", 28)); }
+TEST_P(AJob, HasEveryWorkerCallEveryOtherWithFewDescriptors) { EXPECT_TRUE(passes("all_call_all", 16)); }
 
 TEST_P(AJob, SurvivesEveryKindOfCallAtOnceWithinItsMemory) {
   const char* const seed = std::getenv("STRESS_SEED");

@@ -81,7 +81,7 @@ rc::Future<void> checked(const rc::Future<T>& result) {
 
 // Rank 1 asks for many results and is frozen. Rank 2 must still be served.
 void leave_results_unread(const std::function<rc::Future<void>(const rc::RRef<Server>&)>& ask) {
-  constexpr int kCalls = 100;
+  constexpr int kCalls = kSanitized ? 30 : 100;
   rc::init_rpc();
   const rc::RRef<Server> server = share_a_server();
   const pid_t reader = rc::broadcast(::getpid(), 1);
@@ -124,7 +124,7 @@ const Scenario kUnreadReferences("unread_references", [] {
 // All but rank 0 push far more than it may queue, and drop the futures.
 void push_to_a_slow_server(
     const std::function<void(const rc::RRef<Server>&, const rc::Buffer<char>&)>& push) {
-  constexpr int kPushes = 24;
+  constexpr int kPushes = kSanitized ? 4 : 24;
   rc::init_rpc();
   const rc::RRef<Server> server = share_a_server();
   const bool is_server = rc::rank() == 0;

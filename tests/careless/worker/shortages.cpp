@@ -1,8 +1,21 @@
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 
 #include "scenario.h"
+
+#ifdef __SANITIZE_ADDRESS__
+// UndefinedBehaviorSanitizer needs descriptors of its own, so under it only new sockets are refused.
+constinit std::atomic<bool> sockets_are_refused{false};
+
+extern "C" int socket(int domain, int type, int protocol) noexcept {
+  errno = EMFILE;
+  return sockets_are_refused ? -1 : static_cast<int>(::syscall(SYS_socket, domain, type, protocol));
+}
+#endif
 
 struct Treasure {
   int value() const { return 42; }
@@ -12,12 +25,19 @@ ROLLCALL_REGISTER_CLASS(Treasure, Treasure(), value);
 namespace careless {
 namespace {
 
-rlim_t limit_descriptors(rlim_t most) {
+void limit_descriptors(rlim_t most) {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
-  std::swap(limit.rlim_cur, most);
+  limit.rlim_cur = most;
   require(::setrlimit(RLIMIT_NOFILE, &limit) == 0, "setrlimit");
-  return most;
+}
+
+void set_shortage(bool is_short) {
+#ifdef __SANITIZE_ADDRESS__
+  sockets_are_refused = is_short;
+#else
+  limit_descriptors(is_short ? 3 : 1024);
+#endif
 }
 
 // Rank 1 passes rank 2 a reference to an object of rank 0, which rank 2 has no descriptor to connect to.
@@ -25,21 +45,20 @@ const Scenario kReferenceWithoutDescriptors("reference_without_descriptors", [] 
   constexpr rc::Function<void(rc::RRef<Treasure>, bool)> kKeep{"keep"};
   constexpr rc::Function<int()> kUse{"use"};
   rc::RRef<Treasure> kept;
-  std::atomic<rlim_t> usual_limit{0};
   std::jthread relief;
   rc::serve(kKeep, [&](const rc::RRef<Treasure>& treasure, bool relieve_soon) {
     kept = treasure;
     if (!relieve_soon) return;
     relief = std::jthread([&] {
       std::this_thread::sleep_for(100ms);
-      limit_descriptors(usual_limit);
+      set_shortage(false);
     });
   });
   rc::serve(kUse, [&] { return kept.rpc_sync(&Treasure::value); });
   rc::init_rpc();
   if (rc::rank() == 1) rc::rpc_sync(2, echo, 0);
   rc::barrier();
-  if (rc::rank() == 2) usual_limit = limit_descriptors(3);
+  if (rc::rank() == 2) set_shortage(true);
   rc::barrier();
   if (rc::rank() == 1) {
     {
@@ -58,7 +77,7 @@ const Scenario kReferenceWithoutDescriptors("reference_without_descriptors", [] 
 
 const Scenario kAllCallAll("all_call_all", [] {
   const int size = rc::launch_info().world_size;
-  limit_descriptors(size < 100 ? 96 : 1024);  // Each peer would take four.
+  limit_descriptors(size < 100 ? 16 + 3 * size : 1024);  // Each peer would take four.
   rc::init_rpc();
   for (int step = 1; step < size; ++step) {
     const int peer = (rc::rank() + step) % size;
