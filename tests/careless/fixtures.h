@@ -88,7 +88,7 @@ class OverATransport : public testing::TestWithParam<std::string> {
  protected:
   LocalJob& start(int size, const Environment& variables = {}) {
     variables_.emplace(variables);
-    job_.emplace(size, [this](Options& options) { options.transport = GetParam(); });
+    job_.emplace(size, [](Options& options) { options.transport = GetParam(); });
     job_->join();
     return *job_;
   }

@@ -70,7 +70,7 @@ struct Model {
     story->add("resumed");
   }
   rollcall::Future<void> later(std::span<const char> text) {
-    const rollcall::Future<void> done = story->event.future().then(
+    rollcall::Future<void> done = story->event.future().then(
         [this, text] { story->add(weights + std::string(text.begin(), text.end())); });
     story->suspended.set();
     return done;

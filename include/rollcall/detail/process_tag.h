@@ -13,10 +13,12 @@ extern constinit std::atomic<std::uint32_t> fork_depth;
 /// looks at it before anything else.
 class ProcessTag {
  public:
+  ProcessTag() : depth_(fork_depth.load(std::memory_order_relaxed)) {}
+
   bool is_inherited() const { return depth_ != fork_depth.load(std::memory_order_relaxed); }
 
  private:
-  std::uint32_t depth_ = fork_depth.load(std::memory_order_relaxed);
+  std::uint32_t depth_;
 };
 
 }  // namespace rollcall::detail

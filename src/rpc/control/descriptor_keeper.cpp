@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/fork.h"
@@ -25,7 +26,7 @@ int descriptors_to_keep_free() { return count_own_descriptors() / 3; }
 int count_free_descriptors(int enough) {
   rlimit limit{};
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
-      limit.rlim_cur > static_cast<rlim_t>(highest_own_descriptor() + enough)) {
+      std::cmp_greater(limit.rlim_cur, highest_own_descriptor() + enough)) {
     return enough;
   }
   std::vector<pollfd> all(limit.rlim_cur);

@@ -248,6 +248,7 @@ Future<void> take_over(Runtime& runtime, std::shared_ptr<Escort> escort,
   co_await Internal{};
   std::sort(addresses.begin(), addresses.end());  // For read_reference() to search.
   std::vector<Future<void>> announcements;
+  announcements.reserve(addresses.size());
   for (const ObjectAddress& address : addresses) {
     announcements.push_back(escort->holds.emplace_back(runtime.references().acquire(address))->announce());
   }

@@ -162,12 +162,12 @@ ROLLCALL_REGISTER(allocate);
 const Scenario kOutOfMemory("out_of_memory", [] {
   constexpr std::size_t kRoom = 2048 * kMiB;  // Of address space, which none of this touches.
   rc::init_rpc();
-  const rc::Buffer<char> huge(2 * kRoom);
+  rc::Buffer<char> huge(2 * kRoom);
   if (rc::rank() == 0) {
     const rlimit limit{memory_figure("VmSize") + kRoom, RLIM_INFINITY};
     require(::setrlimit(RLIMIT_AS, &limit) == 0, "setrlimit");
     constexpr rc::Function<rc::Buffer<char>()> kShare{"share"};
-    rc::serve(kShare, [huge] { return huge; });
+    rc::serve(kShare, [huge]() -> const rc::Buffer<char>& { return huge; });
     require_error(rc::ErrorCode::too_large, "a result for this very worker",
                   [&] { rc::rpc_sync(0, kShare); });
     require_error(rc::ErrorCode::remote_exception, "a handler", [] { rc::rpc_sync(0, allocate, 2 * kRoom); });
