@@ -61,11 +61,17 @@ struct Model {
     co_await Elsewhere{};
     story->add(std::string("used-") + lent.name);
   }
+  // It tells only once the coroutine has suspended: a collective that had failed by then would not suspend
+  // it.
   rollcall::Future<void> reduce() {
+    rollcall::Future<void> done = await_a_sum();
+    story->suspended.set();
+    return done;
+  }
+  static rollcall::Future<void> await_a_sum() {
     const Mention frame{"frame"};
     std::vector<float> numbers(1 << 18);
     const rollcall::Future<void> sum = rollcall::all_reduce_async(numbers);
-    story->suspended.set();
     co_await sum;
     story->add("resumed");
   }
