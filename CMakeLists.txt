@@ -41,6 +41,7 @@ add_subdirectory(src/base)
 add_subdirectory(src/net)
 add_subdirectory(src/store)
 add_subdirectory(src/rendezvous)
+add_subdirectory(src/membership)
 add_subdirectory(src/rpc)
 add_subdirectory(src/cli)
 

@@ -86,6 +86,9 @@ class BlockingWait {
     if (is_due()) log_as(describe());
   }
 
+  /// Writes the line now, for a wait whose lines something else paces.
+  void log_as(std::string text);
+
   /// Waits on a condition variable, and logs meanwhile. False if the deadline came before `is_ready`.
   template <class Condition, class Lock, class Predicate>
   bool until(Condition& changed, Lock& lock, Predicate is_ready, TimePoint deadline = kNever) {
@@ -97,8 +100,6 @@ class BlockingWait {
   }
 
  private:
-  void log_as(std::string text);
-
   WaitList& list_;
   std::list<WaitList::Entry>::iterator entry_;
   TimePoint next_line_ = kNever;

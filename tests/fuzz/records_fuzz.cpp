@@ -5,7 +5,7 @@
 #include "cli/node_records.h"
 #include "fuzz.h"
 #include "net/message.h"
-#include "rpc/status/wire.h"
+#include "rpc/control/stats_wire.h"
 
 namespace {
 

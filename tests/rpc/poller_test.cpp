@@ -1,6 +1,6 @@
 #include <poll.h>
 
-#include "rpc/threads/pool.h"
+#include "rpc/exec/pool.h"
 #include "support/job.h"
 
 namespace rollcall::detail {

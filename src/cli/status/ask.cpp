@@ -3,8 +3,8 @@
 
 #include "cli/status/view.h"
 #include "net/message.h"
+#include "rpc/control/stats_wire.h"
 #include "rpc/job/wire.h"
-#include "rpc/status/wire.h"
 #include "rpc/transports/rpc_connection.h"
 
 namespace rollcall::detail {

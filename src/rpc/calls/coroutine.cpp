@@ -1,7 +1,7 @@
 #include <rollcall/coroutine.h>
 
 #include "rpc/calls/incoming_call.h"
-#include "rpc/threads/pool.h"
+#include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
 

@@ -9,7 +9,7 @@
 #include "rpc/calls/credit.h"
 #include "rpc/calls/handlers.h"
 #include "rpc/calls/session.h"
-#include "rpc/threads/pool.h"
+#include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
 

@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "rpc/calls/incoming_call.h"
 #include "rpc/calls/registry.h"
-#include "rpc/exit_freeze.h"
-#include "rpc/threads/pool.h"
+#include "rpc/exec/exit_freeze.h"
+#include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
 namespace {

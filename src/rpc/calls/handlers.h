@@ -11,7 +11,7 @@
 #include <unordered_map>
 
 #include "base/wait.h"
-#include "rpc/status/figures.h"
+#include "rpc/calls/figures.h"
 
 namespace rollcall::detail {
 

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "base/text.h"
+#include "rpc/calls/figures.h"
 #include "rpc/calls/recycling.h"
-#include "rpc/status/figures.h"
 
 namespace rollcall::detail {
 

@@ -15,7 +15,7 @@
 #include "rpc/calls/call.h"
 #include "rpc/calls/id_table.h"
 #include "rpc/calls/outgoing_call.h"
-#include "rpc/threads/pool.h"
+#include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include "membership/roster.h"
 #include "rpc/calls/link.h"
-#include "rpc/job/roster.h"
 
 namespace rollcall::detail {
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "rpc/calls/call.h"
-#include "rpc/status/figures.h"
-#include "rpc/threads/pool.h"
+#include "rpc/calls/figures.h"
+#include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
 

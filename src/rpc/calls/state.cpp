@@ -12,7 +12,7 @@
 #include "base/fork.h"
 #include "base/text.h"
 #include "rpc/calls/incoming_call.h"
-#include "rpc/threads/pool.h"
+#include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
 namespace {

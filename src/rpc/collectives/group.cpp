@@ -5,8 +5,8 @@
 
 #include "base/fork.h"
 #include "base/text.h"
+#include "rpc/calls/own_calls.h"
 #include "rpc/collectives/operation.h"
-#include "rpc/own_calls.h"
 
 namespace rollcall {
 namespace {

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "rpc/calls/own_calls.h"
 #include "rpc/collectives/take_function.h"
-#include "rpc/own_calls.h"
 
 namespace rollcall::detail {
 namespace {

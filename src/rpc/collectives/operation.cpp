@@ -7,7 +7,7 @@
 #include <deque>
 
 #include "base/text.h"
-#include "rpc/own_calls.h"
+#include "rpc/calls/own_calls.h"
 
 namespace rollcall::detail {
 namespace {

@@ -3,9 +3,9 @@
 #include <memory>
 #include <optional>
 
+#include "rpc/agent/config.h"
 #include "rpc/calls/dispatcher.h"
 #include "rpc/calls/links.h"
-#include "rpc/config.h"
 #include "rpc/job/liveness.h"
 
 namespace rollcall::detail {

@@ -2,9 +2,9 @@
 
 #include "base/log.h"
 #include "net/message.h"
+#include "rpc/control/stats_wire.h"
 #include "rpc/job/records.h"
 #include "rpc/job/wire.h"
-#include "rpc/status/wire.h"
 #include "rpc/transports/capnp_transport.h"
 #include "rpc/transports/transports.h"
 

@@ -4,10 +4,10 @@
 #include <set>
 #include <string>
 
+#include "rpc/agent/config.h"
+#include "rpc/agent/reporter.h"
 #include "rpc/calls/dispatcher.h"
-#include "rpc/config.h"
 #include "rpc/control/watcher.h"
-#include "rpc/status/reporter.h"
 
 namespace rollcall::detail {
 

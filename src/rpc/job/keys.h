@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/text.h"
-#include "rpc/job/roster.h"
+#include "membership/roster.h"
 
 namespace rollcall::detail {
 

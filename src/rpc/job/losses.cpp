@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "rpc/job/roster.h"
+#include "membership/roster.h"
 
 namespace rollcall::detail {
 

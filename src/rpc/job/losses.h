@@ -9,20 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "membership/view.h"
+
 namespace rollcall::detail {
-
-class Roster;
-
-struct Loss {
-  int rank = 0;
-  std::string reason;
-
-  /// Whether rank 0 declared it. A worker's own verdict, reached without rank 0, is not passed on.
-  bool declared = true;
-
-  /// Whether this is rank 0 leaving because the store has failed, with that failure as the reason.
-  bool store_failed = false;
-};
 
 /// The workers that are lost, which is final. Safe for any thread.
 class Losses {

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "membership/roster.h"
 #include "rpc/job/losses.h"
-#include "rpc/job/roster.h"
 
 // The records of schema/job.capnp, which explains the fields. Decoding throws `unavailable` on malformed
 // bytes.

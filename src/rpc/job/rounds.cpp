@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "base/log.h"
-#include "rpc/threads/pool.h"
+#include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
 

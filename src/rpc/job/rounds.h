@@ -8,10 +8,10 @@
 #include <string>
 
 #include "base/wait.h"
+#include "rpc/exec/activity.h"
 #include "rpc/job/keys.h"
 #include "rpc/job/liveness.h"
 #include "rpc/job/records.h"
-#include "rpc/threads/activity.h"
 
 namespace rollcall::detail {
 

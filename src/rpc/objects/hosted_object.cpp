@@ -4,7 +4,7 @@
 #include <iterator>
 #include <vector>
 
-#include "rpc/own_calls.h"
+#include "rpc/calls/own_calls.h"
 
 namespace rollcall::detail {
 namespace {

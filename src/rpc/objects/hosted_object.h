@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "rpc/calls/incoming_call.h"
+#include "rpc/exec/pool.h"
 #include "rpc/objects/references.h"
-#include "rpc/threads/pool.h"
 
 namespace rollcall::detail {
 

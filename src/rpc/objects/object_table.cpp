@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "rpc/calls/incoming_call.h"
-#include "rpc/own_calls.h"
+#include "rpc/calls/own_calls.h"
 
 namespace rollcall::detail {
 

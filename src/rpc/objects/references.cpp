@@ -8,8 +8,8 @@
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "rpc/calls/own_calls.h"
 #include "rpc/objects/object_table.h"
-#include "rpc/own_calls.h"
 
 namespace rollcall::detail {
 namespace {

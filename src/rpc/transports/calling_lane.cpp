@@ -1,5 +1,5 @@
 #include "net/message.h"
-#include "rpc/threads/spin.h"
+#include "rpc/exec/spin.h"
 #include "rpc/transports/lane.h"
 #include "rpc/transports/transports.h"
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "rpc/calls/call.h"
-#include "rpc/threads/pool.h"
+#include "rpc/exec/pool.h"
 #include "rpc/transports/lane_reader.h"
 #include "rpc/transports/lane_writer.h"
 

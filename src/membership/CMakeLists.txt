@@ -1,0 +1,1 @@
+target_sources(rollcall PRIVATE roster.cpp view.cpp)

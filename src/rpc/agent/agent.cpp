@@ -1,0 +1,128 @@
+#include <rollcall/rollcall.h>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "rpc/agent/agent_core.h"
+#include "rpc/agent/runtime.h"
+
+namespace rollcall {
+
+Agent::Agent(Options options)
+    : owned_(std::make_shared<detail::AgentCore>(std::move(options))), core_(owned_.get()) {}
+
+Agent::Agent(Agent&& other) noexcept : owned_(std::move(other.owned_)), core_(other.core_) {
+  if (owned_) other.core_ = nullptr;  // A handle that owns nothing stays usable.
+}
+
+Agent& Agent::operator=(Agent&& other) noexcept {
+  Agent previous(std::move(other));
+  std::swap(owned_, previous.owned_);
+  std::swap(core_, previous.core_);
+  return *this;
+}
+
+Agent::~Agent() {
+  if (!owned_) return;
+  if (!owned_->runs_this_thread()) {
+    owned_->retire();
+    return;
+  }
+  // A thread cannot wait for itself.
+  try {
+    detail::start_thread("rollcall-leave", [core = owned_] { core->retire(); }).detach();
+  } catch (const Error& error) {
+    detail::log_error("an Agent that was destroyed by its own handler stays in the job: ", error.what());
+  }
+}
+
+detail::AgentCore& Agent::core() const {
+  if (core_ == nullptr) throw Error(ErrorCode::not_initialized, "this Agent has been moved from");
+  return *core_;
+}
+
+void Agent::join() { core().join(); }
+void Agent::shutdown(ShutdownOptions options) { core().shutdown(options); }
+void Agent::barrier() { core().runtime("barrier()")->barrier(); }
+bool Agent::is_initialized() const { return core_ != nullptr && core_->find_runtime() != nullptr; }
+
+WorkerInfo Agent::get_worker_info(std::string_view name) const {
+  return core().runtime("get_worker_info()")->roster().find(name);
+}
+
+WorkerInfo Agent::get_worker_info(int rank) const {
+  return core().runtime("get_worker_info()")->roster().find(rank);
+}
+
+WorkerInfo Agent::get_current_worker_info() const {
+  return core().runtime("get_current_worker_info()")->roster().self();
+}
+
+std::vector<WorkerInfo> Agent::get_all_worker_infos() const {
+  return core().runtime("get_all_worker_infos()")->roster().workers();
+}
+
+int Agent::rank() const { return core().runtime("rank()")->roster().self().rank; }
+int Agent::world_size() const { return core().runtime("world_size()")->roster().size(); }
+int Agent::local_rank() const { return core().runtime("local_rank()")->roster().local_rank(); }
+int Agent::host_rank() const { return core().runtime("host_rank()")->roster().host_rank(); }
+int Agent::num_hosts() const { return core().runtime("num_hosts()")->roster().num_hosts(); }
+
+int Agent::local_world_size() const {
+  return static_cast<int>(core().runtime("local_world_size()")->roster().local_ranks().size());
+}
+
+bool Agent::is_alive(const Target& worker) const {
+  const auto runtime = core().runtime("is_alive()");
+  return !runtime->losses().contains(runtime->roster().find(worker).rank);
+}
+
+CallbackId Agent::on_worker_lost(std::function<void(const WorkerInfo&)> callback) {
+  return core().callbacks().add(std::move(callback));
+}
+
+void Agent::remove_callback(CallbackId id) {
+  const auto runtime = core().find_runtime();
+  core().callbacks().remove(id, runtime ? &runtime->pool()->waits() : nullptr);
+}
+
+std::string Agent::transport_to(const Target& worker) const {
+  const auto runtime = core().runtime("transport_to()");
+  detail::Link* const link = runtime->links().find(runtime->roster().find(worker).rank);
+  return link != nullptr ? link->transport_name() : "";
+}
+
+Stats Agent::stats() const { return core().stats(); }
+
+void Agent::add_handler(const detail::FunctionName& name, std::shared_ptr<detail::Handler> handler) {
+  if (name.text.starts_with("rollcall.")) {
+    throw Error(ErrorCode::invalid_argument,
+                "cannot serve a function whose name starts with 'rollcall.': it is reserved");
+  }
+  core().handlers().serve(name, std::move(handler));
+}
+
+void Agent::remove_handler(const detail::FunctionName& name) {
+  const auto runtime = core().find_runtime();
+  core().handlers().unserve(name, runtime ? &runtime->pool()->waits() : nullptr);
+}
+
+std::shared_ptr<detail::State> Agent::send(const Target& target, const detail::FunctionName& name,
+                                           const detail::Signature& signature, detail::Payload&& arguments,
+                                           bool wait) {
+  return core().runtime("a call")->call(target, name, signature, std::move(arguments), wait);
+}
+
+Agent& current_agent() {
+  const detail::Pool* const pool = detail::Pool::current();
+  return (pool != nullptr ? *pool->agent() : detail::AgentCore::default_agent()).handle();
+}
+
+Agent& CallContext::agent() const { return call_->session().dispatcher().agent().handle(); }
+
+void init_rpc(Options options) { detail::AgentCore::default_agent().join(std::move(options)); }
+void init_rpc() { init_rpc(Options{}); }
+
+Scope::Scope(Options options) : membership_(detail::AgentCore::default_agent().join(std::move(options))) {}
+Scope::~Scope() { detail::AgentCore::default_agent().abandon(membership_); }
+
+}  // namespace rollcall

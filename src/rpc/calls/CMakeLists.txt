@@ -1,0 +1,3 @@
+target_sources(rollcall PRIVATE call.cpp coroutine.cpp dispatcher.cpp handlers.cpp incoming_call.cpp
+               library_copies.cpp link.cpp link_flow.cpp links.cpp outgoing_call.cpp registry.cpp session.cpp
+               state.cpp)

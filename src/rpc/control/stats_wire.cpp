@@ -1,0 +1,93 @@
+#include "rpc/control/stats_wire.h"
+
+#include <cmath>
+
+#include "net/message.h"
+#include "rpc/job/wire.h"
+
+namespace rollcall::detail {
+namespace {
+
+template <class List, class Item, class Write>
+void write_each(List list, const std::vector<Item>& items, Write write) {
+  for (unsigned i = 0; i < items.size(); ++i) write(list[i], items[i]);
+}
+
+Duration read_seconds(double seconds) { return Duration(std::isfinite(seconds) ? seconds : 0); }
+
+}  // namespace
+
+void write_stats(wire::Stats::Builder out, const Stats& stats) {
+  write_worker_info(out.initWorker(), stats.worker);
+  out.setPid(stats.pid);
+  out.setState(static_cast<wire::Stats::State>(stats.state));
+  out.setTimeInState(stats.time_in_state.count());
+  write_each(out.initFunctions(stats.functions.size()), stats.functions, [](auto to, const auto& function) {
+    to.setName(as_data(function.name));
+    to.setCalls(function.calls);
+    to.setRunning(function.running);
+    to.setErrors(function.errors);
+    to.setArgumentBytes(function.argument_bytes);
+    to.setResultBytes(function.result_bytes);
+    to.setP50(function.p50.count());
+    to.setP99(function.p99.count());
+  });
+  write_each(out.initPeers(stats.peers.size()), stats.peers, [](auto to, const auto& peer) {
+    to.setRank(peer.rank);
+    to.setTransport(peer.transport);
+    to.setCalls(peer.calls);
+    to.setErrors(peer.errors);
+    to.setInFlight(peer.in_flight);
+    to.setOldestFunction(as_data(peer.oldest_function));
+    to.setOldestAge(peer.oldest_age.count());
+  });
+  write_each(out.initOldestCalls(stats.oldest_calls.size()), stats.oldest_calls,
+             [](auto to, const auto& call) {
+               to.setFunction(as_data(call.function));
+               to.setPeer(call.peer);
+               to.setStage(static_cast<wire::Stats::Call::Stage>(call.stage));
+               to.setAge(call.age.count());
+             });
+  write_each(out.initLost(stats.lost.size()), stats.lost, [](auto to, const auto& loss) {
+    to.setRank(loss.rank);
+    to.setReason(loss.reason);
+  });
+  write_each(out.initWaits(stats.waits.size()), stats.waits, [](auto to, const auto& wait) {
+    to.setKind(wait.kind);
+    to.setText(as_data(wait.text));
+    to.setPeer(wait.peer);
+    to.setThreads(wait.threads);
+    to.setAge(wait.age.count());
+  });
+  out.setUnobservedFailures(stats.unobserved_failures);
+}
+
+Stats read_stats(wire::Stats::Reader in) {
+  Stats stats{read_worker_info(in.getWorker()), in.getPid(), static_cast<WorkerState>(in.getState()),
+              read_seconds(in.getTimeInState())};
+  for (const auto function : in.getFunctions()) {
+    stats.functions.push_back({std::string(as_view(function.getName())), function.getCalls(),
+                               function.getRunning(), function.getErrors(), function.getArgumentBytes(),
+                               function.getResultBytes(), read_seconds(function.getP50()),
+                               read_seconds(function.getP99())});
+  }
+  for (const auto peer : in.getPeers()) {
+    stats.peers.push_back({peer.getRank(), peer.getTransport().cStr(), peer.getCalls(), peer.getErrors(),
+                           peer.getInFlight(), std::string(as_view(peer.getOldestFunction())),
+                           read_seconds(peer.getOldestAge())});
+  }
+  for (const auto call : in.getOldestCalls()) {
+    stats.oldest_calls.push_back({std::string(as_view(call.getFunction())), call.getPeer(),
+                                  static_cast<CallInFlight::Stage>(call.getStage()),
+                                  read_seconds(call.getAge())});
+  }
+  for (const auto loss : in.getLost()) stats.lost.push_back({loss.getRank(), loss.getReason().cStr()});
+  for (const auto wait : in.getWaits()) {
+    stats.waits.push_back({wait.getKind().cStr(), std::string(as_view(wait.getText())), wait.getPeer(),
+                           wait.getThreads(), read_seconds(wait.getAge())});
+  }
+  stats.unobserved_failures = in.getUnobservedFailures();
+  return stats;
+}
+
+}  // namespace rollcall::detail

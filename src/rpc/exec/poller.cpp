@@ -1,0 +1,241 @@
+#include "rpc/exec/poller.h"
+
+#include <sys/epoll.h>
+
+#include <array>
+#include <span>
+
+#include "rpc/exec/spin.h"
+
+namespace rollcall::detail {
+namespace {
+
+constexpr std::chrono::microseconds kLongestHold{200};
+constexpr std::chrono::microseconds kShortestHold{40};
+constexpr std::chrono::milliseconds kReclaimInterval{1};
+constexpr std::chrono::microseconds kCollectInterval{
+    10};  // Between looks at cold sources while some are hot.
+
+int control_epoll(int epoll, int operation, int fd, std::uint32_t events, Source* source) {
+  epoll_event event{events, {source}};
+  return ::epoll_ctl(epoll, operation, fd, &event);
+}
+
+}  // namespace
+
+Poller::Poller(Timers& timers)
+    : epoll_(checked_fd(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance")),
+      release_alarm_(timers,
+                     [this] {
+                       {
+                         const std::lock_guard lock(mutex_);
+                         release_alarm_.clear();
+                       }
+                       release_held_now();
+                     }),
+      reclaim_alarm_(timers, [this] { reclaim_unattended(); }) {
+  if (control_epoll(epoll_.get(), EPOLL_CTL_ADD, doorbell_.fd(), EPOLLIN, nullptr) != 0) {
+    throw SystemError("cannot watch an eventfd");
+  }
+}
+
+void Poller::add(const std::shared_ptr<Source>& source) {
+  if (control_epoll(epoll_.get(), EPOLL_CTL_ADD, source->descriptor(), EPOLLONESHOT, source.get()) != 0) {
+    throw SystemError("cannot watch a connection");
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    sources_.emplace(source.get(), source);
+    source_count_ = sources_.size();
+  }
+  give_to_pool(*source);
+}
+
+void Poller::remove(Source& source) {
+  const std::shared_ptr<Source> kept =
+      source.shared_from_this();  // So that it is not destroyed under the lock.
+  source.with_pool_ = false;
+  control_epoll(epoll_.get(), EPOLL_CTL_DEL, source.descriptor(), 0, nullptr);
+  const std::lock_guard lock(mutex_);
+  sources_.erase(&source);
+  source_count_ = sources_.size();
+}
+
+void Poller::interrupt() {
+  if (!interrupted_.load(std::memory_order_relaxed)) interrupted_ = true;
+  wake();
+}
+
+void Poller::wake() {
+  if (asleep_ && asleep_.exchange(false)) doorbell_.ring();
+}
+
+void Poller::hurry(Source& source) {
+  if (source.attendants_ == 0) give_to_pool(source);
+}
+
+void Poller::give_to_pool(Source& source) {
+  source.with_pool_ = true;
+  if (source.kicked_.exchange(true)) return;
+  {
+    const std::lock_guard lock(mutex_);
+    kicked_.push_back(&source);
+    any_kicked_ = true;
+  }
+  wake();
+}
+
+void Poller::take_from_pool(Source& source) {
+  if (!source.with_pool_ || !source.with_pool_.exchange(false)) return;
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(source.away_, true)) return;
+  if (away_.empty()) reclaim_alarm_.set(Clock::now() + 2 * kReclaimInterval);
+  away_.push_back(source.weak_from_this());
+}
+
+void Poller::reclaim_unattended() {
+  std::vector<std::shared_ptr<Source>> looked_at;  // Released after the lock.
+  std::vector<Source*> unattended;
+  const TimePoint now = Clock::now();
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(away_, [&](const std::weak_ptr<Source>& entry) {
+      Source* const source = looked_at.emplace_back(entry.lock()).get();
+      if (source == nullptr) return true;
+      if (now - source->last_attended_.load() < kReclaimInterval || source->attendants_ > 0) return false;
+      source->away_ = false;
+      unattended.push_back(source);
+      return true;
+    });
+    if (away_.empty()) {
+      reclaim_alarm_.clear();
+    } else {
+      reclaim_alarm_.set(now + 2 * kReclaimInterval);
+    }
+  }
+  for (Source* const source : unattended) give_to_pool(*source);
+}
+
+Poller::Attendance::Attendance(Poller& poller, Source& source, TimePoint now)
+    : poller_(poller), source_(source) {
+  ++source_.attendants_;
+  source_.last_attended_.store(now, std::memory_order_relaxed);
+  poller_.take_from_pool(source_);
+  // Doing the alarm's work a little early keeps it from ringing.
+  const Alarm& alarm = poller_.reclaim_alarm_;
+  if (alarm.is_set() && !alarm.is_set_beyond(now + kReclaimInterval / 2)) poller_.reclaim_unattended();
+}
+
+Poller::Attendance::~Attendance() {
+  if (--source_.attendants_ == 0 && source_.is_urgent()) poller_.give_to_pool(source_);
+}
+
+void Poller::hold(Source& source, bool timed) {
+  if (source.held_ || source.held_.exchange(true)) return;
+  const std::lock_guard lock(mutex_);
+  if (timed) {
+    const TimePoint now = Clock::now();
+    const bool may_put_off = held_.empty() && !release_alarm_.is_set_beyond(now + kShortestHold);
+    if (may_put_off || !release_alarm_.is_set()) release_alarm_.set(now + kLongestHold);
+  }
+  held_.push_back(source.weak_from_this());
+  any_held_ = true;
+}
+
+void Poller::release_held_now() {
+  std::vector<std::weak_ptr<Source>> held;
+  {
+    const std::lock_guard lock(mutex_);
+    held.swap(held_);
+    any_held_ = false;
+  }
+  for (const std::weak_ptr<Source>& entry : held) {
+    if (const std::shared_ptr<Source> source = entry.lock()) {
+      source->held_ = false;
+      source->release_held();
+    }
+  }
+}
+
+TimePoint Poller::run() {
+  TimePoint idle_since{};
+  for (bool moved = true;;) {
+    const TimePoint now = Clock::now();
+    if (moved) idle_since = now;
+    if (any_kicked_.load(std::memory_order_relaxed)) take_kicks(now);
+    if (now - last_collected_ > kCollectInterval) {
+      last_collected_ = now;
+      if (hot_.size() < source_count_.load(std::memory_order_relaxed)) collect_events(0);
+      cool(now - kSpinTime);
+    }
+    moved = false;
+    for (Hot& hot : hot_) {
+      if (hot.source->with_pool_.load(std::memory_order_relaxed) && hot.source->poll()) {
+        hot.last_moved = now;
+        moved = true;
+      }
+    }
+    if (interrupted_) return now;
+    if (moved) offer_core(Clock::now());
+    if (moved || (!hot_.empty() && spin_once(now, idle_since))) continue;
+    cool(kNever);
+    if (!hot_.empty()) {
+      std::this_thread::yield();  // Another thread is in the middle of reading one.
+      continue;
+    }
+    asleep_ = true;
+    if (!interrupted_ && !any_kicked_) collect_events(-1);
+    asleep_ = false;
+    moved = true;
+  }
+}
+
+void Poller::heat(std::shared_ptr<Source> source, TimePoint now) {
+  if (source->with_pool_ && !std::exchange(source->hot_, true)) hot_.push_back({std::move(source), now});
+}
+
+void Poller::take_kicks(TimePoint now) {
+  const std::lock_guard lock(mutex_);
+  for (const Source* const kicked : kicked_) {
+    const auto found = sources_.find(kicked);
+    if (found == sources_.end()) continue;
+    found->second->kicked_ = false;
+    heat(found->second, now);
+  }
+  kicked_.clear();
+  any_kicked_ = false;
+}
+
+void Poller::collect_events(int timeout) {
+  std::array<epoll_event, 64> events;
+  const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
+  if (count <= 0) return;
+  const TimePoint now = last_collected_ = Clock::now();
+  const std::lock_guard lock(mutex_);
+  for (const epoll_event& event : std::span(events).first(count)) {
+    if (event.data.ptr == nullptr) doorbell_.clear();
+    const auto found = sources_.find(static_cast<const Source*>(event.data.ptr));
+    if (found != sources_.end()) heat(found->second, now);
+  }
+}
+
+void Poller::cool(TimePoint quiet_since) {
+  std::erase_if(hot_, [&](const Hot& hot) {
+    Source& source = *hot.source;
+    if (source.with_pool_) {
+      if (hot.last_moved > quiet_since) return false;
+      const short events = source.prepare_to_sleep();
+      if (events == 0) {
+        // One that was hurried as it closed has the end of its stream to report for ever.
+        const std::lock_guard lock(mutex_);
+        if (sources_.contains(&source)) return false;
+      }
+      // The poll() and epoll flags have the same values on Linux.
+      control_epoll(epoll_.get(), EPOLL_CTL_MOD, source.descriptor(), events | EPOLLONESHOT, &source);
+    }
+    source.hot_ = false;
+    return true;
+  });
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/system.h"
+#include "rpc/exec/timers.h"
+
+namespace rollcall::detail {
+
+/// A connection that is read by polling: by a thread that waits for something on it, or else by the pool.
+/// Any thread may call the virtual members, and none of them throws.
+class Source : public std::enable_shared_from_this<Source> {
+ public:
+  virtual ~Source() = default;
+
+  /// Reads and writes a bounded amount without blocking. True if anything moved.
+  virtual bool poll() = 0;
+
+  /// The poll() events to sleep for on descriptor(), or 0 if there is something to do first.
+  virtual short prepare_to_sleep() = 0;
+  virtual int descriptor() const = 0;
+
+  /// Writes what has been held back.
+  virtual void release_held() = 0;
+
+  /// Whether it must be polled without a gap, because output is waiting or somebody sleeps on an answer.
+  virtual bool is_urgent() const = 0;
+
+ protected:
+  /// Whether a call of release_held() is still to come.
+  bool is_held() const { return held_; }
+
+ private:
+  friend class Poller;
+
+  std::atomic<bool> with_pool_{false};  // Whether the pool is the one to poll it.
+  std::atomic<bool> kicked_{false};
+  std::atomic<bool> held_{false};
+  std::atomic<int> attendants_{0};
+  std::atomic<TimePoint> last_attended_{};
+  bool away_ = false;  // Listed in Poller::away_, under Poller::mutex_.
+  bool hot_ = false;   // Listed in Poller::hot_, by the thread in run().
+};
+
+/// Decides who polls each source, and does the pool's polling.
+///
+/// A source that a waiting thread attends is taken from the pool, so that its replies wake nobody else. It
+/// goes back at once when it is left in an urgent state, and otherwise after a millisecond without a visit.
+class Poller {
+ public:
+  explicit Poller(Timers& timers);
+
+  /// The poller shares ownership until remove().
+  void add(const std::shared_ptr<Source>& source);
+  void remove(Source& source);
+
+  /// Polls the pool's sources, and sleeps while all are quiet, until interrupt(). One thread at a time.
+  /// Returns about when it last polled.
+  TimePoint run();
+  void interrupt();
+  void clear_interrupt() { interrupted_.store(false, std::memory_order_relaxed); }
+
+  /// Lets go of the sources that run() last polled, which keep their pool alive. For after the last run().
+  void forget_hot() { hot_.clear(); }
+
+  /// Makes sure that somebody is polling a source whose state has just become urgent.
+  void hurry(Source& source);
+
+  /// Notes that a source holds output back. With `timed` it is released within 200 µs; a task need not ask
+  /// for that, as the pool releases it before anything long.
+  void hold(Source& source, bool timed);
+  bool holds_output() const { return any_held_.load(std::memory_order_relaxed); }
+  void release_held() {
+    if (holds_output()) release_held_now();
+  }
+
+  /// Takes a source from the pool for as long as this thread polls it.
+  class Attendance {
+   public:
+    Attendance(Poller& poller, Source& source, TimePoint now);
+    Attendance(const Attendance&) = delete;
+    ~Attendance();
+
+    /// Call after sleeping on the source, which may have used up a wake-up that the pool was counting on.
+    void renew() const { poller_.take_from_pool(source_); }
+
+   private:
+    Poller& poller_;
+    Source& source_;
+  };
+
+ private:
+  struct Hot {
+    std::shared_ptr<Source> source;
+    TimePoint last_moved;
+  };
+
+  void take_from_pool(Source& source);
+  void give_to_pool(Source& source);
+  void reclaim_unattended();
+  void release_held_now();
+  void wake();
+
+  // For the thread in run().
+  void heat(std::shared_ptr<Source> source, TimePoint now);
+  void take_kicks(TimePoint now);
+  void collect_events(int timeout);
+  void cool(TimePoint quiet_since);
+
+  const Fd epoll_;
+  const Doorbell doorbell_;
+
+  std::atomic<bool> interrupted_{false};
+  std::atomic<bool> asleep_{false};
+  std::atomic<bool> any_kicked_{false};
+  std::atomic<bool> any_held_{false};
+  std::atomic<std::size_t> source_count_{0};
+
+  std::mutex mutex_;  // Guards the next block. Only the timers' lock is taken under it.
+  std::unordered_map<const Source*, std::shared_ptr<Source>> sources_;
+  std::vector<const Source*> kicked_;
+  std::vector<std::weak_ptr<Source>> held_;
+  std::vector<std::weak_ptr<Source>> away_;
+  Alarm release_alarm_;
+  Alarm reclaim_alarm_;
+
+  // Owned by the thread in run(). Hot sources are polled directly; the rest are armed in epoll.
+  std::vector<Hot> hot_;
+  TimePoint last_collected_{};
+};
+
+}  // namespace rollcall::detail

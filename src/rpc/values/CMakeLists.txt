@@ -1,0 +1,1 @@
+target_sources(rollcall PRIVATE blocks.cpp codec.cpp payload.cpp)
