@@ -1,8 +1,11 @@
 find_package(CLI11 CONFIG REQUIRED)
 
-add_executable(rollcall_cli attempt.cpp cluster.cpp guard.cpp main.cpp node_records.cpp output.cpp processes.cpp
-               run.cpp store.cpp supervisor.cpp token_desk.cpp
-               status/ask.cpp status/command.cpp status/find.cpp status/formats.cpp status/text.cpp status/waits.cpp)
+add_executable(rollcall_cli main.cpp
+  common/process_setup.cpp common/token_server.cpp
+  run/attempt.cpp run/cluster.cpp run/command.cpp run/node_records.cpp run/output_relay.cpp run/processes.cpp
+  run/supervisor.cpp run/watchdog.cpp
+  status/ask.cpp status/command.cpp status/find.cpp status/formats.cpp status/text.cpp status/waits.cpp
+  store/command.cpp)
 add_executable(rollcall::cli ALIAS rollcall_cli)
 set_target_properties(rollcall_cli PROPERTIES OUTPUT_NAME rollcall)
 rollcall_set_options(rollcall_cli)

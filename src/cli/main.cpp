@@ -1,3 +1,5 @@
+// Parses the command line and calls a subcommand. No other file includes CLI11, which is slow to compile.
+
 #include <rollcall/error.h>
 
 #include <CLI/CLI.hpp>
@@ -5,7 +7,9 @@
 #include <functional>
 #include <iostream>
 
-#include "cli/commands.h"
+#include "cli/run/command.h"
+#include "cli/status/command.h"
+#include "cli/store/command.h"
 
 namespace rollcall::detail {
 namespace {

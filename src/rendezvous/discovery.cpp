@@ -13,17 +13,17 @@
 namespace rollcall::detail {
 namespace {
 
-std::string host_to_offer(const Seat& seat) {
-  return seat.single_host || seat.world_size == 1 ? "127.0.0.1" : outward_address();
+std::string host_to_offer(const Participant& self) {
+  return self.single_host || self.world_size == 1 ? "127.0.0.1" : outward_address();
 }
 
 // Anything may listen at a guessed or remembered address. The right store is the one that holds the mark.
-std::optional<Meeting> find_marked_store(const Seat& seat, const Endpoint& endpoint, const std::string& mark,
-                                         TimePoint deadline, const std::stop_token& stop,
-                                         std::string& reason) {
+std::optional<OpenedStore> find_marked_store(const Participant& self, const Endpoint& endpoint,
+                                             const std::string& mark, TimePoint deadline,
+                                             const std::stop_token& stop, std::string& reason) {
   try {
-    Meeting meeting = probe_store(seat, endpoint, deadline, stop);
-    if (meeting.store->check({mark})) return meeting;
+    OpenedStore opened = probe_store(self, endpoint, deadline, stop);
+    if (opened.store->check({mark})) return opened;
     reason = concat("the store at ", endpoint.to_string(), " is another job's");
   } catch (const Error& error) {
     if (error.code() == ErrorCode::cancelled) throw;
@@ -53,12 +53,12 @@ struct PublishedStore {
   }
 };
 
-Meeting host_and_publish(const Seat& seat, const std::string& path, const std::stop_token& stop) {
-  AddressRecord record{{host_to_offer(seat), 0}, to_hex(random_bytes(8))};
-  Meeting meeting = host_store(seat, record.endpoint, stop);
-  const auto published = std::make_shared<PublishedStore>(meeting.store, path, record);
-  meeting.store = std::shared_ptr<Store>(published, &published->keys);
-  return meeting;
+OpenedStore host_and_publish(const Participant& self, const std::string& path, const std::stop_token& stop) {
+  AddressRecord record{{host_to_offer(self), 0}, to_hex(random_bytes(8))};
+  OpenedStore opened = host_store(self, record.endpoint, stop);
+  const auto published = std::make_shared<PublishedStore>(opened.store, path, record);
+  opened.store = std::shared_ptr<Store>(published, &published->keys);
+  return opened;
 }
 
 std::vector<int> derive_ports(const std::string& run_id) {
@@ -76,12 +76,12 @@ std::vector<int> derive_ports(const std::string& run_id) {
 }
 
 // Tries the ports in turn, and leaves the one that it got in `endpoint`.
-Meeting host_on_first_free(const Seat& seat, Endpoint& endpoint, const std::vector<int>& ports,
-                           const std::stop_token& stop) {
+OpenedStore host_on_first_free(const Participant& self, Endpoint& endpoint, const std::vector<int>& ports,
+                               const std::stop_token& stop) {
   for (std::size_t i = 0;; ++i) {
     endpoint.port = ports[i];
     try {
-      return host_store(seat, endpoint, stop);
+      return host_store(self, endpoint, stop);
     } catch (const SystemError& error) {
       if (error.number() != EADDRINUSE || i + 1 == ports.size()) throw;
       log_info(error.what(), "; trying another port");
@@ -91,53 +91,53 @@ Meeting host_on_first_free(const Seat& seat, Endpoint& endpoint, const std::vect
 
 }  // namespace
 
-Opener through_file(const Seat& seat, const std::string& path) {
+Opener through_file(const Participant& self, const std::string& path) {
   return [=](TimePoint deadline, const std::stop_token& stop) {
     Patience patience(concat("rank 0 to leave its address in ", quote(path)), deadline, stop);
     for (;;) {
       std::string reason = "there is no such file yet";
       if (const auto record = read_address_file(path)) {
-        if (auto meeting = find_marked_store(seat, record->endpoint, record->nonce, deadline, stop, reason)) {
-          meeting->store = std::make_shared<PrefixStore>(record->nonce, meeting->store);
-          return std::move(*meeting);
+        if (auto opened = find_marked_store(self, record->endpoint, record->nonce, deadline, stop, reason)) {
+          opened->store = std::make_shared<PrefixStore>(record->nonce, opened->store);
+          return std::move(*opened);
         }
         reason = concat("the file there seems stale: ", reason);
       }
-      if (seat.rank == 0) return host_and_publish(seat, path, stop);
+      if (self.rank == 0) return host_and_publish(self, path, stop);
       patience.pause(reason);
     }
   };
 }
 
-Opener through_mpi(const Seat& seat, MasterSource source, int port) {
+Opener through_mpi(const Participant& self, MasterSource source, int port) {
   return [=](TimePoint deadline, const std::stop_token& stop) {
     const auto parse = [](std::string text) { return parse_endpoint({"rank 0's address", std::move(text)}); };
-    if (seat.rank != 0) return join_store(seat, parse(announce(source, {}, deadline, stop)), deadline, stop);
+    if (self.rank != 0) return join_store(self, parse(announce(source, {}, deadline, stop)), deadline, stop);
     // The others remember the first announcement, so every later round uses the same port.
     const auto past = past_announcement();
-    Endpoint endpoint = past ? parse(*past) : Endpoint{host_to_offer(seat), 0};
-    Meeting meeting =
-        past ? host_store(seat, endpoint, stop) : host_on_first_free(seat, endpoint, {port, 0}, stop);
+    Endpoint endpoint = past ? parse(*past) : Endpoint{host_to_offer(self), 0};
+    OpenedStore opened =
+        past ? host_store(self, endpoint, stop) : host_on_first_free(self, endpoint, {port, 0}, stop);
     announce(source, endpoint.to_string(), deadline, stop);
-    return meeting;
+    return opened;
   };
 }
 
-Opener through_derived_port(const Seat& seat, const std::string& host) {
-  return [=, ports = derive_ports(seat.run_id)](TimePoint deadline, const std::stop_token& stop) {
-    const std::string mark = concat("rollcall.run-id=", seat.run_id);
-    if (seat.rank == 0) {
+Opener through_derived_port(const Participant& self, const std::string& host) {
+  return [=, ports = derive_ports(self.run_id)](TimePoint deadline, const std::stop_token& stop) {
+    const std::string mark = concat("rollcall.run-id=", self.run_id);
+    if (self.rank == 0) {
       Endpoint endpoint{host, 0};
-      Meeting meeting = host_on_first_free(seat, endpoint, ports, stop);
-      meeting.store->set(mark, "");
-      return meeting;
+      OpenedStore opened = host_on_first_free(self, endpoint, ports, stop);
+      opened.store->set(mark, "");
+      return opened;
     }
     Patience patience(concat("rank 0's store on ", quote(host)), deadline, stop);
     for (;;) {
       std::vector<std::string> reasons(ports.size());
       for (std::size_t i = 0; i < ports.size(); ++i) {
-        if (auto meeting = find_marked_store(seat, {host, ports[i]}, mark, deadline, stop, reasons[i])) {
-          return std::move(*meeting);
+        if (auto opened = find_marked_store(self, {host, ports[i]}, mark, deadline, stop, reasons[i])) {
+          return std::move(*opened);
         }
       }
       patience.pause(reasons.front());

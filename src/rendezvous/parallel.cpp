@@ -19,8 +19,8 @@ constexpr Duration kProxyElectionInterval{0.1};
 constexpr Duration kProxyLingerTime{5};
 
 // Hashed, because a socket's name is short. The token stays out of it, as every user can read that name.
-std::string proxy_name(const Seat& seat, const Endpoint& master) {
-  const std::string job = concat(::getuid(), ' ', to_lower(master.to_string()), ' ', seat.key_prefix);
+std::string proxy_name(const Participant& self, const Endpoint& master) {
+  const std::string job = concat(::getuid(), ' ', to_lower(master.to_string()), ' ', self.key_prefix);
   return "rollcall-proxy-" + to_hex(token_proof("", "proxy", job).substr(0, 16));
 }
 
@@ -53,30 +53,30 @@ struct ProxyHolder {
 
 }  // namespace
 
-Meeting join_proxy(const Seat& seat, const Endpoint& master, const std::string& name, TimePoint deadline,
-                   const std::stop_token& stop) {
-  TcpStoreOptions options = store_options(seat, master, deadline, stop);
+OpenedStore join_proxy(const Participant& self, const Endpoint& master, const std::string& name,
+                       TimePoint deadline, const std::stop_token& stop) {
+  TcpStoreOptions options = store_options(self, master, deadline, stop);
   options.endpoint = "unix:" + name;
   const auto store = std::make_shared<TcpStore>(options);
-  return meeting_as_client(seat, store, master.host, store->local_ip());
+  return opened_as_client(self, store, master.host, store->local_ip());
 }
 
-Meeting share_proxy(const Seat& seat, const Endpoint& master, TimePoint deadline,
-                    const std::stop_token& stop) {
-  const std::string name = proxy_name(seat, master);
+OpenedStore share_proxy(const Participant& self, const Endpoint& master, TimePoint deadline,
+                        const std::stop_token& stop) {
+  const std::string name = proxy_name(self, master);
   Patience patience(concat("the store at ", master.to_string()), deadline, stop);
   for (;;) {
-    auto proxy = run_proxy_if_first(name, store_options(seat, master, deadline, stop));
+    auto proxy = run_proxy_if_first(name, store_options(self, master, deadline, stop));
     try {
       if (!proxy)
-        return join_proxy(seat, master, name, std::min(deadline, deadline_after(kProxyElectionInterval)),
+        return join_proxy(self, master, name, std::min(deadline, deadline_after(kProxyElectionInterval)),
                           stop);
-      Meeting meeting = join_proxy(seat, master, name, deadline, stop);
+      OpenedStore opened = join_proxy(self, master, name, deadline, stop);
       const auto holder = std::make_shared<ProxyHolder>();
       holder->proxy = std::move(proxy);
-      holder->own_client = std::move(meeting.store);
-      meeting.store = std::shared_ptr<Store>(holder, holder->own_client.get());
-      return meeting;
+      holder->own_client = std::move(opened.store);
+      opened.store = std::shared_ptr<Store>(holder, holder->own_client.get());
+      return opened;
     } catch (const Error& error) {
       // A proxy, even this worker's own, may have reached the store of an earlier round just as it closed.
       if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::unavailable) throw;

@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "net/socket.h"
-#include "rendezvous/meeting.h"
+#include "rendezvous/plan.h"
 
 namespace rollcall::detail {
 

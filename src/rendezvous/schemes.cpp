@@ -13,9 +13,9 @@
 namespace rollcall::detail {
 namespace {
 
-Endpoint master_endpoint_in(const Url& url, const Seat& seat, bool hosted) {
+Endpoint master_endpoint_in(const Url& url, const Participant& self, bool hosted) {
   Endpoint endpoint = url.endpoint();
-  if (endpoint.port == 0 && (hosted || seat.world_size > 1 || seat.rank != 0)) {
+  if (endpoint.port == 0 && (hosted || self.world_size > 1 || self.rank != 0)) {
     url.source.reject("has port 0, which the other processes cannot find; name a port, or use file://");
   }
   return endpoint;
@@ -26,65 +26,65 @@ bool take_hosted(Url& url) {
   return flag && flag->as_bool();
 }
 
-Opener direct(const Seat& seat, const Endpoint& endpoint, bool hosted) {
+Opener direct(const Participant& self, const Endpoint& endpoint, bool hosted) {
   return [=](TimePoint deadline, const std::stop_token& stop) {
-    if (!hosted) return meet_at(seat, endpoint, deadline, stop);
-    Meeting meeting = join_store(seat, endpoint, deadline, stop);
-    meeting.master_hosts_store = false;
-    return meeting;
+    if (!hosted) return open_store_at(self, endpoint, deadline, stop);
+    OpenedStore opened = join_store(self, endpoint, deadline, stop);
+    opened.master_hosts_store = false;
+    return opened;
   };
 }
 
-Opener tcp_scheme(Url& url, const Seat& seat) {
+Opener tcp_scheme(Url& url, const Participant& self) {
   const bool hosted = take_hosted(url);
-  return direct(seat, master_endpoint_in(url, seat, hosted), hosted);
+  return direct(self, master_endpoint_in(url, self, hosted), hosted);
 }
 
-Opener parallel_scheme(Url& url, const Seat& own_seat) {
-  Seat seat = own_seat;
-  seat.store_clients = 0;  // One per host, and the hosts have not been counted.
+Opener parallel_scheme(Url& url, const Participant& given) {
+  Participant self = given;
+  self.store_clients = 0;  // One per host, and the hosts have not been counted.
 
   const auto proxy = url.take("proxy");
   const bool hosted = take_hosted(url);
-  const Endpoint endpoint = master_endpoint_in(url, seat, hosted);
+  const Endpoint endpoint = master_endpoint_in(url, self, hosted);
   // A visitor must not become the proxy of a job, and rank 0 is next to the store that it hosts.
-  if (seat.rank < 0 || (seat.rank == 0 && !hosted)) return direct(seat, endpoint, hosted);
+  if (self.rank < 0 || (self.rank == 0 && !hosted)) return direct(self, endpoint, hosted);
   return [=](TimePoint deadline, const std::stop_token& stop) {
-    Meeting meeting = proxy ? join_proxy(seat, endpoint, proxy->value, deadline, stop)
-                            : share_proxy(seat, endpoint, deadline, stop);
-    meeting.master_hosts_store = !hosted;
-    return meeting;
+    OpenedStore opened = proxy ? join_proxy(self, endpoint, proxy->value, deadline, stop)
+                               : share_proxy(self, endpoint, deadline, stop);
+    opened.master_hosts_store = !hosted;
+    return opened;
   };
 }
 
-Opener file_scheme(Url& url, const Seat& seat) {
+Opener file_scheme(Url& url, const Participant& self) {
   std::string_view path = url.location;
   if (path.starts_with("localhost/")) path.remove_prefix(path.find('/'));
   while (path.ends_with('/')) path.remove_suffix(1);
   if (!path.starts_with('/')) url.source.reject("needs an absolute path, as in file:///shared/job1");
-  return through_file(seat, std::string(path));
+  return through_file(self, std::string(path));
 }
 
-Opener c10d_scheme(Url& url, const Seat& seat) {
+Opener c10d_scheme(Url& url, const Participant& self) {
   return
-      [=, endpoint = master_endpoint_in(url, seat, true)](TimePoint deadline, const std::stop_token& stop) {
+      [=, endpoint = master_endpoint_in(url, self, true)](TimePoint deadline, const std::stop_token& stop) {
         const auto store =
             std::make_shared<C10dStore>(C10dStoreOptions{.endpoint = endpoint.to_string(),
                                                          .connect_timeout = timeout_until(deadline),
                                                          .stop = stop,
-                                                         .silence_timeout = seat.silence_timeout});
-        return meeting_as_client(seat, store, endpoint.host, store->local_ip());
+                                                         .silence_timeout = self.silence_timeout});
+        return opened_as_client(self, store, endpoint.host, store->local_ip());
       };
 }
 
 #ifdef ROLLCALL_HAS_ETCD
-Opener etcd_scheme(Url& url, const Seat& seat) {
+Opener etcd_scheme(Url& url, const Participant& self) {
   const auto text_of = [&](const char* name) { return url.take(name).value_or(Setting{}).value; };
   EtcdStoreOptions options{.ca_file = text_of("ca_file"),
                            .cert_file = text_of("cert_file"),
                            .key_file = text_of("key_file"),
-                           .silence_timeout = seat.silence_timeout};
-  if (seat.rank < 0) options.lease_ttl = forever;  // What a visitor sets should stay.
+                           .silence_timeout = self.silence_timeout};
+  if (self.rank < 0) options.lease_ttl = forever;  // What a visitor sets should stay.
   if (const auto ttl = url.take("lease_ttl")) options.lease_ttl = ttl->as_duration();
   const auto tls = url.take("tls");
   const char* protocol = tls && tls->as_bool() ? "https://" : "";
@@ -100,7 +100,7 @@ Opener etcd_scheme(Url& url, const Seat& seat) {
     if (!part.empty()) options.prefix += concat(options.prefix.empty() ? "" : "/", part);
   }
   if (options.prefix.empty()) options.prefix = "rollcall";
-  if (!seat.key_prefix.empty()) options.prefix += concat('/', seat.key_prefix);
+  if (!self.key_prefix.empty()) options.prefix += concat('/', self.key_prefix);
 
   return [=](TimePoint deadline, const std::stop_token& stop) {
     EtcdStoreOptions timed = options;
@@ -110,19 +110,19 @@ Opener etcd_scheme(Url& url, const Seat& seat) {
     // If it was reached over loopback, the member on this host has the name that others know the host by.
     const auto local = std::find_if(members.begin(), members.end(),
                                     [](const Endpoint& member) { return is_this_host(member.host); });
-    Meeting meeting =
-        meeting_as_client(seat, store, local != members.end() ? local->host : "localhost", store->local_ip());
-    meeting.is_prefixed = true;
-    return meeting;
+    OpenedStore opened =
+        opened_as_client(self, store, local != members.end() ? local->host : "localhost", store->local_ip());
+    opened.is_prefixed = true;
+    return opened;
   };
 }
 #else
-Opener etcd_scheme(Url& url, const Seat& /*seat*/) {
+Opener etcd_scheme(Url& url, const Participant& /*self*/) {
   url.source.reject("needs a build of rollcall with ROLLCALL_WITH_ETCD on");
 }
 #endif
 
-using BuiltInScheme = Opener (*)(Url&, const Seat&);
+using BuiltInScheme = Opener (*)(Url&, const Participant&);
 
 struct Schemes {
   // env:// is replaced by another URL before it gets here.
@@ -151,12 +151,12 @@ RendezvousHandler find_handler(const Url& url) {
   url.source.reject(concat("has an unknown scheme; the known ones are ", list));
 }
 
-Opener registered_scheme(const Url& url, const Seat& seat) {
+Opener registered_scheme(const Url& url, const Participant& self) {
   return [=, handler = find_handler(url)](TimePoint deadline, const std::stop_token& stop) {
     const std::string who = concat("the handler of ", url.scheme, "://");
     std::shared_ptr<Store> store;
     try {
-      store = handler({url.source.value, url.location, url.parameters, seat.rank, seat.world_size, seat.token,
+      store = handler({url.source.value, url.location, url.parameters, self.rank, self.world_size, self.token,
                        timeout_until(deadline), stop});
     } catch (const Error&) {
       throw;
@@ -164,23 +164,23 @@ Opener registered_scheme(const Url& url, const Seat& seat) {
       throw Error(ErrorCode::unavailable, concat(who, " failed: ", error.what()));
     }
     if (!store) throw Error(ErrorCode::unavailable, concat(who, " returned no store"));
-    return meeting_in(std::move(store));
+    return opened_by_application(std::move(store));
   };
 }
 
 }  // namespace
 
-Opener opener_for(const Url& url, const Seat& seat) {
+Opener opener_for(const Url& url, const Participant& self) {
   const auto found = schemes().built_in.find(url.scheme);
-  if (found == schemes().built_in.end()) return registered_scheme(url, seat);
+  if (found == schemes().built_in.end()) return registered_scheme(url, self);
   if (found->second == nullptr) url.source.reject("names no store; give its address");
   Url unread = url;
-  Opener opener = found->second(unread, seat);
+  Opener opener = found->second(unread, self);
   unread.reject_leftovers();
   return opener;
 }
 
-Meeting meeting_in(std::shared_ptr<Store> store) {
+OpenedStore opened_by_application(std::shared_ptr<Store> store) {
   const Store* base = store.get();
   while (const auto* prefixed = dynamic_cast<const PrefixStore*>(base))
     base = prefixed->underlying_store().get();

@@ -2,7 +2,7 @@
 // survive another round trip.
 #include "rpc/job/records.h"
 
-#include "cli/node_records.h"
+#include "cli/run/node_records.h"
 #include "fuzz.h"
 #include "net/message.h"
 #include "rpc/control/stats_wire.h"

@@ -1,1 +1,1 @@
-rollcall_add_test(rendezvous_test SOURCES meeting_test.cpp plan_test.cpp LIBRARIES rollcall::rollcall)
+rollcall_add_test(rendezvous_test SOURCES open_test.cpp plan_test.cpp LIBRARIES rollcall::rollcall)

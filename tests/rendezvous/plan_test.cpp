@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "rendezvous/announce.h"
-#include "rendezvous/meeting.h"
+#include "rendezvous/plan.h"
 #include "rendezvous/url.h"
 #include "support/errors.h"
 #include "support/process.h"
@@ -15,9 +15,9 @@ namespace {
 using test::Environment;
 using test::ScopedEnvironment;
 
-std::string place_under(const Environment& variables, const MeetingRequest& request = {}) {
+std::string place_under(const Environment& variables, const RendezvousSettings& request = {}) {
   const ScopedEnvironment scope(variables);
-  const MeetingPlan plan = plan_meeting(request);
+  const RendezvousPlan plan = plan_rendezvous(request);
   return concat(plan.launcher, ' ', plan.rank, '/', plan.world_size, plan.run_id.empty() ? "" : " ",
                 plan.run_id);
 }
@@ -39,7 +39,7 @@ const Environment kSlurm{{"SLURM_PROCID", "5"},  {"SLURM_STEP_NUM_TASKS", "6"}, 
 
 TEST(Plan, WithNoSettingsAProgramIsAJobOfOne) {
   EXPECT_EQ(place_under({}), "none 0/1");
-  EXPECT_EQ(plan_meeting({}).join_timeout, Duration(900));
+  EXPECT_EQ(plan_rendezvous({}).join_timeout, Duration(900));
   EXPECT_EQ(launch_info().world_size, 1);
 }
 
@@ -83,13 +83,13 @@ TEST(Plan, AJobOfSeveralLaunchesIgnoresTheirIds) {
 TEST(Plan, FindsTheJoinTimeoutAndTheToken) {
   const ScopedEnvironment paddle(
       Environment{{"FLAGS_stop_check_timeout", "70"}, {"ROLLCALL_TOKEN", " secret\r"}});
-  EXPECT_EQ(plan_meeting({}).join_timeout, Duration(70));
+  EXPECT_EQ(plan_rendezvous({}).join_timeout, Duration(70));
   const ScopedEnvironment own(Environment{{"ROLLCALL_JOIN_TIMEOUT", "500ms"}});
-  EXPECT_EQ(plan_meeting({}).join_timeout, Duration(0.5));
-  EXPECT_EQ(plan_meeting({.master_endpoint = "env://?timeout=2m"}).join_timeout, Duration(120));
-  EXPECT_EQ(plan_meeting({.join_timeout = forever}).join_timeout, forever);
-  EXPECT_EQ(plan_meeting({}).token, "secret");
-  EXPECT_EQ(plan_meeting({.token = "field"}).token, "field");
+  EXPECT_EQ(plan_rendezvous({}).join_timeout, Duration(0.5));
+  EXPECT_EQ(plan_rendezvous({.master_endpoint = "env://?timeout=2m"}).join_timeout, Duration(120));
+  EXPECT_EQ(plan_rendezvous({.join_timeout = forever}).join_timeout, forever);
+  EXPECT_EQ(plan_rendezvous({}).token, "secret");
+  EXPECT_EQ(plan_rendezvous({.token = "field"}).token, "field");
 }
 
 TEST(Plan, AcceptsSettingsAsPeopleTypeThem) {

@@ -199,14 +199,14 @@ TEST(Status, NeedsTheTokenOfAJobThatWasStartedByHand) {
   }
 }
 
-// The bytes that a job's token desk gives to a process of this user, up to the end.
-int bytes_from_desk(const std::string& master, uid_t user) {
-  const detail::Address desk = detail::unix_address(concat("rollcall-job-v1-", ::geteuid(), '-', master));
+// The bytes that a job's token server gives to a process of this user, up to the end.
+int bytes_from_token_server(const std::string& master, uid_t user) {
+  const detail::Address server = detail::unix_address(concat("rollcall-job-v1-", ::geteuid(), '-', master));
   const pid_t child = ::fork();
   if (child == 0) {
     const int socket = ::setresuid(user, user, user) == 0 ? ::socket(AF_UNIX, SOCK_STREAM, 0) : -1;
     std::array<char, 100> bytes{};
-    const bool connected = ::connect(socket, desk.get(), desk.length) == 0;
+    const bool connected = ::connect(socket, server.get(), server.length) == 0;
     ::_exit(connected ? static_cast<int>(::recv(socket, bytes.data(), bytes.size(), MSG_WAITALL)) : 255);
   }
   int status = 0;
@@ -220,9 +220,9 @@ TEST(Status, GetsTheTokenFromRunWhichGivesItToNobodyElse) {
   EXPECT_TRUE(shows({"--master", "localhost" + master.substr(master.find(':'))}, {"1 running"},
                     {{"ROLLCALL_TOKEN", "another job's"}}));
   EXPECT_EQ(run.output().find("sesame"), std::string::npos);
-  EXPECT_EQ(bytes_from_desk(master, ::geteuid()), 7);
+  EXPECT_EQ(bytes_from_token_server(master, ::geteuid()), 7);
   if (::geteuid() != 0) GTEST_SKIP() << "only root can be another user";
-  EXPECT_EQ(bytes_from_desk(master, 65534), 0);
+  EXPECT_EQ(bytes_from_token_server(master, 65534), 0);
 }
 
 // In a network namespace of its own, where no other test's job can be seen.

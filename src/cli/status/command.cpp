@@ -1,3 +1,5 @@
+#include "cli/status/command.h"
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -5,10 +7,9 @@
 #include <thread>
 
 #include "base/text.h"
-#include "cli/commands.h"
-#include "cli/processes.h"
+#include "cli/common/process_setup.h"
+#include "cli/common/token_server.h"
 #include "cli/status/view.h"
-#include "cli/token_desk.h"
 #include "rendezvous/url.h"
 
 namespace rollcall::detail {
@@ -17,7 +18,7 @@ namespace {
 Setting choose_master(const StatusArguments& arguments) {
   if (!arguments.master.empty()) return {"--master", arguments.master};
   if (auto variable = read_variable("ROLLCALL_MASTER")) return *variable;
-  const std::vector<std::string> masters = list_token_desks();
+  const std::vector<std::string> masters = list_local_jobs();
   if (masters.size() == 1) return {"the master", masters[0]};
   std::string message = "say which job, with --master or ROLLCALL_MASTER";
   for (const std::string& master : masters) {
@@ -33,7 +34,7 @@ std::string choose_token(const std::optional<Setting>& master, Duration timeout)
     if (url.scheme == "tcp" || url.scheme == "parallel") {
       Endpoint endpoint = url.endpoint();
       if (to_lower(endpoint.host) == "localhost") endpoint.host = "127.0.0.1";
-      if (auto token = ask_token_desk(endpoint.to_string(), timeout)) return *token;
+      if (auto token = fetch_token(endpoint.to_string(), timeout)) return *token;
     }
   }
   return read_variable("ROLLCALL_TOKEN").value_or(Setting{}).value;

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "cli/status/view.h"
-#include "rendezvous/meeting.h"
+#include "rendezvous/plan.h"
 #include "rendezvous/url.h"
 #include "rpc/job/keys.h"
 #include "rpc/job/records.h"
@@ -70,7 +70,8 @@ WorkerView view_of(const Member& member) {
 }  // namespace
 
 JobView find_in_store(const Setting& url, const Access& access) {
-  const std::shared_ptr<Store> store = visit_store(without_run_id(url), access.timeout, access.token);
+  const std::shared_ptr<Store> store =
+      open_store_as_observer(without_run_id(url), access.timeout, access.token);
   store->set_timeout(access.timeout);
   const Store::Keys keys = store->list_keys();
   const std::optional<std::string> prefix = choose_run(keys, url);

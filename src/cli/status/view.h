@@ -67,8 +67,8 @@ struct Access {
   Duration timeout;
 };
 
-/// Lists the workers from the job's store. Throws as visit_store() does, and invalid_argument if the store
-/// has several jobs and the URL picks none.
+/// Lists the workers from the job's store. Throws as open_store_as_observer() does, and invalid_argument if
+/// the store has several jobs and the URL picks none.
 JobView find_in_store(const Setting& url, const Access& access);
 
 /// Lists them from one worker's table. Throws `unavailable`, `timeout` or `unauthenticated`.

@@ -56,14 +56,14 @@ std::uint64_t positive_size(const Setting& setting) {
 
 Config::Config(const Options& options)
     : peer_timeout(choose_peer_timeout(options)),
-      plan(plan_meeting({.master_endpoint = options.master_endpoint,
-                         .rank = options.rank,
-                         .world_size = options.world_size,
-                         .token = options.token,
-                         .join_timeout = options.join_timeout,
-                         .run_id = options.run_id,
-                         .silence_timeout = peer_timeout,
-                         .store = options.store})),
+      plan(plan_rendezvous({.master_endpoint = options.master_endpoint,
+                            .rank = options.rank,
+                            .world_size = options.world_size,
+                            .token = options.token,
+                            .join_timeout = options.join_timeout,
+                            .run_id = options.run_id,
+                            .silence_timeout = peer_timeout,
+                            .store = options.store})),
       store_was_given(options.store != nullptr),
       name(choose_name(options, plan.rank)),
       transport(choose_transport(options)) {

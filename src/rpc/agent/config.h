@@ -7,7 +7,7 @@
 
 #include "net/endpoint.h"
 #include "net/handshake.h"
-#include "rendezvous/meeting.h"
+#include "rendezvous/plan.h"
 #include "rpc/calls/link.h"
 #include "rpc/exec/pool.h"
 #include "rpc/transports/stream.h"
@@ -27,7 +27,7 @@ struct Config {
   }
 
   Duration peer_timeout;
-  MeetingPlan plan;
+  RendezvousPlan plan;
   bool store_was_given;
   std::string name;
   std::optional<Endpoint> worker_endpoint;

@@ -74,7 +74,7 @@ void Runtime::join() {
 }
 
 Joined Runtime::meet() {
-  const MeetingPlan& plan = config_.plan;
+  const RendezvousPlan& plan = config_.plan;
   const TimePoint deadline = deadline_after(plan.join_timeout);
   std::optional<Member> self;
   for (;;) {

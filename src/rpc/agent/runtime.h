@@ -91,7 +91,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   bool rounds_in_use_ = false;
   bool is_leaving_ = false;
   std::optional<Loss> farewell_;  // Rank 0's, once the store has failed it.
-  Meeting meeting_;
+  OpenedStore meeting_;
   std::optional<Rounds> rounds_;
   std::condition_variable rounds_changed_;
 };

@@ -7,13 +7,13 @@
 #include <string>
 
 #include "net/endpoint.h"
-#include "rendezvous/meeting.h"
+#include "rendezvous/plan.h"
 
 // Hosting and reaching rollcall's own store, which most ways to meet come down to.
 namespace rollcall::detail {
 
 /// A process's settled place in its job.
-struct Seat {
+struct Participant {
   /// -1 for a visitor, which is no part of the job.
   int rank = 0;
   int world_size = 1;
@@ -33,32 +33,33 @@ struct Seat {
 
   /// Whether a store that another run hosts turns this process away, and this one's store those of other
   /// runs.
-  bool names_run = true;
+  bool checks_run_id = true;
 };
 
 /// Opens the store. Unless the result says otherwise, the key prefix is still to be applied.
-using Opener = std::function<Meeting(TimePoint deadline, const std::stop_token& stop)>;
+using Opener = std::function<OpenedStore(TimePoint deadline, const std::stop_token& stop)>;
 
-TcpStoreOptions store_options(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,
+TcpStoreOptions store_options(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
                               const std::stop_token& stop);
 
 /// A meeting in a store that was reached by dialling `master_host` from `local_ip`.
-Meeting meeting_as_client(const Seat& seat, std::shared_ptr<Store> store, const std::string& master_host,
-                          const std::string& local_ip);
+OpenedStore opened_as_client(const Participant& self, std::shared_ptr<Store> store,
+                             const std::string& master_host, const std::string& local_ip);
 
 /// Runs the server. Sets the port if it was 0. Throws `unavailable` if it cannot listen.
-Meeting host_store(const Seat& seat, Endpoint& endpoint, const std::stop_token& stop);
+OpenedStore host_store(const Participant& self, Endpoint& endpoint, const std::stop_token& stop);
 
 /// Connects, retrying until the deadline.
-Meeting join_store(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,
-                   const std::stop_token& stop);
+OpenedStore join_store(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
+                       const std::stop_token& stop);
 
 /// One brief try to connect.
-Meeting probe_store(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,
-                    const std::stop_token& stop);
+OpenedStore probe_store(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
+                        const std::stop_token& stop);
 
 /// Rank 0 hosts and the others join. A rank 0 that finds the job's store already there joins too.
-Meeting meet_at(const Seat& seat, const Endpoint& endpoint, TimePoint deadline, const std::stop_token& stop);
+OpenedStore open_store_at(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
+                          const std::stop_token& stop);
 
 /// Whether this host has the address that the name resolves to, loopback included.
 bool is_this_host(const std::string& host);

@@ -10,7 +10,7 @@
 //   left/K             node K needs the store no more
 //   over               the job is over
 
-#include "cli/cluster.h"
+#include "cli/run/cluster.h"
 
 #include <poll.h>
 #include <unistd.h>
@@ -20,10 +20,10 @@
 #include <mutex>
 
 #include "base/system.h"
-#include "cli/node_records.h"
+#include "cli/run/node_records.h"
 #include "net/socket.h"
+#include "rendezvous/hosting.h"
 #include "rendezvous/patience.h"
-#include "rendezvous/seat.h"
 #include "store/proxy.h"
 
 namespace rollcall::detail {
@@ -116,24 +116,25 @@ class Cluster::Member {
     has_events_.ring();
   }
 
-  Seat own_seat() const {
+  Participant participant() const {
     return {.rank = job_.node_rank,
             .world_size = job_.nodes,
             .token = job_.token,
             .silence_timeout = job_.peer_timeout,
             .single_host = job_.nodes == 1,
             .role = "node",
-            .names_run = false};
+            .checks_run_id = false};
   }
 
   void connect(TimePoint deadline) {
-    const Seat seat = own_seat();
+    const Participant self = participant();
     master_ = job_.master;
-    const Meeting meeting = master_.port == 0 ? host_store(seat, master_, leaving_.get_token())
-                                              : meet_at(seat, master_, deadline, leaving_.get_token());
-    hosts_store_ = meeting.hosts_store;
-    if (hosts_store_) master_.host = meeting.advertised_host;
-    store_ = std::make_shared<PrefixStore>(kNodeKeys, meeting.store);
+    const OpenedStore opened = master_.port == 0
+                                   ? host_store(self, master_, leaving_.get_token())
+                                   : open_store_at(self, master_, deadline, leaving_.get_token());
+    hosts_store_ = opened.hosts_store;
+    if (hosts_store_) master_.host = opened.advertised_host;
+    store_ = std::make_shared<PrefixStore>(kNodeKeys, opened.store);
   }
 
   // Its store stays until its last node has left, and may close at any moment.
@@ -191,7 +192,7 @@ class Cluster::Member {
     if (job_.nodes == 1) return concat("tcp://", master_.to_string(), "?hosted=true");
     const std::string name = "rollcall-proxy-" + to_hex(random_bytes(8));
     proxy_.emplace(
-        name, store_options(own_seat(), master_, deadline_after(job_.peer_timeout), leaving_.get_token()));
+        name, store_options(participant(), master_, deadline_after(job_.peer_timeout), leaving_.get_token()));
     return concat("parallel://", master_.to_string(), "?hosted=true&proxy=", name);
   }
 

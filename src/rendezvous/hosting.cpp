@@ -1,4 +1,4 @@
-#include "rendezvous/seat.h"
+#include "rendezvous/hosting.h"
 
 #include <poll.h>
 
@@ -48,34 +48,35 @@ void check_listening(const Endpoint& endpoint, TimePoint deadline) {
   }
 }
 
-Meeting host_or_join(const Seat& seat, Endpoint endpoint, TimePoint deadline, const std::stop_token& stop) {
+OpenedStore host_or_join(const Participant& self, Endpoint endpoint, TimePoint deadline,
+                         const std::stop_token& stop) {
   const bool is_here = is_this_host(endpoint.host);
   std::string problem;
   if (is_here) {
     try {
-      return host_store(seat, endpoint, stop);
+      return host_store(self, endpoint, stop);
     } catch (const SystemError& error) {
       if (error.number() != EADDRINUSE && error.number() != EACCES) throw;
       problem = error.what();
     }
   }
   try {
-    return probe_store(seat, endpoint, deadline, stop);
+    return probe_store(self, endpoint, deadline, stop);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::cancelled) throw;
     if (error.code() == ErrorCode::unauthenticated || error.code() == ErrorCode::join_conflict) {
-      throw Error(error.code(), concat(seat.role, " 0 cannot host the store at ", endpoint.to_string(),
+      throw Error(error.code(), concat(self.role, " 0 cannot host the store at ", endpoint.to_string(),
                                        ", the port is taken by another job's store: ", error.what()));
     }
   }
   if (is_here) {
-    throw Error(ErrorCode::unavailable, concat(seat.role, " 0 cannot host the store: ", problem,
+    throw Error(ErrorCode::unavailable, concat(self.role, " 0 cannot host the store: ", problem,
                                                "; give the job another master port"));
   }
   // A name may stand for a forwarder, or not resolve yet.
-  if (is_shared_name(endpoint.host)) return host_store(seat, endpoint, stop);
+  if (is_shared_name(endpoint.host)) return host_store(self, endpoint, stop);
   throw Error(ErrorCode::unavailable,
-              concat(seat.role, " 0 cannot host the store at ", endpoint.to_string(),
+              concat(self.role, " 0 cannot host the store at ", endpoint.to_string(),
                      ", which is not an address of this host; start it on that host or, behind a "
                      "forwarder, give it the master 0.0.0.0:",
                      endpoint.port));
@@ -85,63 +86,64 @@ Meeting host_or_join(const Seat& seat, Endpoint endpoint, TimePoint deadline, co
 
 bool is_this_host(const std::string& host) { return own_address_of(host).has_value(); }
 
-TcpStoreOptions store_options(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,
+TcpStoreOptions store_options(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
                               const std::stop_token& stop) {
   return {.endpoint = endpoint.to_string(),
-          .token = seat.token,
-          .run_id = seat.names_run ? std::optional(seat.run_id) : std::nullopt,
+          .token = self.token,
+          .run_id = self.checks_run_id ? std::optional(self.run_id) : std::nullopt,
           .connect_timeout = timeout_until(deadline),
           .stop = stop,
-          .silence_timeout = seat.silence_timeout,
-          .expected_clients = seat.rank == 0 ? seat.store_clients : 0};
+          .silence_timeout = self.silence_timeout,
+          .expected_clients = self.rank == 0 ? self.store_clients : 0};
 }
 
-Meeting meeting_as_client(const Seat& seat, std::shared_ptr<Store> store, const std::string& master_host,
-                          const std::string& local_ip) {
+OpenedStore opened_as_client(const Participant& self, std::shared_ptr<Store> store,
+                             const std::string& master_host, const std::string& local_ip) {
   const auto local = numeric_address({local_ip, 0});
-  if (local && local->is_loopback() && !seat.single_host && is_shared_name(master_host)) {
+  if (local && local->is_loopback() && !self.single_host && is_shared_name(master_host)) {
     return {.store = std::move(store), .listen_host = kEveryInterface, .advertised_host = master_host};
   }
   return {.store = std::move(store), .listen_host = local_ip, .advertised_host = local_ip};
 }
 
-Meeting host_store(const Seat& seat, Endpoint& endpoint, const std::stop_token& stop) {
-  Meeting meeting{.store = nullptr,
-                  .hosts_store = true,
-                  .master_hosts_store = true,
-                  .listen_host = kEveryInterface,
-                  .advertised_host = endpoint.host};
+OpenedStore host_store(const Participant& self, Endpoint& endpoint, const std::stop_token& stop) {
+  OpenedStore opened{.store = nullptr,
+                     .hosts_store = true,
+                     .master_hosts_store = true,
+                     .listen_host = kEveryInterface,
+                     .advertised_host = endpoint.host};
   const auto own = own_address_of(endpoint.host);
-  if (own && (!own->is_loopback() || seat.single_host || !is_shared_name(endpoint.host))) {
-    meeting.listen_host = own->endpoint().host;
-    meeting.advertised_host = own->is_wildcard() ? outward_address() : meeting.listen_host;
+  if (own && (!own->is_loopback() || self.single_host || !is_shared_name(endpoint.host))) {
+    opened.listen_host = own->endpoint().host;
+    opened.advertised_host = own->is_wildcard() ? outward_address() : opened.listen_host;
   }
-  TcpStoreOptions options = store_options(seat, {meeting.listen_host, endpoint.port}, kNever, stop);
+  TcpStoreOptions options = store_options(self, {opened.listen_host, endpoint.port}, kNever, stop);
   options.is_master = true;
   const auto store = std::make_shared<TcpStore>(options);
   endpoint.port = parse_endpoint({"the store's endpoint", store->endpoint()}).port;
-  meeting.store = store;
-  return meeting;
+  opened.store = store;
+  return opened;
 }
 
-Meeting join_store(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,
-                   const std::stop_token& stop) {
-  const auto store = std::make_shared<TcpStore>(store_options(seat, endpoint, deadline, stop));
-  Meeting meeting = meeting_as_client(seat, store, endpoint.host, store->local_ip());
-  meeting.master_hosts_store = true;
-  return meeting;
+OpenedStore join_store(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
+                       const std::stop_token& stop) {
+  const auto store = std::make_shared<TcpStore>(store_options(self, endpoint, deadline, stop));
+  OpenedStore opened = opened_as_client(self, store, endpoint.host, store->local_ip());
+  opened.master_hosts_store = true;
+  return opened;
 }
 
-Meeting probe_store(const Seat& seat, const Endpoint& endpoint, TimePoint deadline,
-                    const std::stop_token& stop) {
+OpenedStore probe_store(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
+                        const std::stop_token& stop) {
   deadline = std::min(deadline, deadline_after(kProbeTime));
   check_listening(endpoint, deadline);
-  return join_store(seat, endpoint, deadline, stop);
+  return join_store(self, endpoint, deadline, stop);
 }
 
-Meeting meet_at(const Seat& seat, const Endpoint& endpoint, TimePoint deadline, const std::stop_token& stop) {
-  return seat.rank == 0 ? host_or_join(seat, endpoint, deadline, stop)
-                        : join_store(seat, endpoint, deadline, stop);
+OpenedStore open_store_at(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
+                          const std::stop_token& stop) {
+  return self.rank == 0 ? host_or_join(self, endpoint, deadline, stop)
+                        : join_store(self, endpoint, deadline, stop);
 }
 
 }  // namespace rollcall::detail

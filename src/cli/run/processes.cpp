@@ -1,4 +1,4 @@
-#include "cli/processes.h"
+#include "cli/run/processes.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -17,18 +17,10 @@
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "cli/common/process_setup.h"
 
 namespace rollcall::detail {
 namespace {
-
-const rlimit& original_descriptor_limit() {
-  static const rlimit original = [] {
-    rlimit limit{};
-    ::getrlimit(RLIMIT_NOFILE, &limit);
-    return limit;
-  }();
-  return original;
-}
 
 std::vector<char*> null_terminated(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -58,20 +50,6 @@ void reap_killed(pid_t child) {
 }
 
 }  // namespace
-
-sigset_t block_signals(std::initializer_list<int> numbers) {
-  sigset_t set;
-  ::sigemptyset(&set);
-  for (const int number : numbers) ::sigaddset(&set, number);
-  ::pthread_sigmask(SIG_BLOCK, &set, nullptr);
-  for (const int number : numbers) std::signal(number, SIG_DFL);
-  return set;
-}
-
-void raise_descriptor_limit() {
-  const rlimit raised{original_descriptor_limit().rlim_max, original_descriptor_limit().rlim_max};
-  ::setrlimit(RLIMIT_NOFILE, &raised);
-}
 
 pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::string>& variables, int input,
             int output, int errors) {

@@ -1,12 +1,14 @@
+#include "cli/store/command.h"
+
 #include <csignal>
 #include <iostream>
 #include <iterator>
 
+#include "base/system.h"
 #include "base/text.h"
-#include "cli/commands.h"
-#include "cli/processes.h"
+#include "cli/common/process_setup.h"
 #include "net/endpoint.h"
-#include "rendezvous/meeting.h"
+#include "rendezvous/plan.h"
 
 namespace rollcall::detail {
 namespace {
@@ -16,7 +18,7 @@ std::shared_ptr<Store> open_named_store(const StoreArguments& arguments) {
   const auto url =
       arguments.master.empty() ? read_variable("ROLLCALL_MASTER") : Setting{"--master", arguments.master};
   if (!url) throw Error(ErrorCode::invalid_argument, "say which store, with --master or ROLLCALL_MASTER");
-  std::shared_ptr<Store> store = visit_store(*url, timeout);
+  std::shared_ptr<Store> store = open_store_as_observer(*url, timeout);
   store->set_timeout(timeout);
   return store;
 }

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "cli/cluster.h"
+#include "cli/run/cluster.h"
 
 // What the nodes of `rollcall run` leave in the store, as text. Reading throws invalid_argument.
 namespace rollcall::detail {

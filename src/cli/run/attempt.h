@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "cli/cluster.h"
-#include "cli/output.h"
+#include "cli/run/cluster.h"
+#include "cli/run/output_relay.h"
 
 namespace rollcall::detail {
 

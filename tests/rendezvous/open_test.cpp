@@ -1,6 +1,6 @@
 // Hosting and finding the store, over real sockets.
 
-#include "rendezvous/meeting.h"
+#include "rendezvous/plan.h"
 
 #include <poll.h>
 #include <rollcall/rendezvous.h>
@@ -19,8 +19,8 @@ namespace {
 
 using test::ReservedPort;
 
-Meeting open_as(int rank, const std::string& url, Duration timeout = test::kPatience) {
-  return plan_meeting({.master_endpoint = url, .rank = rank, .world_size = 2})
+OpenedStore open_as(int rank, const std::string& url, Duration timeout = test::kPatience) {
+  return plan_rendezvous({.master_endpoint = url, .rank = rank, .world_size = 2})
       .open(deadline_after(timeout), {});
 }
 
@@ -35,28 +35,28 @@ void expect_one_store(Store& one, Store& other) {
   EXPECT_EQ(other.get("word", Duration(5)), word);
 }
 
-TEST(Meeting, AJobOfOneStaysOnLoopback) {
-  const Meeting meeting = plan_meeting({}).open(kNever, {});
-  EXPECT_TRUE(meeting.hosts_store);
-  EXPECT_EQ(meeting.listen_host, "127.0.0.1");
-  EXPECT_EQ(meeting.advertised_host, "127.0.0.1");
-  EXPECT_EQ(meeting.store->add("n", 2), 2);
+TEST(OpeningTheStore, AJobOfOneStaysOnLoopback) {
+  const OpenedStore opened = plan_rendezvous({}).open(kNever, {});
+  EXPECT_TRUE(opened.hosts_store);
+  EXPECT_EQ(opened.listen_host, "127.0.0.1");
+  EXPECT_EQ(opened.advertised_host, "127.0.0.1");
+  EXPECT_EQ(opened.store->add("n", 2), 2);
 }
 
-TEST(Meeting, AC10dUrlJoinsAStoreThatNoWorkerHosts) {
+TEST(OpeningTheStore, AC10dUrlJoinsAStoreThatNoWorkerHosts) {
   const TcpStore server({.endpoint = "127.0.0.1:0", .is_master = true});
-  const Meeting master = open_as(0, "c10d://" + server.endpoint());
+  const OpenedStore master = open_as(0, "c10d://" + server.endpoint());
   EXPECT_FALSE(master.hosts_store || master.master_hosts_store);
   expect_one_store(*master.store, *open_as(1, "c10d://" + server.endpoint()).store);
 }
 
-TEST(Meeting, RankZeroMayStartLastAndStartOver) {
+TEST(OpeningTheStore, RankZeroMayStartLastAndStartOver) {
   const ReservedPort port;
   const std::string url = concat("localhost:", port.port());
   for (int round = 0; round < 3; ++round) {
     auto early = std::async(std::launch::async, [&] { return open_as(1, url); });
-    const Meeting master = open_as(0, url);
-    const Meeting worker = early.get();
+    const OpenedStore master = open_as(0, url);
+    const OpenedStore worker = early.get();
     expect_one_store(*master.store, *worker.store);
     EXPECT_TRUE(master.hosts_store);
     EXPECT_FALSE(worker.hosts_store);
@@ -66,22 +66,22 @@ TEST(Meeting, RankZeroMayStartLastAndStartOver) {
   }
 }
 
-TEST(Meeting, RunsAndAttemptsInAHostedStoreHaveTheirOwnKeys) {
+TEST(OpeningTheStore, RunsAndAttemptsInAHostedStoreHaveTheirOwnKeys) {
   TcpStore server({.endpoint = "127.0.0.1:0", .is_master = true});
   const std::string url = server.endpoint() + "?hosted=true&run_id=";
-  const Meeting first = open_as(0, url + "a");
+  const OpenedStore first = open_as(0, url + "a");
   EXPECT_FALSE(first.hosts_store);
   EXPECT_FALSE(first.master_hosts_store);
   expect_one_store(*first.store, *open_as(1, url + "a").store);
   EXPECT_FALSE(open_as(1, url + "b").store->check({"word"}));
-  EXPECT_TRUE(visit_store({"--master", url + "a"}, Duration(5))->check({"word"}));
+  EXPECT_TRUE(open_store_as_observer({"--master", url + "a"}, Duration(5))->check({"word"}));
   const test::ScopedEnvironment restarted(
       {{"ROLLCALL_ATTEMPT", "1"}, {"ROLLCALL_RANK", "1"}, {"ROLLCALL_WORLD_SIZE", "2"}});
   open_as(1, url + "a").store->set("word", "");
   EXPECT_EQ(server.list_keys(), (Store::Keys{"a/word", "a@1/word"}));
 }
 
-TEST(Meeting, TorchrunsAgentHostsTheStoreUnlessItSaysOtherwise) {
+TEST(OpeningTheStore, TorchrunsAgentHostsTheStoreUnlessItSaysOtherwise) {
   TcpStore agent({.endpoint = "127.0.0.1:0", .is_master = true});  // It speaks PyTorch's protocol too.
   const test::ScopedEnvironment torchrun(
       {{"RANK", "0"},
@@ -104,18 +104,18 @@ TEST(Meeting, TorchrunsAgentHostsTheStoreUnlessItSaysOtherwise) {
   EXPECT_TRUE(rendezvous("env://").hosts_store);
 }
 
-TEST(Meeting, AMissingMasterEndsInATimeoutOrAStop) {
+TEST(OpeningTheStore, AMissingMasterEndsInATimeoutOrAStop) {
   const ReservedPort port;
   EXPECT_ERROR(open_as(1, port.endpoint(), Duration(0.1)), timeout, port.endpoint());
   std::stop_source stop;
   stop.request_stop();
   for (const std::string& url : {port.endpoint(), std::string("file:///no/such/file")}) {
-    const MeetingPlan plan = plan_meeting({.master_endpoint = url, .rank = 1, .world_size = 2});
+    const RendezvousPlan plan = plan_rendezvous({.master_endpoint = url, .rank = 1, .world_size = 2});
     EXPECT_ERROR(plan.open(kNever, stop.get_token()), cancelled);
   }
 }
 
-TEST(Meeting, AnotherProgramHoldsThePortAndAnswersWithJunk) {
+TEST(OpeningTheStore, AnotherProgramHoldsThePortAndAnswersWithJunk) {
   const Fd listener = listen_on(Endpoint{"127.0.0.1", 0});
   const std::string url = local_address(listener.get()).endpoint().to_string();
   const std::jthread stranger([&](const std::stop_token& stop) {
@@ -131,14 +131,14 @@ TEST(Meeting, AnotherProgramHoldsThePortAndAnswersWithJunk) {
   EXPECT_ERROR(open_as(1, url), unavailable, url, "not a rollcall store");
 }
 
-TEST(Meeting, AnotherProgramHoldsThePortAndNeverAnswers) {
+TEST(OpeningTheStore, AnotherProgramHoldsThePortAndNeverAnswers) {
   const Fd listener = listen_on(Endpoint{"127.0.0.1", 0});
   const std::string url = local_address(listener.get()).endpoint().to_string();
   EXPECT_ERROR(open_as(0, url, Duration(0.3)), unavailable, url, "port is taken");
   EXPECT_ERROR(open_as(1, url, Duration(0.3)), timeout, url, "not a rollcall store");
 }
 
-TEST(Meeting, ABracketedIpv6MasterWorks) {
+TEST(OpeningTheStore, ABracketedIpv6MasterWorks) {
   int port = 0;
   std::optional<TcpStore> server;
   try {
@@ -147,14 +147,14 @@ TEST(Meeting, ABracketedIpv6MasterWorks) {
   } catch (const Error& error) {
     GTEST_SKIP() << "no IPv6 loopback: " << error.what();
   }
-  const Meeting master = open_as(0, concat("[::1]:", port));
-  const Meeting worker = open_as(1, concat("tcp://[::1]:", port));
+  const OpenedStore master = open_as(0, concat("[::1]:", port));
+  const OpenedStore worker = open_as(1, concat("tcp://[::1]:", port));
   expect_one_store(*master.store, *worker.store);
   EXPECT_EQ(master.listen_host, "::1");
   EXPECT_EQ(worker.advertised_host, "::1");
 }
 
-TEST(FileMeeting, WorksInAnyOrderAndLeavesNoFile) {
+TEST(FileRendezvous, WorksInAnyOrderAndLeavesNoFile) {
   const auto scope = on_loopback();
   const test::TemporaryFolder folder;
   const std::string url = "file://" + (folder.path() / "job").string();
@@ -171,7 +171,7 @@ TEST(FileMeeting, WorksInAnyOrderAndLeavesNoFile) {
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }
 
-TEST(FileMeeting, AStaleFileIsNeverBelieved) {
+TEST(FileRendezvous, AStaleFileIsNeverBelieved) {
   const auto scope = on_loopback();
   const test::TemporaryFolder folder;
   const std::string path = folder.path() / "job";
@@ -180,13 +180,13 @@ TEST(FileMeeting, AStaleFileIsNeverBelieved) {
   for (const std::string& stale : {dead.endpoint(), other.endpoint()}) {
     write_address_file(path, {parse_endpoint({"stale", stale}), "0123"});
     EXPECT_ERROR(open_as(1, "file://" + path, Duration(0.1)), timeout, path, "stale");
-    const Meeting master = open_as(0, "file://" + path);
+    const OpenedStore master = open_as(0, "file://" + path);
     EXPECT_TRUE(master.hosts_store);
     expect_one_store(*master.store, *open_as(1, "file://" + path).store);
   }
 }
 
-TEST(FileMeeting, AFileThatHoldsSomethingElseIsLeftAlone) {
+TEST(FileRendezvous, AFileThatHoldsSomethingElseIsLeftAlone) {
   const auto scope = on_loopback();
   const test::TemporaryFolder folder;
   const std::string path = folder.path() / "results";
@@ -197,7 +197,7 @@ TEST(FileMeeting, AFileThatHoldsSomethingElseIsLeftAlone) {
   EXPECT_ERROR(open_as(0, "file://" + (folder.path() / "no/job").string()), unavailable, "no/job");
 }
 
-TEST(SlurmMeeting, AStepWhosePortIsTakenMovesToAnother) {
+TEST(SlurmRendezvous, AStepWhosePortIsTakenMovesToAnother) {
   REQUIRE_OWN_LOOPBACK();  // The step's ports come from its id.
   const test::ScopedEnvironment step({{"SLURM_PROCID", "0"},
                                       {"SLURM_STEP_NUM_TASKS", "2"},
@@ -206,7 +206,7 @@ TEST(SlurmMeeting, AStepWhosePortIsTakenMovesToAnother) {
                                       {"SLURM_JOB_ID", to_hex(random_bytes(4))}});
   int first_choice = 0;
   {
-    const Meeting alone = open_as(0, "");
+    const OpenedStore alone = open_as(0, "");
     for (int fd = 0; fd < 256; ++fd) {
       int listening = 0;
       socklen_t size = sizeof listening;
@@ -217,7 +217,7 @@ TEST(SlurmMeeting, AStepWhosePortIsTakenMovesToAnother) {
   }
   ASSERT_GE(first_choice, 61000);
   const Fd squatter = listen_on(Endpoint{"127.0.0.1", first_choice});
-  const Meeting master = open_as(0, "");
+  const OpenedStore master = open_as(0, "");
   expect_one_store(*master.store, *open_as(1, "").store);
 }
 

@@ -1,4 +1,4 @@
-#include "cli/output.h"
+#include "cli/run/output_relay.h"
 
 #include <fcntl.h>
 #include <poll.h>

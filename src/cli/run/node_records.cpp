@@ -1,4 +1,4 @@
-#include "cli/node_records.h"
+#include "cli/run/node_records.h"
 
 #include <algorithm>
 

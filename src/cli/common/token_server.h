@@ -14,11 +14,11 @@ namespace rollcall::detail {
 /// Hands a job's token to the other commands of the same user on this host, so that it is never typed, shown
 /// or stored. It listens on an abstract Unix socket named after the user and the master, on a thread of its
 /// own, and each side asks the kernel who the other is.
-class TokenDesk {
+class TokenServer {
  public:
   /// Throws SystemError.
-  TokenDesk(const std::string& master, std::string token);
-  ~TokenDesk();
+  TokenServer(const std::string& master, std::string token);
+  ~TokenServer();
 
  private:
   void serve() const;
@@ -30,9 +30,9 @@ class TokenDesk {
 };
 
 /// The token of this user's job at that HOST:PORT, which may be empty; nothing if no desk answers for it.
-std::optional<std::string> ask_token_desk(const std::string& master, Duration timeout);
+std::optional<std::string> fetch_token(const std::string& master, Duration timeout);
 
 /// The masters that this user's desks are named after.
-std::vector<std::string> list_token_desks();
+std::vector<std::string> list_local_jobs();
 
 }  // namespace rollcall::detail

@@ -1,4 +1,4 @@
-#include "cli/guard.h"
+#include "cli/run/watchdog.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -9,7 +9,8 @@
 #include <array>
 #include <iostream>
 
-#include "cli/processes.h"
+#include "cli/common/process_setup.h"
+#include "cli/run/processes.h"
 
 namespace rollcall::detail {
 namespace {
@@ -44,7 +45,7 @@ sigset_t block_forwarded_signals() {
 
 }  // namespace
 
-int run_guarded(const std::function<int(int signals)>& body) {
+int run_with_watchdog(const std::function<int(int signals)>& body) {
   fill_standard_descriptors();
   const sigset_t forwarded = block_forwarded_signals();
   const std::set<pid_t> inherited_children = list_children();  // Those of a shell that has exec'd this.

@@ -16,7 +16,7 @@
 namespace rollcall::detail {
 
 /// The fields that the caller gave. ROLLCALL_* variables and then the launcher fill in the rest.
-struct MeetingRequest {
+struct RendezvousSettings {
   std::string master_endpoint{};
   std::optional<int> rank{};
   std::optional<int> world_size{};
@@ -32,7 +32,7 @@ struct MeetingRequest {
 };
 
 /// An open way to the job's store.
-struct Meeting {
+struct OpenedStore {
   /// Sees only this run's keys.
   std::shared_ptr<Store> store;
 
@@ -50,7 +50,7 @@ struct Meeting {
   bool is_prefixed = false;
 };
 
-struct MeetingPlan {
+struct RendezvousPlan {
   int rank = 0;
   int world_size = 1;
   std::string launcher;
@@ -61,13 +61,13 @@ struct MeetingPlan {
   std::string run_id;
 
   /// Hosts the store or connects to it, retrying until the deadline and saying now and then what it waits
-  /// for. It may be called again after the last Meeting has been dropped, to start over.
-  std::function<Meeting(TimePoint deadline, std::stop_token stop)> open;
+  /// for. It may be called again after the last OpenedStore has been dropped, to start over.
+  std::function<OpenedStore(TimePoint deadline, std::stop_token stop)> open;
 };
 
 /// Reads and checks the settings, without blocking. Throws invalid_argument, naming the setting and its
 /// value.
-MeetingPlan plan_meeting(const MeetingRequest& request);
+RendezvousPlan plan_rendezvous(const RendezvousSettings& request);
 
 /// Tells `rollcall run`, if it started this process, that a rank is lost, so that it blames that rank and not
 /// the ones that fail in its wake. Call it before the loss shows to the application. Never blocks.
@@ -75,6 +75,6 @@ void report_lost_rank(int rank) noexcept;
 
 /// Connects to a job's store from outside the job: it hosts nothing and ignores the launcher. The result sees
 /// every key, or one run's if the URL has a run_id. `token` defaults to ROLLCALL_TOKEN.
-std::shared_ptr<Store> visit_store(const Setting& url, Duration timeout, std::string token = {});
+std::shared_ptr<Store> open_store_as_observer(const Setting& url, Duration timeout, std::string token = {});
 
 }  // namespace rollcall::detail

@@ -1,4 +1,4 @@
-#include "cli/supervisor.h"
+#include "cli/run/supervisor.h"
 
 #include <poll.h>
 #include <sys/signalfd.h>
@@ -9,9 +9,10 @@
 #include <array>
 
 #include "base/log.h"
-#include "cli/attempt.h"
-#include "cli/processes.h"
-#include "cli/token_desk.h"
+#include "cli/common/process_setup.h"
+#include "cli/common/token_server.h"
+#include "cli/run/attempt.h"
+#include "cli/run/processes.h"
 
 namespace rollcall::detail {
 namespace {
@@ -117,7 +118,7 @@ class Supervisor {
       return output_.say("to look into this job, with the same ROLLCALL_MASTER: rollcall status");
     const std::string master = cluster_.layout().master_endpoint;
     try {
-      desk_.emplace(master, job_.token);
+      token_server_.emplace(master, job_.token);
     } catch (const SystemError& error) {
       log_info("cannot offer the job's token to `rollcall status`: ", error.what());
     }
@@ -154,7 +155,7 @@ class Supervisor {
   Fd child_endings_ = watch_children();
   OutputRelay output_;
   Cluster cluster_;
-  std::optional<TokenDesk> desk_;
+  std::optional<TokenServer> token_server_;
   std::optional<Attempt> attempt_;
   std::optional<Failure> failure_;
   int restarts_ = 0;

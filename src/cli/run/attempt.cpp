@@ -1,4 +1,4 @@
-#include "cli/attempt.h"
+#include "cli/run/attempt.h"
 
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 #include <charconv>
 
 #include "base/text.h"
-#include "cli/processes.h"
+#include "cli/run/processes.h"
 #include "net/socket.h"
 
 namespace rollcall::detail {

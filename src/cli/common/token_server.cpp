@@ -1,4 +1,4 @@
-#include "cli/token_desk.h"
+#include "cli/common/token_server.h"
 
 #include <poll.h>
 #include <unistd.h>
@@ -14,7 +14,7 @@ namespace rollcall::detail {
 namespace {
 
 // A desk writes the token and a zero byte, which no variable can hold, and closes.
-std::string desk_name(std::string_view master) {
+std::string token_socket_name(std::string_view master) {
   return concat("rollcall-job-v1-", ::geteuid(), '-', master);
 }
 
@@ -26,17 +26,17 @@ bool is_same_user(int socket) {
 
 }  // namespace
 
-TokenDesk::TokenDesk(const std::string& master, std::string token)
+TokenServer::TokenServer(const std::string& master, std::string token)
     : token_(std::move(token)),
-      listener_(listen_on(unix_address(desk_name(master)))),
+      listener_(listen_on(unix_address(token_socket_name(master)))),
       thread_(start_thread("rollcall-desk", [this] { serve(); })) {}
 
-TokenDesk::~TokenDesk() {
+TokenServer::~TokenServer() {
   closing_.ring();
   thread_.join();
 }
 
-void TokenDesk::serve() const {
+void TokenServer::serve() const {
   std::array<pollfd, 2> entries{{{closing_.fd(), POLLIN, 0}, {listener_.get(), POLLIN, 0}}};
   while (::poll(entries.data(), entries.size(), -1) <= 0 || entries[0].revents == 0) {
     try {
@@ -49,9 +49,9 @@ void TokenDesk::serve() const {
   }
 }
 
-std::optional<std::string> ask_token_desk(const std::string& master, Duration timeout) {
+std::optional<std::string> fetch_token(const std::string& master, Duration timeout) {
   try {
-    const Fd desk = start_connect(unix_address(desk_name(master)));
+    const Fd desk = start_connect(unix_address(token_socket_name(master)));
     if (!is_same_user(desk.get())) return std::nullopt;
     std::string token;
     for (const TimePoint deadline = deadline_after(timeout); !token.ends_with('\0');) {
@@ -66,8 +66,8 @@ std::optional<std::string> ask_token_desk(const std::string& master, Duration ti
   }
 }
 
-std::vector<std::string> list_token_desks() {
-  const std::string mark = " @" + desk_name("");
+std::vector<std::string> list_local_jobs() {
+  const std::string mark = " @" + token_socket_name("");
   std::set<std::string> masters;
   std::ifstream sockets("/proc/net/unix");
   for (std::string line; std::getline(sockets, line);) {
@@ -76,7 +76,7 @@ std::vector<std::string> list_token_desks() {
     }
   }
   // Anybody can take such a name.
-  std::erase_if(masters, [](const std::string& master) { return !ask_token_desk(master, Duration(1)); });
+  std::erase_if(masters, [](const std::string& master) { return !fetch_token(master, Duration(1)); });
   return {masters.begin(), masters.end()};
 }
 

@@ -4,7 +4,6 @@
 #include <sys/types.h>
 
 #include <csignal>
-#include <initializer_list>
 #include <map>
 #include <set>
 #include <string>
@@ -13,12 +12,6 @@
 #include "base/system.h"
 
 namespace rollcall::detail {
-
-/// Gives these signals their default action and blocks them in the calling thread, for sigwait or signalfd.
-sigset_t block_signals(std::initializer_list<int> numbers);
-
-/// Raises this process's limit as far as it may. Those that spawn() starts get the original one.
-void raise_descriptor_limit();
 
 /// Starts a program in a process group of its own, which dies if the calling thread does. It gets this
 /// process's environment with `variables` on top. An `input` of -1 is /dev/null. Throws SystemError.

@@ -1,12 +1,13 @@
+#include "cli/run/command.h"
+
 #include <rollcall/launch_info.h>
 
 #include <limits>
 
 #include "base/system.h"
 #include "base/text.h"
-#include "cli/commands.h"
-#include "cli/guard.h"
-#include "cli/supervisor.h"
+#include "cli/run/supervisor.h"
+#include "cli/run/watchdog.h"
 #include "rendezvous/url.h"
 
 namespace rollcall::detail {
@@ -73,7 +74,7 @@ Job read_job(const RunArguments& arguments) {
 
 int run_command(const RunArguments& arguments) {
   const Job job = read_job(arguments);
-  return run_guarded([&](int signals) { return supervise(job, signals); });
+  return run_with_watchdog([&](int signals) { return supervise(job, signals); });
 }
 
 }  // namespace rollcall::detail

@@ -1,4 +1,4 @@
-#include "rendezvous/meeting.h"
+#include "rendezvous/plan.h"
 
 #include <rollcall/rendezvous.h>
 
@@ -53,7 +53,8 @@ struct MasterSettings {
   }
 };
 
-LaunchInfo find_place(const MeetingRequest& request, const MasterSettings& master, const Launcher& launcher) {
+LaunchInfo find_place(const RendezvousSettings& request, const MasterSettings& master,
+                      const Launcher& launcher) {
   const MaybeSetting rank = first_given(
       {from_field("rank", request.rank), master.rank, read_variable("ROLLCALL_RANK"), launcher.rank});
   const MaybeSetting size = first_given({from_field("world_size", request.world_size), master.world_size,
@@ -80,12 +81,12 @@ LaunchInfo find_place(const MeetingRequest& request, const MasterSettings& maste
   return info;
 }
 
-Opener opener_from_launcher(const Launcher& launcher, const Seat& seat) {
+Opener opener_from_launcher(const Launcher& launcher, const Participant& self) {
   const auto at = [&](const char* scheme, const Endpoint& endpoint) {
-    return opener_for(parse_url({"the launcher's master", concat(scheme, endpoint.to_string())}), seat);
+    return opener_for(parse_url({"the launcher's master", concat(scheme, endpoint.to_string())}), self);
   };
   // A job of one needs nobody to find it, so it cannot be in the way of another.
-  if (seat.world_size == 1 && launcher.master_source != MasterSource::rank_zero) {
+  if (self.world_size == 1 && launcher.master_source != MasterSource::rank_zero) {
     return at("tcp://", {"127.0.0.1", 0});
   }
   switch (launcher.master_source) {
@@ -95,25 +96,25 @@ Opener opener_from_launcher(const Launcher& launcher, const Seat& seat) {
       return at("c10d://", launcher.master());
     case MasterSource::pmi:
     case MasterSource::pmix:
-      return through_mpi(seat, launcher.master_source, launcher.master().port);
+      return through_mpi(self, launcher.master_source, launcher.master().port);
     case MasterSource::derived_port: {
       const Endpoint master = launcher.master();
-      return master.port != 0 ? at("tcp://", master) : through_derived_port(seat, master.host);
+      return master.port != 0 ? at("tcp://", master) : through_derived_port(self, master.host);
     }
     case MasterSource::none:
       break;
   }
   throw Error(
       ErrorCode::invalid_argument,
-      concat("a job of ", seat.world_size,
+      concat("a job of ", self.world_size,
              " workers needs a master: set ROLLCALL_MASTER=host:port, or MASTER_ADDR and MASTER_PORT, "
              "or start it with `rollcall run`"));
 }
 
-Meeting with_prefix(const std::string& prefix, Meeting meeting) {
-  if (!prefix.empty() && !meeting.is_prefixed)
-    meeting.store = std::make_shared<PrefixStore>(prefix, meeting.store);
-  return meeting;
+OpenedStore with_prefix(const std::string& prefix, OpenedStore opened) {
+  if (!prefix.empty() && !opened.is_prefixed)
+    opened.store = std::make_shared<PrefixStore>(prefix, opened.store);
+  return opened;
 }
 
 std::string token_or_variable(std::string token) {
@@ -122,7 +123,7 @@ std::string token_or_variable(std::string token) {
 
 }  // namespace
 
-MeetingPlan plan_meeting(const MeetingRequest& request) {
+RendezvousPlan plan_rendezvous(const RendezvousSettings& request) {
   MasterSettings master;
   master.read(from_field("master_endpoint", request.master_endpoint));
   if (!request.store) master.read(read_variable("ROLLCALL_MASTER"));
@@ -136,22 +137,22 @@ MeetingPlan plan_meeting(const MeetingRequest& request) {
   if (run_id && (run_id->value.size() > 256 || !is_printable(run_id->value))) {
     run_id->reject("must be at most 256 bytes of UTF-8, without control characters");
   }
-  Seat seat{.rank = place.rank,
-            .world_size = place.world_size,
-            .run_id = run_id ? run_id->value : (is_launchers_job ? launcher.run_id : ""),
-            .token = token_or_variable(request.token),
-            .silence_timeout = request.silence_timeout,
-            .single_host = is_launchers_job && launcher.single_host,
-            .store_clients = static_cast<std::size_t>(place.world_size)};
+  Participant self{.rank = place.rank,
+                   .world_size = place.world_size,
+                   .run_id = run_id ? run_id->value : (is_launchers_job ? launcher.run_id : ""),
+                   .token = token_or_variable(request.token),
+                   .silence_timeout = request.silence_timeout,
+                   .single_host = is_launchers_job && launcher.single_host,
+                   .store_clients = static_cast<std::size_t>(place.world_size)};
   const bool keys_per_attempt = is_launchers_job && launcher.attempts_agree && place.attempt > 0;
-  seat.key_prefix = keys_per_attempt ? concat(seat.run_id, '@', place.attempt) : seat.run_id;
+  self.key_prefix = keys_per_attempt ? concat(self.run_id, '@', place.attempt) : self.run_id;
 
-  MeetingPlan plan;
-  plan.rank = seat.rank;
-  plan.world_size = seat.world_size;
+  RendezvousPlan plan;
+  plan.rank = self.rank;
+  plan.world_size = self.world_size;
   plan.launcher = launcher.name;
-  plan.token = seat.token;
-  plan.run_id = seat.run_id;
+  plan.token = self.token;
+  plan.run_id = self.run_id;
   if (request.join_timeout) {
     plan.join_timeout = *request.join_timeout;
   } else if (const auto timeout = first_given({master.timeout, read_variable("ROLLCALL_JOIN_TIMEOUT"),
@@ -161,33 +162,35 @@ MeetingPlan plan_meeting(const MeetingRequest& request) {
 
   Opener opener;
   if (request.store) {
-    opener = [store = request.store](TimePoint, const std::stop_token&) { return meeting_in(store); };
+    opener = [store = request.store](TimePoint, const std::stop_token&) {
+      return opened_by_application(store);
+    };
   } else {
-    opener = master.url ? opener_for(*master.url, seat) : opener_from_launcher(launcher, seat);
+    opener = master.url ? opener_for(*master.url, self) : opener_from_launcher(launcher, self);
   }
   const std::string chosen_host = read_variable("ROLLCALL_INTERFACE") ? outward_address() : "";
-  plan.open = [opener, prefix = seat.key_prefix, chosen_host](TimePoint deadline, std::stop_token stop) {
-    Meeting meeting = with_prefix(prefix, opener(deadline, stop));
-    if (!chosen_host.empty()) meeting.listen_host = meeting.advertised_host = chosen_host;
-    return meeting;
+  plan.open = [opener, prefix = self.key_prefix, chosen_host](TimePoint deadline, std::stop_token stop) {
+    OpenedStore opened = with_prefix(prefix, opener(deadline, stop));
+    if (!chosen_host.empty()) opened.listen_host = opened.advertised_host = chosen_host;
+    return opened;
   };
-  log_info("rank ", seat.rank, " of ", seat.world_size, ", launcher ", launcher.name,
+  log_info("rank ", self.rank, " of ", self.world_size, ", launcher ", launcher.name,
            master.url ? concat(", master ", master.url->source.value) : "",
-           seat.key_prefix.empty() ? "" : concat(", run ", seat.key_prefix));
+           self.key_prefix.empty() ? "" : concat(", run ", self.key_prefix));
   return plan;
 }
 
-std::shared_ptr<Store> visit_store(const Setting& url, Duration timeout, std::string token) {
+std::shared_ptr<Store> open_store_as_observer(const Setting& url, Duration timeout, std::string token) {
   MasterSettings master;
   master.read(url);
   master.read(read_variable("ROLLCALL_MASTER"));
   if (!master.url) url.reject("names no store; give its address");
-  const Seat seat{.rank = -1,
-                  .key_prefix = master.run_id.value_or(Setting{}).value,
-                  .token = token_or_variable(std::move(token)),
-                  .names_run = false};
+  const Participant self{.rank = -1,
+                         .key_prefix = master.run_id.value_or(Setting{}).value,
+                         .token = token_or_variable(std::move(token)),
+                         .checks_run_id = false};
   if (master.timeout) timeout = master.timeout->as_duration();
-  return with_prefix(seat.key_prefix, opener_for(*master.url, seat)(deadline_after(timeout), {})).store;
+  return with_prefix(self.key_prefix, opener_for(*master.url, self)(deadline_after(timeout), {})).store;
 }
 
 }  // namespace rollcall::detail
@@ -201,10 +204,10 @@ LaunchInfo launch_info() {
 }
 
 Rendezvous rendezvous(std::string url, std::optional<int> rank, std::optional<int> world_size) {
-  const detail::MeetingPlan plan =
-      detail::plan_meeting({.master_endpoint = std::move(url), .rank = rank, .world_size = world_size});
-  detail::Meeting meeting = plan.open(detail::deadline_after(plan.join_timeout), {});
-  return {std::move(meeting.store), plan.rank, plan.world_size, plan.run_id, meeting.hosts_store};
+  const detail::RendezvousPlan plan =
+      detail::plan_rendezvous({.master_endpoint = std::move(url), .rank = rank, .world_size = world_size});
+  detail::OpenedStore opened = plan.open(detail::deadline_after(plan.join_timeout), {});
+  return {std::move(opened.store), plan.rank, plan.world_size, plan.run_id, opened.hosts_store};
 }
 
 }  // namespace rollcall

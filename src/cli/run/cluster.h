@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "cli/job.h"
+#include "cli/run/job.h"
 
 namespace rollcall::detail {
 

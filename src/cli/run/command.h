@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace rollcall::detail {
+
+/// The arguments of `rollcall run`, as typed.
+struct RunArguments {
+  std::string workers;
+  std::string nodes = "1";
+  std::string node_rank;
+  std::string master;
+  std::string max_restarts = "0";
+  std::string grace = "10s";
+  bool keep_going = false;
+  bool no_prefix = false;
+  std::vector<std::string> command;
+};
+
+/// Returns the exit status. Throws Error.
+int run_command(const RunArguments& arguments);
+
+}  // namespace rollcall::detail
