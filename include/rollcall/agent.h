@@ -209,9 +209,9 @@ class Agent {
   void remove_handler(const detail::FunctionName& name);
 
   /// With `wait`, the state is done on return and the arguments are no longer in use.
-  std::shared_ptr<detail::State> send(const Target& target, const detail::FunctionName& name,
-                                      const detail::Signature& signature, detail::Payload&& arguments,
-                                      bool wait);
+  std::shared_ptr<detail::FutureState> send(const Target& target, const detail::FunctionName& name,
+                                            const detail::Signature& signature, detail::Payload&& arguments,
+                                            bool wait);
 
   template <bool Wait, class Result, class... Parameters>
   std::conditional_t<Wait, Result, Future<Result>> call(const Target& target,

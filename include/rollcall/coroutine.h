@@ -22,7 +22,7 @@ class CoroutineBase {
  public:
   CoroutineBase(const CoroutineBase&) = delete;
 
-  void resume_when_done(const std::shared_ptr<State>& awaited, std::coroutine_handle<> coroutine);
+  void resume_when_done(const std::shared_ptr<FutureState>& awaited, std::coroutine_handle<> coroutine);
 
   /// For the library's own coroutines, which end by themselves when their worker leaves, and deal with their
   /// own failures.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <rollcall/codec.h>
+#include <rollcall/detail/future_state.h>
 #include <rollcall/detail/scalar_codecs.h>
-#include <rollcall/detail/state.h>
 #include <rollcall/duration.h>
 #include <rollcall/error.h>
 
@@ -71,7 +71,7 @@ void complete_with(const std::shared_ptr<ValueState<T>>& state, Compute&& comput
 
 /// Calls `recovery` with the failure of a state, or throws a failure of a type that it does not take.
 template <class Recovery>
-auto recover_from(State& failed, Recovery& recovery) {
+auto recover_from(FutureState& failed, Recovery& recovery) {
   constexpr bool kIsGeneric = std::is_class_v<Recovery> && !requires { &Recovery::operator(); };
   using General = std::conditional_t<kIsGeneric, Error, std::exception>;
   using Caught = std::conditional_t<std::is_invocable_v<Recovery&, const General&>, General, Error>;
@@ -103,7 +103,7 @@ class Future {
 
   /// An empty handle. Using it throws invalid_argument.
   Future() = default;
-  explicit Future(std::shared_ptr<detail::State> state) : state_(std::move(state)) {}
+  explicit Future(std::shared_ptr<detail::FutureState> state) : state_(std::move(state)) {}
 
   bool valid() const { return state_ != nullptr; }
 
@@ -158,8 +158,8 @@ class Future {
   void ignore() const { state().observe(); }
 
   /// For the library's own use.
-  detail::State& state() const { return *shared_state(); }
-  const std::shared_ptr<detail::State>& shared_state() const {
+  detail::FutureState& state() const { return *shared_state(); }
+  const std::shared_ptr<detail::FutureState>& shared_state() const {
     if (!state_) detail::throw_empty_handle("Future");
     return state_;
   }
@@ -202,7 +202,7 @@ class Future {
     }
   }
 
-  std::shared_ptr<detail::State> state_;
+  std::shared_ptr<detail::FutureState> state_;
 };
 
 /// Completes a future from any thread. Copies share it; when the last is dropped unset, it fails as
@@ -257,10 +257,10 @@ auto wait_all(const Futures& futures) {
 /// Blocks until one is complete, failed or not, and returns its index. Throws invalid_argument if given none.
 template <class Futures>
 std::size_t wait_any(const Futures& futures) {
-  std::vector<detail::State*> states;
+  std::vector<detail::FutureState*> states;
   states.reserve(std::size(futures));
   for (const auto& future : futures) states.push_back(&future.state());
-  return detail::State::wait_any(states);
+  return detail::FutureState::wait_any(states);
 }
 
 template <class T>

@@ -18,8 +18,8 @@ enum class ReduceOp { sum, product, min, max, mean };
 
 namespace detail {
 
-class Runtime;
-struct Members;
+class Mailbox;
+struct GroupMembers;
 
 /// A contiguous range that knows its size. This says so without the cost of including <ranges>.
 template <class Range>
@@ -149,8 +149,8 @@ class Group {
  private:
   friend class Agent;
 
-  Group(std::weak_ptr<detail::Runtime> runtime, std::shared_ptr<const detail::Members> members)
-      : runtime_(std::move(runtime)), members_(std::move(members)) {}
+  Group(std::weak_ptr<detail::Mailbox> mailbox, std::shared_ptr<const detail::GroupMembers> members)
+      : mailbox_(std::move(mailbox)), members_(std::move(members)) {}
 
   template <class Result, class... Parameters>
   std::vector<Future<Result>> call_all(const detail::FunctionName& name,
@@ -166,19 +166,20 @@ class Group {
     return results;
   }
 
-  std::shared_ptr<detail::Runtime> runtime() const;
+  std::shared_ptr<detail::Mailbox> mailbox() const;
   bool is_self(int rank_in_job) const { return rank() >= 0 && ranks()[rank()] == rank_in_job; }
   Group on_this_host() const;
-  std::shared_ptr<detail::State> send(int member, const detail::FunctionName& name,
-                                      const detail::Signature& signature, detail::Payload&& arguments) const;
+  std::shared_ptr<detail::FutureState> send(int member, const detail::FunctionName& name,
+                                            const detail::Signature& signature,
+                                            detail::Payload&& arguments) const;
   detail::Payload spread(const std::string& type, detail::Payload&& value, int root) const;
   std::vector<detail::Payload> gather(const std::string& type, detail::Payload&& value) const;
   void overwrite(std::span<std::byte> data, std::size_t element_size, const std::string& type,
                  int root) const;
   Future<void> reduce(std::span<std::byte> data, detail::NumberType type, ReduceOp op, bool wait) const;
 
-  std::weak_ptr<detail::Runtime> runtime_;
-  std::shared_ptr<const detail::Members> members_;
+  std::weak_ptr<detail::Mailbox> mailbox_;  // It expires when the worker has left the job.
+  std::shared_ptr<const detail::GroupMembers> members_;
 };
 
 }  // namespace rollcall

@@ -30,16 +30,15 @@ namespace rollcall {
 namespace detail {
 
 class AgentCore;
-
-/// One agent's claim on one object. All of that agent's references to the object share it.
-class Hold;
+class ObjectProxy;
+class ProxyTable;
 
 /// A call to a constructor or a method, while its arguments are being written. It has its place in the order
 /// from the start, and gives that up if it is never sent.
 class ObjectCall {
  public:
   static ObjectCall to_constructor(AgentCore& agent, const Target& owner);
-  static ObjectCall to_method(const std::shared_ptr<Hold>& hold, Duration timeout, bool detached);
+  static ObjectCall to_method(const std::shared_ptr<ObjectProxy>& proxy, Duration timeout, bool detached);
 
   template <class Result, class Header, class... Parameters>
   Future<Result> send(const FunctionName& name, bool wait, Argument<Parameters>... arguments) {
@@ -52,21 +51,24 @@ class ObjectCall {
     }
   }
 
-  const std::shared_ptr<Hold>& hold() const { return hold_; }
+  const std::shared_ptr<ObjectProxy>& proxy() const { return proxy_; }
 
  private:
-  ObjectCall(std::shared_ptr<Hold> hold, Target owner) : hold_(std::move(hold)), owner_(std::move(owner)) {}
+  ObjectCall(std::shared_ptr<ObjectProxy> proxy, Target owner)
+      : proxy_(std::move(proxy)), owner_(std::move(owner)) {}
 
-  std::shared_ptr<State> send_encoded(const FunctionName& name, const Signature& signature, bool wait);
+  static ObjectCall to_constructor(ProxyTable& proxies, const Target& owner);
 
-  std::shared_ptr<Hold> hold_;
+  std::shared_ptr<FutureState> send_encoded(const FunctionName& name, const Signature& signature, bool wait);
+
+  std::shared_ptr<ObjectProxy> proxy_;
   Target owner_;
   Payload arguments_;
 };
 
-WorkerInfo owner_of(const std::shared_ptr<Hold>& hold);
-void write_reference(Writer& out, const std::shared_ptr<Hold>& hold);
-std::shared_ptr<Hold> read_reference(Reader& in);
+WorkerInfo owner_of(const std::shared_ptr<ObjectProxy>& proxy);
+void write_reference(Writer& out, const std::shared_ptr<ObjectProxy>& proxy);
+std::shared_ptr<ObjectProxy> read_reference(Reader& in);
 
 }  // namespace detail
 
@@ -86,13 +88,13 @@ class RRef {
   RRef() = default;
 
   /// For the library's own use.
-  explicit RRef(std::shared_ptr<detail::Hold> hold) : hold_(std::move(hold)) {}
+  explicit RRef(std::shared_ptr<detail::ObjectProxy> proxy) : proxy_(std::move(proxy)) {}
 
-  bool valid() const { return hold_ != nullptr; }
+  bool valid() const { return proxy_ != nullptr; }
   explicit operator bool() const { return valid(); }
 
   /// Does not block.
-  WorkerInfo owner() const { return detail::owner_of(hold_); }
+  WorkerInfo owner() const { return detail::owner_of(proxy_); }
 
   /// A copy whose calls each fail as `timeout` this long after they were made. The limit is not sent along.
   [[nodiscard]] RRef timeout(Duration timeout) const {
@@ -136,7 +138,7 @@ class RRef {
   /// Blocks for a copy of the object, which takes its turn among the calls. T needs a codec.
   T to_here() const {
     const detail::FunctionName& name = detail::name_in_class(detail::names_of_class<T>(), detail::kToHere);
-    return detail::ObjectCall::to_method(hold_, timeout_, is_detached_)
+    return detail::ObjectCall::to_method(proxy_, timeout_, is_detached_)
         .send<T, detail::MethodHeader>(name, true)
         .get();
   }
@@ -150,14 +152,14 @@ class RRef {
     static_assert(std::is_base_of_v<Base, T>, "rollcall: the method belongs to another class");
     if constexpr (detail::check_class<T>()) {
       const detail::FunctionName& name = detail::name_of_method<T>(method);
-      return detail::ObjectCall::to_method(hold_, timeout_, is_detached_)
+      return detail::ObjectCall::to_method(proxy_, timeout_, is_detached_)
           .send<detail::Unwrapped<Result>, detail::MethodHeader, Parameters...>(name, wait, arguments...);
     } else {
       return {};
     }
   }
 
-  std::shared_ptr<detail::Hold> hold_;
+  std::shared_ptr<detail::ObjectProxy> proxy_;
   Duration timeout_ = forever;
   bool is_detached_ = false;
 };
@@ -171,7 +173,9 @@ struct Codec<RRef<T>> : detail::BuiltInCodec<> {
       return {};
     }
   }
-  static void encode(Writer& out, const RRef<T>& reference) { detail::write_reference(out, reference.hold_); }
+  static void encode(Writer& out, const RRef<T>& reference) {
+    detail::write_reference(out, reference.proxy_);
+  }
   static RRef<T> decode(Reader& in) { return RRef<T>(detail::read_reference(in)); }
 };
 
@@ -186,7 +190,7 @@ struct Builder<T(Parameters...)> {
     const FunctionName& name = name_in_class(names_of_class<T>(), kConstructor);
     ObjectCall call = ObjectCall::to_constructor(agent, owner);
     call.send<void, ConstructorHeader, Parameters...>(name, true, arguments...).get();
-    return RRef<T>(call.hold());
+    return RRef<T>(call.proxy());
   }
 };
 

@@ -10,7 +10,7 @@
 #include <memory>
 
 #include "base/background.h"
-#include "base/exit_gate.h"
+#include "base/exit.h"
 #include "base/fork.h"
 #include "base/settings.h"
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rollcall/detail/spin_lock.h>
+
 #include <mutex>
 
 // Locks that Clang's thread-safety analysis understands. `scripts/lint` then rejects any use of a member that
@@ -30,6 +32,7 @@ class ROLLCALL_ANNOTATION(capability("mutex")) Annotated : public Lockable {
 };
 
 using Mutex = Annotated<std::mutex>;
+using SpinMutex = Annotated<SpinLock>;
 
 /// A std::unique_lock, so it also serves condition variables.
 template <class Lockable>
@@ -44,5 +47,6 @@ class ROLLCALL_ANNOTATION(scoped_lockable) ScopedLock : public std::unique_lock<
 };
 
 using MutexLock = ScopedLock<std::mutex>;
+using SpinMutexLock = ScopedLock<SpinLock>;
 
 }  // namespace rollcall::detail

@@ -21,7 +21,7 @@ function(rollcall_add_fuzzed_library target)
 endfunction()
 
 rollcall_add_fuzzed_library(rollcall_fuzz_common SCHEMAS handshake SOURCES base/background.cpp base/error.cpp
-                            base/exit_gate.cpp base/fork.cpp base/log.cpp base/settings.cpp base/system.cpp base/text.cpp
+                            base/exit.cpp base/fork.cpp base/log.cpp base/settings.cpp base/system.cpp base/text.cpp
                             net/endpoint.cpp net/framing.cpp)
 target_include_directories(rollcall_fuzz_common PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(rollcall_fuzz_common PUBLIC CapnProto::capnp spdlog::spdlog Threads::Threads)
@@ -54,7 +54,7 @@ rollcall_add_fuzzer(store_request SOURCES store/c10d_protocol.cpp store/c10d_ser
 rollcall_add_fuzzer(values SOURCES rpc/values/blocks.cpp rpc/values/codec.cpp rpc/values/payload.cpp)
 rollcall_add_fuzzer(records SCHEMAS job stats worker_info
                     SOURCES cli/run/node_records.cpp rpc/job/records.cpp membership/roster.cpp rpc/control/stats_wire.cpp)
-rollcall_add_fuzzer(lane SCHEMAS lane SOURCES rpc/calls/call.cpp rpc/exec/spin.cpp rpc/transports/lane_reader.cpp
+rollcall_add_fuzzer(lane SCHEMAS lane SOURCES rpc/calls/call.cpp base/spin_lock.cpp rpc/transports/lane_reader.cpp
                     rpc/transports/lane_writer.cpp LIBRARIES rollcall_fuzz_values)
 if(ROLLCALL_HAS_ETCD)
   rollcall_add_fuzzer(etcd SOURCES store/etcd/messages.cpp LIBRARIES OpenSSL::Crypto)

@@ -109,6 +109,22 @@ ROLLCALL_REGISTER_CLASS(Journal, Journal(int), add, entries, caller, fail, block
 ROLLCALL_REGISTER_CLASS(Point, Point(std::string_view, double), rename);
 ROLLCALL_REGISTER_CLASS(Weights, Weights(int), fill);
 
+// Has the signature and encoding of an RRef<Journal>, so that a test can send any address as one.
+struct RawReference {
+  std::int32_t owner;
+  std::uint64_t id;
+};
+
+template <>
+struct rollcall::Codec<RawReference> {
+  static std::string describe() { return "rref<Journal>"; }
+  static void encode(Writer& out, const RawReference& reference) {
+    out.write(reference.owner);
+    out.write(reference.id);
+  }
+  static RawReference decode(Reader& in) { return {in.read<std::int32_t>(), in.read<std::uint64_t>()}; }
+};
+
 namespace rollcall::test {
 namespace {
 
@@ -189,6 +205,18 @@ TEST_P(Objects, ABrokenConnectionLeavesNoCallWaitingForItsTurn) {
   }
   EXPECT_TRUE(overtaken.wait_for(kPatience) && overtaking.wait_for(kPatience));
   job.shutdown();
+}
+
+TEST_P(Objects, AReferenceToAnotherIncarnationIsNotSentToTheRanksWorker) {
+  LocalJob job(2, use_transport);
+  const Function<void(RRef<Journal>)> call_it{"call_it"};
+  job[0].serve(call_it, [](const RRef<Journal>& journal) { journal.rpc_sync(&Journal::caller); });
+  job.join();
+  const Function<void(RawReference)> call_raw{"call_it"};
+  const std::uint64_t of_incarnation_1 = std::uint64_t{1} << 52;
+  EXPECT_ERROR(job[1].rpc_sync(0, call_raw, {1, of_incarnation_1}), remote_exception, "(rank 1) is lost");
+  EXPECT_TRUE(job[1].stats().functions.empty());
+  EXPECT_ERROR(job[1].rpc_sync(0, call_raw, {1, 0}), remote_exception, "there is no such object");
 }
 
 TEST_P(Objects, FailuresNameTheirCause) {

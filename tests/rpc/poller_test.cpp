@@ -18,7 +18,7 @@ struct BellSource final : Source {
     return ended ? 0 : POLLIN;
   }
   int descriptor() const override { return bell.fd(); }
-  void release_held() override {}
+  void flush_delayed() override {}
   bool is_urgent() const override { return false; }
 
   Doorbell bell;
@@ -36,7 +36,7 @@ TEST(Poller, ASourceThatIsHurriedAsItClosesHidesNoOther) {
   closing->on_poll = [&] {
     closing->ended = true;
     pool->poller().remove(*closing);
-    pool->poller().hurry(*closing);
+    pool->poller().request_polling(*closing);
   };
   pool->poller().add(closing);
   closing->slept.wait();

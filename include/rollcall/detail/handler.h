@@ -15,7 +15,7 @@ namespace rollcall::detail {
 class DeferredResult {
  public:
   virtual ~DeferredResult() = default;
-  virtual State& state() const = 0;
+  virtual FutureState& state() const = 0;
 
   /// Once the state is done. Throws its failure.
   virtual Payload encode() const = 0;
@@ -54,7 +54,7 @@ class TypedHandler final : public Handler {
 
   struct Deferred final : DeferredResult {
     explicit Deferred(Arguments&& decoded) : arguments(std::move(decoded)) {}
-    State& state() const override { return future.state(); }
+    FutureState& state() const override { return future.state(); }
     Payload encode() const override {
       Payload result;
       encode_outcome([&] { return value_of(future); }, result);

@@ -11,7 +11,7 @@
 
 namespace rollcall::detail {
 
-struct Escort;
+struct PayloadReferences;
 
 /// The encoded arguments or result of a call: bytes of its own, with large arrays spliced in by reference.
 /// One that has been received is flat, meaning that it has no splices.
@@ -24,13 +24,13 @@ class Payload {
   [[gnu::always_inline]] Payload(Payload&& other) noexcept
       : block_(std::move(other.block_)),
         splices_(std::move(other.splices_)),
-        escort_(std::move(other.escort_)) {
+        references_(std::move(other.references_)) {
     take_rest(other);
   }
   Payload& operator=(Payload&& other) noexcept {
     block_ = std::move(other.block_);
     splices_ = std::move(other.splices_);
-    escort_ = std::move(other.escort_);
+    references_ = std::move(other.references_);
     take_rest(other);
     return *this;
   }
@@ -62,8 +62,8 @@ class Payload {
   void flatten();
 
   /// What keeps alive the remote objects that the bytes refer to. Null for most payloads.
-  std::shared_ptr<Escort>& escort() { return escort_; }
-  const std::shared_ptr<Escort>& escort() const { return escort_; }
+  std::shared_ptr<PayloadReferences>& references() { return references_; }
+  const std::shared_ptr<PayloadReferences>& references() const { return references_; }
 
   // For a flat payload only.
   std::span<const std::byte> bytes() const { return {block_ ? block_.get() : inline_.data(), own_size_}; }
@@ -105,7 +105,7 @@ class Payload {
   std::size_t own_size_ = 0;
   std::vector<Splice> splices_;
   std::size_t spliced_size_ = 0;
-  std::shared_ptr<Escort> escort_;
+  std::shared_ptr<PayloadReferences> references_;
   bool borrowed_ = false;
 };
 

@@ -9,12 +9,12 @@ namespace rollcall::detail {
 class SpinLock {
  public:
   void lock() {
-    if (taken_.exchange(true, std::memory_order_acquire)) wait_for_turn();
+    if (taken_.exchange(true, std::memory_order_acquire)) lock_contended();
   }
   void unlock() { taken_.store(false, std::memory_order_release); }
 
  private:
-  void wait_for_turn();
+  void lock_contended();
 
   std::atomic<bool> taken_{false};
 };

@@ -1,9 +1,12 @@
 #include <rollcall/rollcall.h>
 
+#include <algorithm>
+
 #include "base/log.h"
 #include "base/system.h"
 #include "rpc/agent/agent_core.h"
 #include "rpc/agent/runtime.h"
+#include "rpc/collectives/mailbox.h"
 
 namespace rollcall {
 
@@ -73,7 +76,7 @@ int Agent::local_world_size() const {
 
 bool Agent::is_alive(const Target& worker) const {
   const auto runtime = core().runtime("is_alive()");
-  return !runtime->losses().contains(runtime->roster().find(worker).rank);
+  return !runtime->view()->is_lost(runtime->roster().find(worker).rank);
 }
 
 CallbackId Agent::on_worker_lost(std::function<void(const WorkerInfo&)> callback) {
@@ -106,10 +109,31 @@ void Agent::remove_handler(const detail::FunctionName& name) {
   core().handlers().unserve(name, runtime ? &runtime->pool()->waits() : nullptr);
 }
 
-std::shared_ptr<detail::State> Agent::send(const Target& target, const detail::FunctionName& name,
-                                           const detail::Signature& signature, detail::Payload&& arguments,
-                                           bool wait) {
-  return core().runtime("a call")->call(target, name, signature, std::move(arguments), wait);
+std::shared_ptr<detail::FutureState> Agent::send(const Target& target, const detail::FunctionName& name,
+                                                 const detail::Signature& signature,
+                                                 detail::Payload&& arguments, bool wait) {
+  return core().runtime("a call")->call(target, name, signature, std::move(arguments), wait, std::nullopt);
+}
+
+Group Agent::group(std::vector<int> ranks) const {
+  const auto runtime = core().runtime("group()");
+  if (ranks.empty()) throw Error(ErrorCode::invalid_argument, "group() was given no ranks");
+  std::ranges::sort(ranks);
+  for (const int rank : ranks) runtime->roster().find(rank);
+  if (const auto twice = std::ranges::adjacent_find(ranks); twice != ranks.end()) {
+    throw Error(ErrorCode::invalid_argument, detail::concat("group() was given rank ", *twice, " twice"));
+  }
+  return {runtime->mailbox(),
+          std::make_shared<const detail::GroupMembers>(std::move(ranks), runtime->roster())};
+}
+
+Group Agent::world() const {
+  const auto runtime = core().runtime("a collective");
+  return {runtime->mailbox(), runtime->mailbox()->world()};
+}
+
+detail::ObjectCall detail::ObjectCall::to_constructor(AgentCore& agent, const Target& owner) {
+  return to_constructor(agent.runtime("remote()")->proxies(), owner);
 }
 
 Agent& current_agent() {

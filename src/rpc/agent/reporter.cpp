@@ -2,13 +2,10 @@
 
 #include <unistd.h>
 
-#include <cmath>
-#include <numeric>
-
+#include "membership/view.h"
 #include "rpc/calls/dispatcher.h"
 #include "rpc/calls/figures.h"
 #include "rpc/calls/links.h"
-#include "rpc/job/losses.h"
 
 namespace rollcall {
 
@@ -26,20 +23,8 @@ std::string_view to_string(CallInFlight::Stage stage) {
 
 namespace detail {
 
-Duration TimeHistogram::quantile(double share) const {
-  const std::uint64_t total = std::accumulate(weights_.begin(), weights_.end(), std::uint64_t{0});
-  if (total == 0) return {};
-  const auto wanted = static_cast<std::uint64_t>(std::ceil(share * static_cast<double>(total)));
-  int bucket = 0;
-  for (std::uint64_t sum = weights_[0]; sum < std::clamp<std::uint64_t>(wanted, 1, total);) {
-    sum += weights_[++bucket];
-  }
-  const int shift = std::max(0, bucket / 8 - 1);
-  return std::chrono::duration<double, std::nano>(std::ldexp(bucket - 8 * shift + 0.5, shift));
-}
-
-Reporter::Reporter(WorkerInfo self, Dispatcher& dispatcher, const Losses& losses)
-    : dispatcher_(dispatcher), losses_(losses), self_(std::move(self)) {}
+Reporter::Reporter(WorkerInfo self, Dispatcher& dispatcher, CurrentView view)
+    : dispatcher_(dispatcher), view_(std::move(view)), self_(std::move(self)) {}
 
 void Reporter::set_self(const WorkerInfo& self) {
   const std::lock_guard lock(mutex_);
@@ -77,6 +62,9 @@ Stats Reporter::stats() const {
       if (peer.calls != 0 || peer.errors != 0) stats.peers.push_back(std::move(peer));
       keep_oldest(stats.oldest_calls, by_age);
     }
+    if (const std::shared_ptr<const View> view = view_()) {
+      for (const Loss& loss : view->losses) stats.lost.push_back({loss.rank, loss.reason});
+    }
   }
   std::vector<CallInFlight> received;
   for (const std::shared_ptr<Session>& session : dispatcher_.sessions()) {
@@ -87,7 +75,6 @@ Stats Reporter::stats() const {
   stats.functions = dispatcher_.handlers().stats();
   stats.waits = dispatcher_.pool().waits().stats();
   stats.unobserved_failures = dispatcher_.pool().unobserved_failures().total();
-  for (const Loss& loss : losses_.all()) stats.lost.push_back({loss.rank, loss.reason});
 
   std::ranges::sort(stats.oldest_calls, {}, by_age);
   std::ranges::sort(stats.peers, {}, &PeerStats::rank);

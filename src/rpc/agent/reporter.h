@@ -2,6 +2,8 @@
 
 #include <rollcall/stats.h>
 
+#include <functional>
+#include <memory>
 #include <mutex>
 
 #include "base/clock.h"
@@ -10,14 +12,16 @@ namespace rollcall::detail {
 
 class Dispatcher;
 class Links;
-class Losses;
+struct View;
 
 /// Knows how far a worker has come, and gathers its figures from the parts that keep them. It takes only
 /// locks that are held briefly, so it answers however stuck the application is. Safe for any thread.
 class Reporter {
  public:
-  /// Both must outlive it, as must the links.
-  Reporter(WorkerInfo self, Dispatcher& dispatcher, const Losses& losses);
+  using CurrentView = std::function<std::shared_ptr<const View>()>;
+
+  /// The dispatcher must outlive it, as must the links. `view` is not called before set_links().
+  Reporter(WorkerInfo self, Dispatcher& dispatcher, CurrentView view);
 
   void set_self(const WorkerInfo& self);
   void set_links(Links& links);
@@ -42,7 +46,7 @@ class Reporter {
   void change(WorkerState from, WorkerState to);
 
   Dispatcher& dispatcher_;
-  const Losses& losses_;
+  const CurrentView view_;
 
   mutable std::mutex mutex_;  // Guards the rest.
   WorkerInfo self_;

@@ -5,11 +5,11 @@
 
 #include "base/log.h"
 #include "net/socket.h"
-#include "rpc/calls/own_calls.h"
+#include "rpc/agent/agent_core.h"
 #include "rpc/collectives/mailbox.h"
 #include "rpc/exec/exit_freeze.h"
+#include "rpc/objects/object_proxy.h"
 #include "rpc/objects/object_table.h"
-#include "rpc/objects/references.h"
 #include "rpc/transports/transports.h"
 #include "rpc/values/blocks.h"
 
@@ -48,10 +48,15 @@ Runtime::Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handl
                                    concat(quote(config_.name), " (rank ", config_.plan.rank, ')'))),
       dispatcher_(
           std::make_shared<Dispatcher>(agent.shared_from_this(), pool_, std::move(handlers), config_.calls)),
-      mailbox_(std::make_shared<Mailbox>(*this)),
+      proxies_(std::make_shared<ProxyTable>(*this)),
+      mailbox_(std::make_shared<Mailbox>(*this, *proxies_)),
       objects_(std::make_shared<ObjectTable>(*this)),
-      references_(std::make_shared<References>(*this)),
-      losses_([this](const Loss& loss) { on_loss(loss); }) {}
+      losses_([this](const Loss& loss) { on_loss(loss); }) {
+  dispatcher_->add_service(*proxies_);
+  dispatcher_->add_service<ReferenceTransfer>(*proxies_);
+  dispatcher_->add_service(*mailbox_);
+  dispatcher_->add_service(*objects_);
+}
 
 void Runtime::join() {
   const WaitList::Default listed(pool_->waits());
@@ -159,7 +164,7 @@ void Runtime::say_farewell() {
 
 void Runtime::barrier() {
   const Pool::Blocked blocked;
-  pool_->poller().release_held();
+  pool_->poller().flush_delayed();
   const RoundsTurn turn(*this, false);
   const Reporter::InBarrier shown(reporter_);
   try {
@@ -229,8 +234,9 @@ void Runtime::leave() {
   flush_log();
 }
 
-std::shared_ptr<State> Runtime::call(const Target& target, const FunctionName& name,
-                                     const Signature& signature, Payload&& arguments, bool wait) {
+std::shared_ptr<FutureState> Runtime::call(const Target& target, const FunctionName& name,
+                                           const Signature& signature, Payload&& arguments, bool wait,
+                                           std::optional<int> incarnation) {
   const int rank = roster_->find(target).rank;
   TimePoint deadline = std::min(target.deadline(), deadline_after(target.timeout()));
   if (const IncomingCall* const outer = IncomingCall::current(); outer != nullptr && !target.is_detached())
@@ -244,7 +250,8 @@ std::shared_ptr<State> Runtime::call(const Target& target, const FunctionName& n
                 concat("cannot call ", quote(name.text),
                        ": every worker has entered shutdown(), or this one has left"));
   }
-  return links_->to(rank).call(name, signature, std::move(arguments), deadline, wait, unit);
+  Link& link = incarnation ? links_->to(rank, *incarnation) : links_->to(rank);
+  return link.call(name, signature, std::move(arguments), deadline, wait, unit);
 }
 
 }  // namespace rollcall::detail

@@ -11,7 +11,7 @@
 #include "rpc/agent/loss_callbacks.h"
 #include "rpc/agent/reporter.h"
 #include "rpc/calls/dispatcher.h"
-#include "rpc/calls/links.h"
+#include "rpc/calls/local_worker.h"
 #include "rpc/control/control.h"
 #include "rpc/job/join.h"
 #include "rpc/job/rounds.h"
@@ -20,13 +20,13 @@ namespace rollcall::detail {
 
 class Mailbox;
 class ObjectTable;
-class References;
+class ProxyTable;
 
 /// All that one stay in one job needs, from joining to leaving.
 ///
 /// Its owner calls join(), and then either shutdown() or leave(), one thread at a time; leave() also follows
 /// a join() that threw. Once handlers can run, the other members are safe for any thread, even after leaving.
-class Runtime : public std::enable_shared_from_this<Runtime> {
+class Runtime final : public LocalWorker {
  public:
   /// Throws invalid_argument for a bad setting.
   Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handlers> handlers,
@@ -39,25 +39,25 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void leave();
 
   void barrier();
-  std::shared_ptr<State> call(const Target& target, const FunctionName& name, const Signature& signature,
-                              Payload&& arguments, bool wait);
+  std::shared_ptr<FutureState> call(const Target& target, const FunctionName& name,
+                                    const Signature& signature, Payload&& arguments, bool wait,
+                                    std::optional<int> incarnation) override;
 
   /// Safe for any thread from the start.
   Stats stats() const { return reporter_.stats(); }
 
-  const Roster& roster() const { return *roster_; }
-  const Losses& losses() const { return losses_; }
+  const Roster& roster() const override { return *roster_; }
 
-  /// Who is in the job now. It takes a lock, so the path of a call uses roster() instead.
-  std::shared_ptr<const View> view() const {
+  std::shared_ptr<const View> view() const override {
     return std::make_shared<const View>(View{0, config_.plan.rank, 0, roster_, losses_.all()});
   }
-  Links& links() { return *links_; }
-  const std::shared_ptr<Pool>& pool() const { return pool_; }
-  Mailbox& mailbox() { return *mailbox_; }
-  ObjectTable& objects() { return *objects_; }
-  References& references() { return *references_; }
-  bool takes_new_work() const { return takes_new_work_; }
+  Links& links() override { return *links_; }
+  const std::shared_ptr<Pool>& pool() const override { return pool_; }
+  bool takes_new_work() const override { return takes_new_work_; }
+
+  /// The pointer shares ownership of this runtime.
+  std::shared_ptr<Mailbox> mailbox() { return {shared_from_this(), mailbox_.get()}; }
+  ProxyTable& proxies() { return *proxies_; }
 
  private:
   class RoundsTurn;
@@ -72,11 +72,11 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   LossCallbacks& callbacks_;
   const std::shared_ptr<Pool> pool_;
   const std::shared_ptr<Dispatcher> dispatcher_;
+  const std::shared_ptr<ProxyTable> proxies_;
   const std::shared_ptr<Mailbox> mailbox_;
   const std::shared_ptr<ObjectTable> objects_;
-  const std::shared_ptr<References> references_;
   Losses losses_;
-  Reporter reporter_{{config_.name, config_.plan.rank}, *dispatcher_, losses_};
+  Reporter reporter_{{config_.name, config_.plan.rank}, *dispatcher_, [this] { return view(); }};
 
   // Set while joining, before any other thread can see them.
   std::optional<Control> control_;

@@ -56,25 +56,14 @@ struct CallLimits {
   std::uint64_t queued_bytes = std::uint64_t{1} << 30;
 };
 
-class Hold;
-
-/// Goes with a payload that refers to remote objects, and crosses no wire. That of a call's arguments is kept
-/// until the callee has answered, or the call has been refused.
-struct Escort {
-  virtual ~Escort() = default;
-
-  std::vector<std::shared_ptr<Hold>> holds;
-  bool call_succeeded = false;
-};
-
 /// Whether a function is one of the library's own, whose calls are never refused for want of room: other
 /// calls may be waiting for them. The constructors and methods of remote objects are not among these.
-inline bool is_essential(std::string_view function) {
+inline bool is_credit_free(std::string_view function) {
   return function.starts_with("rollcall.") && !function.starts_with("rollcall.object.");
 }
 
 enum class Urgency {
-  may_hold,       ///< More is likely to follow, so it may wait a moment to share a write.
+  may_delay,      ///< More is likely to follow, so it may wait a moment to share a write.
   reply_follows,  ///< The same, for as long as the pool goes on with quick handlers.
   now,            ///< Write it now.
   sender_waits,   ///< The same, and this thread is about to poll the connection itself.
@@ -96,8 +85,8 @@ class Transport {
   virtual void send(const CallHeader& header, std::string_view name, const Signature& signature,
                     Payload&& arguments) = 0;
 
-  /// Whether what has been queued will leave soon enough for `may_hold`, with no flush().
-  virtual bool is_holding() const { return false; }
+  /// Whether what has been queued will leave soon enough for `may_delay`, with no flush().
+  virtual bool is_batching() const { return false; }
 
   /// Starts what has been queued on its way.
   virtual void flush(Urgency /*urgency*/) {}
@@ -109,10 +98,10 @@ class Transport {
   virtual void withdraw(std::uint64_t /*id*/) {}
 
   /// Lets a waiting thread read replies itself until `state` is done, if that is possible and soon.
-  virtual void attend(const State& /*state*/, TimePoint /*deadline*/) {}
+  virtual void poll_until_done(const FutureState& /*state*/, TimePoint /*deadline*/) {}
 
   /// Says whether any thread needs replies to be read for it promptly. It runs under the link's lock.
-  virtual void set_demand(bool /*demanded*/) {}
+  virtual void set_polling_requested(bool /*polling_requested*/) {}
 
   virtual void close() = 0;
 };
@@ -124,10 +113,10 @@ class ReplySink {
   virtual void send_reply(std::uint64_t id, Reply&& reply, Urgency urgency) = 0;
 
   /// send_reply() in two steps, for a small result that others will follow. The first runs under the
-  /// session's lock, and returns false if it has done nothing. The second is needed unless is_holding() by
+  /// session's lock, and returns false if it has done nothing. The second is needed unless is_batching() by
   /// then.
   virtual bool queue_result(std::uint64_t /*id*/, Payload& /*result*/) { return false; }
-  virtual bool is_holding() const { return false; }
+  virtual bool is_batching() const { return false; }
   virtual void flush(Urgency /*urgency*/) {}
 
   /// Drops what has not been sent of a large result, and answers its call as cancelled instead.

@@ -39,6 +39,15 @@ Dispatcher::Dispatcher(std::shared_ptr<AgentCore> agent, std::shared_ptr<Pool> p
       limits_(limits),
       budget_{static_cast<std::int64_t>(std::min(limits.queued_bytes, std::uint64_t{1} << 62))} {}
 
+void* Dispatcher::find_service(const std::type_info& type) const {
+  if (Pool::current() == pool_.get()) {
+    for (const auto& [listed, service] : services_) {
+      if (*listed == type) return service;
+    }
+  }
+  throw Error(ErrorCode::not_initialized, "this worker has left the job");
+}
+
 void Dispatcher::add_session(const std::shared_ptr<Session>& session) {
   std::unique_lock lock(mutex_);
   std::erase_if(sessions_, [](const std::weak_ptr<Session>& entry) { return entry.expired(); });

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <typeinfo>
 #include "rpc/calls/credit.h"
 #include "rpc/calls/handlers.h"
 #include "rpc/calls/session.h"
@@ -19,6 +20,19 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   /// It keeps the agent alive, for the contexts of its calls.
   Dispatcher(std::shared_ptr<AgentCore> agent, std::shared_ptr<Pool> pool, std::shared_ptr<Handlers> handlers,
              const CallLimits& limits);
+
+  /// Gives a feature's state to the handlers that it has registered, which are plain functions. Call it
+  /// before any call can arrive. The service must live until the pool has stopped.
+  template <class Service>
+  void add_service(Service& service) {
+    services_.emplace_back(&typeid(Service), &service);
+  }
+
+  /// Throws not_initialized on any thread but the pool's, since the service may be gone by then.
+  template <class Service>
+  Service& service() const {
+    return *static_cast<Service*>(find_service(typeid(Service)));
+  }
 
   /// Closes the session at once if its caller is lost or the dispatcher has stopped.
   void add_session(const std::shared_ptr<Session>& session);
@@ -56,6 +70,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     bool is_wanted = true;
   };
 
+  void* find_service(const std::type_info& type) const;
+
   /// Adds it to the worker's activity, or with -1 takes it away. It needs the lock.
   void count(const Deferred& deferred, int change);
 
@@ -64,6 +80,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   const std::shared_ptr<Handlers> handlers_;
   const CallLimits limits_;
   QueueBudget budget_;
+  std::vector<std::pair<const std::type_info*, void*>> services_;
   std::atomic<Stage> stage_{Stage::joining};
 
   std::mutex mutex_;  // Guards the rest. The locks of the handlers and of the activity are taken under it.

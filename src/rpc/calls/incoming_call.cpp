@@ -1,13 +1,13 @@
 #include "rpc/calls/incoming_call.h"
 
-#include <pthread.h>
 #include <rollcall/call_context.h>
 
 #include "base/fork.h"
 #include "base/text.h"
 #include "rpc/calls/dispatcher.h"
+#include "rpc/calls/internal_calls.h"
 #include "rpc/calls/library_copies.h"
-#include "rpc/objects/references.h"
+#include "rpc/calls/references.h"
 
 namespace rollcall {
 namespace detail {
@@ -17,12 +17,6 @@ namespace {
 constexpr std::size_t kLongestReason = 4096;
 
 constexpr int kMostCauses = 8;
-
-thread_local IncomingCall* this_thread_call = nullptr;
-
-[[gnu::constructor(101)]] void leave_the_call_on_fork() {
-  ::pthread_atfork(nullptr, nullptr, [] { this_thread_call = nullptr; });
-}
 
 // A failure with this text and cause, cut down to a size that any transport takes.
 Error bounded_error(const Error& like, std::string_view text, const Error* cause, int causes_left) {
@@ -50,6 +44,34 @@ Reply reply_for_current_exception(ErrorCode code, std::string_view lead) {
   }
 }
 
+// Sends a reply once `conditions` are complete and the caller has received the references in the result.
+Future<void> answer_after_references(std::shared_ptr<IncomingCall> call, std::shared_ptr<Reply> reply,
+                                     std::vector<Future<void>> conditions) {
+  co_await InternalCoroutine{};
+  Session& session = call->session();
+  const std::shared_ptr<PayloadReferences> references = std::move(reply->payload.references());
+  const int caller = session.caller().rank;
+  const std::uint64_t id = call->header().id;
+  const auto bytes = static_cast<std::int64_t>(reply->payload.size());
+  session.add_delayed_replies(bytes);
+  try {
+    for (const Future<void>& condition : conditions) co_await condition;
+    if (references && caller >= 0) {
+      const Future<void> received =
+          session.dispatcher().service<ReferenceTransfer>().send_ahead_of_result(caller, id, *references);
+      co_await received;
+    }
+  } catch (const Error& error) {
+    *reply = Reply::failure(error.code(), concat("its references could not be handed over: ", error.what()));
+  }
+  if (session.dispatcher().stage() == Dispatcher::Stage::leaving) {
+    session.forget(id);
+  } else {
+    session.answer(id, call->is_unwanted() ? call->reply_for_unwanted() : std::move(*reply));
+  }
+  session.add_delayed_replies(-bytes);
+}
+
 }  // namespace
 
 IncomingCall::IncomingCall(std::shared_ptr<Session> session, const CallHeader& header, Payload&& arguments)
@@ -64,23 +86,9 @@ IncomingCall::~IncomingCall() {
     session_->dequeue(*this, queued_credit);
 }
 
-IncomingCall* IncomingCall::current() {
-  IncomingCall* const call = this_thread_call;
-  return call != nullptr && !call->finished_.load(std::memory_order_relaxed) ? call : nullptr;
-}
-
-std::shared_ptr<IncomingCall> IncomingCall::share_current() {
-  IncomingCall* const call = current();
-  return call != nullptr ? call->shared_from_this() : nullptr;
-}
-
-IncomingCall::Entered::Entered(IncomingCall* call) : previous_(std::exchange(this_thread_call, call)) {}
-
-IncomingCall::Entered::~Entered() { this_thread_call = previous_; }
-
 void IncomingCall::run() noexcept {
-  if (is_ordered() && registration_->ordered->enqueue(shared_from_this())) return;
-  start(!is_essential() && !is_ordered());
+  if (is_ordered() && registration_->ordered->enqueue(share())) return;
+  start(!is_credit_free() && !is_ordered());
 }
 
 void IncomingCall::start(bool may_wait) noexcept {
@@ -115,7 +123,7 @@ std::optional<Reply> IncomingCall::check_admission() {
     lease_.weight = 0;
     return Reply::failure(ErrorCode::signature_mismatch, concat("its signature there is ", signature.text));
   }
-  if (lease_.abandoned_bytes >= dispatcher.limits().queued_bytes && !is_essential()) {
+  if (lease_.abandoned_bytes >= dispatcher.limits().queued_bytes && !is_credit_free()) {
     lease_.weight = 0;
     return Reply::failure(
         ErrorCode::overloaded,
@@ -140,7 +148,7 @@ bool IncomingCall::tell_if_cancelled() const {
 
 void IncomingCall::run_handler() {
   Pool& pool = session_->dispatcher().pool();
-  if (lease_.pace != Handlers::Pace::quick) pool.poller().release_held();
+  if (lease_.pace != Handlers::Pace::quick) pool.poller().flush_delayed();
   if (lease_.pace == Handlers::Pace::slow) pool.expect_long_task();
   if (lease_.weight != 0) start_ = Clock::now();
   Reply reply;
@@ -159,14 +167,14 @@ void IncomingCall::run_handler() {
   if (lease_.weight != 0) timing_.held_thread = timing_.until_result = Clock::now() - start_;
   if (deferred_) return defer();
   // Freed before the reply, so that the next call can reuse the memory.
-  if (arguments_.block() || arguments_.escort()) arguments_ = Payload();
+  if (arguments_.block() || arguments_.references()) arguments_ = Payload();
   finish(std::move(reply));
 }
 
 void IncomingCall::defer() {
   if (deferred_->state().is_done()) return finish_deferred();
   deferring_handler_ = lease_.entry->handler;
-  const std::shared_ptr<IncomingCall> self = shared_from_this();
+  const std::shared_ptr<IncomingCall> self = share();
   // Another thread may end the call, and drop its future, before when_done() has returned.
   const std::shared_ptr<DeferredResult> deferred = deferred_;
   deferred->state().observe();  // Its failure is the caller's to see.
@@ -177,13 +185,13 @@ void IncomingCall::defer() {
 
 void IncomingCall::finish_when_there_is_room() {
   const auto try_again = [this] {
-    return make_task([self = shared_from_this()] { self->finish_when_there_is_room(); });
+    return make_task([self = share()] { self->finish_when_there_is_room(); });
   };
   // The future may be another agent's, whose pool this worker would not wait for when it leaves.
   if (Pool& pool = session_->dispatcher().pool(); &pool != Pool::current()) {
     if (std::shared_ptr<Task> task = try_again(); pool.post(task)) return;
   }
-  if (!is_essential() && !cancelled_ && session_->hold_back(header_.id, try_again)) return;
+  if (!is_credit_free() && !cancelled_ && session_->hold_back(header_.id, try_again)) return;
   session_->dispatcher().finish_deferred(*this);
 }
 
@@ -206,7 +214,7 @@ void IncomingCall::drop_deferred() {
   deferred_.reset();
   deferring_handler_.reset();
   arguments_ = Payload();
-  finished_.store(true, std::memory_order_relaxed);
+  mark_finished();
 }
 
 // The arguments stay, since whatever is to complete the future may still be looking at them.
@@ -228,8 +236,7 @@ void IncomingCall::answer_before_result() {
   dispatcher.note_unwanted(*this);
   if (reply_conditions_.empty()) return send(reply_for_unwanted());
   // The conditions are awaited by a coroutine, which needs a pool thread.
-  std::shared_ptr<Task> task =
-      make_task([self = shared_from_this()] { self->send(self->reply_for_unwanted()); });
+  std::shared_ptr<Task> task = make_task([self = share()] { self->send(self->reply_for_unwanted()); });
   if (!dispatcher.pool().post(task)) session_->forget(header_.id);
 }
 
@@ -239,7 +246,7 @@ void IncomingCall::release_handler(bool failed, std::uint64_t result_bytes) {
 }
 
 void IncomingCall::finish(Reply&& reply) {
-  finished_.store(true, std::memory_order_relaxed);
+  mark_finished();
   const Dispatcher& dispatcher = session_->dispatcher();
   // The caller did not ask for that cancellation, and must not take half a result for a whole one.
   if (handler_may_have_given_up_ && dispatcher.stage() == Dispatcher::Stage::leaving) return abandon();
@@ -253,10 +260,11 @@ void IncomingCall::finish(Reply&& reply) {
 }
 
 void IncomingCall::send(Reply&& reply) {
-  if (reply.payload.escort() || !reply_conditions_.empty()) {
-    return answer_with_references(shared_from_this(), std::move(reply), std::move(reply_conditions_));
+  if (reply.payload.references() || !reply_conditions_.empty()) {
+    answer_after_references(share(), std::make_shared<Reply>(std::move(reply)), std::move(reply_conditions_));
+  } else {
+    session_->answer(header_.id, std::move(reply));
   }
-  session_->answer(header_.id, std::move(reply));
 }
 
 }  // namespace detail
@@ -271,7 +279,7 @@ std::optional<std::chrono::steady_clock::time_point> CallContext::deadline() con
 bool CallContext::cancelled() const { return call_->tell_if_cancelled(); }
 
 CallContext this_call() {
-  if (auto call = detail::IncomingCall::share_current()) return CallContext(std::move(call));
+  if (detail::IncomingCall* const call = detail::IncomingCall::current()) return CallContext(call->share());
   throw Error(ErrorCode::invalid_argument,
               "this_call() was used outside a handler, or after its call had ended");
 }

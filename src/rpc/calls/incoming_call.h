@@ -7,6 +7,7 @@
 #include "rpc/calls/call.h"
 #include "rpc/calls/handlers.h"
 #include "rpc/calls/registry.h"
+#include "rpc/exec/task_context.h"
 
 namespace rollcall::detail {
 
@@ -22,7 +23,7 @@ struct Refusal : Error {
 ///
 /// The thread that starts it owns it; if the handler returns a future, whoever takes it out of the
 /// dispatcher's deferred calls owns it next. Whoever moves it to Phase::answered may answer it meanwhile.
-class IncomingCall final : public Task, public std::enable_shared_from_this<IncomingCall> {
+class IncomingCall final : public Task, public TaskContext {
  public:
   enum class Phase : std::uint8_t { waiting, running, deferred, answered };
 
@@ -65,7 +66,7 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
 
   const CallHeader& header() const { return header_; }
   Session& session() const { return *session_; }
-  bool is_essential() const { return registration_ != nullptr && registration_->is_essential; }
+  bool is_credit_free() const { return registration_ != nullptr && registration_->is_credit_free; }
   bool is_ordered() const { return registration_ != nullptr && registration_->ordered != nullptr; }
   SizeClass size_class() const { return size_class_of(argument_bytes_); }
   std::int64_t credit() const { return static_cast<std::int64_t>(credit_for(argument_bytes_)); }
@@ -77,19 +78,9 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   const Handlers::Lease& lease() const { return lease_; }
 
   /// The open call on whose behalf this thread runs, or null.
-  static IncomingCall* current();
-  static std::shared_ptr<IncomingCall> share_current();
+  static IncomingCall* current() { return static_cast<IncomingCall*>(TaskContext::current()); }
 
-  /// Makes a call, or none, the current one.
-  class Entered {
-   public:
-    explicit Entered(IncomingCall* call);
-    Entered(const Entered&) = delete;
-    ~Entered();
-
-   private:
-    IncomingCall* previous_;
-  };
+  std::shared_ptr<IncomingCall> share() { return std::static_pointer_cast<IncomingCall>(shared_from_this()); }
 
   // Guarded by the session's lock.
   TimePoint arrived;
@@ -120,7 +111,6 @@ class IncomingCall final : public Task, public std::enable_shared_from_this<Inco
   std::vector<Future<void>> reply_conditions_;
   std::atomic<bool> cancelled_{false};
   mutable std::atomic<bool> handler_may_have_given_up_{false};
-  std::atomic<bool> finished_{false};
 };
 
 }  // namespace rollcall::detail

@@ -18,8 +18,9 @@ Link::Link(WorkerInfo worker, bool is_to_self, std::shared_ptr<Pool> pool, Conne
       connector_(connector),
       limits_(limits) {}
 
-std::shared_ptr<State> Link::call(const FunctionName& name, const Signature& signature, Payload&& arguments,
-                                  TimePoint deadline, bool wait, Activity::Unit& unit) {
+std::shared_ptr<FutureState> Link::call(const FunctionName& name, const Signature& signature,
+                                        Payload&& arguments, TimePoint deadline, bool wait,
+                                        Activity::Unit& unit) {
   const std::size_t size = arguments.size();
   const bool borrowed = arguments.is_borrowed();
   Call call = make_recycled<OutgoingCall>(weak_from_this(), name, signature, size, deadline);
@@ -27,7 +28,7 @@ std::shared_ptr<State> Link::call(const FunctionName& name, const Signature& sig
     fail(*call, ErrorCode::too_large, too_large_reason("the arguments", size, limits_.call_bytes));
   } else if (deadline != kNever && Clock::now() >= deadline) {
     fail(*call, ErrorCode::timeout, "it timed out before it was sent");
-  } else if (call->is_from_handler && !Pool::current()->has_room_to_block() && !call->is_essential) {
+  } else if (call->is_from_handler && !Pool::current()->has_room_to_block() && !call->is_credit_free) {
     fail(*call, ErrorCode::overloaded,
          concat("this worker is overloaded: ", Pool::current()->limits().blocked,
                 " of its threads already wait in nested calls; return a Future from the handler, or raise "
@@ -54,7 +55,7 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
   std::optional<Pool::Blocked> blocked;
   Lock lock(mutex_);
   if (closed_ ||
-      (!call->is_essential && (flow.window_used >= limits_.window_bytes || !flow.waiters.empty()))) {
+      (!call->is_credit_free && (flow.window_used >= limits_.window_bytes || !flow.waiters.empty()))) {
     lock.unlock();
     blocked.emplace(false);
     if (const std::optional<Error> refusal = await_room(*call, lock)) {
@@ -69,8 +70,8 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
       if (const Call expired = weak.lock()) expired->abort(ErrorCode::timeout, kTimedOut);
     });
   }
-  call->arguments_escort = std::move(arguments.escort());
-  const bool must_wait = !transport_ || (flow.credit <= 0 && !call->is_essential);
+  call->argument_references = std::move(arguments.references());
+  const bool must_wait = !transport_ || (flow.credit <= 0 && !call->is_credit_free);
   if (must_wait) {
     add_unsent(call, std::move(arguments));
   } else {
@@ -79,9 +80,11 @@ void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Uni
   }
   flow.window_used += call->credit();
   unit.take_over();
-  if (must_wait) return transport_ ? add_demand(0) : connect_if_needed();
-  const Urgency urgency = wait ? Urgency::sender_waits : calls_.size() > 1 ? Urgency::may_hold : Urgency::now;
-  if (urgency == Urgency::may_hold && transport_->is_holding()) return;
+  if (must_wait) return transport_ ? update_polling_request() : connect_if_needed();
+  const Urgency urgency = wait                ? Urgency::sender_waits
+                          : calls_.size() > 1 ? Urgency::may_delay
+                                              : Urgency::now;
+  if (urgency == Urgency::may_delay && transport_->is_batching()) return;
   const std::shared_ptr<Transport> transport = transport_;
   lock.unlock();
   transport->flush(urgency);
@@ -97,7 +100,7 @@ void Link::add_unsent(const Call& call, Payload&& arguments) {
 
 void Link::send(OutgoingCall& call, Payload&& arguments) {
   if (arguments.is_borrowed()) call.borrower = transport_;
-  if (!call.is_essential) flows_[call.size_class()].credit -= call.credit();
+  if (!call.is_credit_free) flows_[call.size_class()].credit -= call.credit();
   transport_->send(call.header, call.name, call.signature, std::move(arguments));
 }
 
@@ -115,7 +118,7 @@ void Link::connected(const std::shared_ptr<Transport>& transport) {
   transport_ = transport;
   awaiting_connector_ = false;
   name_when_idle_ = {};
-  is_demanded_ = false;
+  polling_requested_ = false;
   for (Flow& flow : flows_) {
     flow.credit = transport->needs_credit() ? kFirstCredit : INT64_MAX / 2;
     send_unsent(flow, true, spent);
@@ -134,7 +137,7 @@ Link::Call Link::take_answered(std::uint64_t id, bool took_no_credit) {
   Flow& flow = flows_[call->size_class()];
   flow.has_moved = true;
   flow.may_be_cycle = false;
-  if (took_no_credit && !call->is_essential && transport_) {
+  if (took_no_credit && !call->is_credit_free && transport_) {
     const std::shared_ptr<Transport> transport = transport_;
     lock.unlock();
     add_credit(*transport, call->size_class(), call->credit());
@@ -145,13 +148,13 @@ Link::Call Link::take_answered(std::uint64_t id, bool took_no_credit) {
 void Link::succeed(std::uint64_t id, Payload&& result) {
   const Call call = take_answered(id, false);
   if (!call) return;
-  if (call->arguments_escort) call->arguments_escort->call_succeeded = true;
+  if (call->argument_references) call->argument_references->call_succeeded = true;
   // A handler that saw its deadline pass may have given up half-way, and its reply may outrun the timer.
   if (call->is_late()) {
     fail(*call, ErrorCode::timeout, kTimedOut);
   } else if (call->claim()) {
     call->result = std::move(result);
-    call->result.escort() = std::move(call->result_escort);
+    call->result.references() = std::move(call->result_references);
     call->publish();
   }
   retire(*call);
@@ -172,10 +175,10 @@ void Link::settle(std::uint64_t id, Reply&& reply) {
   retire(*call);
 }
 
-void Link::escort_result(std::uint64_t id, const std::shared_ptr<Escort>& escort) {
+void Link::attach_to_result(std::uint64_t id, const std::shared_ptr<PayloadReferences>& references) {
   const Lock lock(mutex_);
   OutgoingCall* const call = calls_.find(id);
-  if (call != nullptr && !call->result_escort) call->result_escort = escort;
+  if (call != nullptr && !call->result_references) call->result_references = references;
 }
 
 void Link::release(OutgoingCall& call) {
@@ -183,12 +186,12 @@ void Link::release(OutgoingCall& call) {
   flow.window_used -= call.credit();
   if (!flow.waiters.empty() && flow.window_used < limits_.window_bytes)
     flow.waiters.front().woken.notify_one();
-  if (std::exchange(call.demanded, false)) add_demand(-1);
+  if (std::exchange(call.polling_requested, false)) count_polling_request(-1);
 }
 
 void Link::retire(OutgoingCall& call) {
-  call.arguments_escort.reset();
-  call.result_escort.reset();
+  call.argument_references.reset();
+  call.result_references.reset();
   if (call.timer) pool_->timers().cancel(*call.timer);
   pool_->activity().end();
 }
@@ -213,13 +216,13 @@ void Link::abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bo
   const Activity::Unit aborting(pool_->activity());
   const auto unsent = flows_[call.size_class()].unsent.extract(id);
   const std::shared_ptr<Transport> transport = unsent ? nullptr : transport_;
-  const Call stand_in = unsent ? nullptr : call.make_stand_in();
+  const Call placeholder = unsent ? nullptr : call.make_placeholder();
   const Call kept = calls_.take(id);
   if (unsent) {
     release(call);
-    add_demand(0);
+    update_polling_request();
   } else {
-    calls_.add(id, stand_in);
+    calls_.add(id, placeholder);
   }
   lock.unlock();
   fail(call, code, reason);
@@ -227,16 +230,22 @@ void Link::abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bo
   if (transport) transport->cancel(id);
 }
 
-void Link::demand(OutgoingCall& call) {
+void Link::request_polling(OutgoingCall& call) {
   const Lock lock(mutex_);
-  if (calls_.find(call.header.id) == &call && !std::exchange(call.demanded, true)) add_demand(+1);
+  if (calls_.find(call.header.id) == &call && !std::exchange(call.polling_requested, true))
+    count_polling_request(+1);
 }
 
-// Unsent calls are a demand too, as the credit for them has to be read.
-void Link::add_demand(int change) {
-  demand_ += change;
-  const bool demanded = demand_ > 0 || has_unsent();
-  if (transport_ && std::exchange(is_demanded_, demanded) != demanded) transport_->set_demand(demanded);
+void Link::count_polling_request(int change) {
+  polling_requests_ += change;
+  update_polling_request();
+}
+
+// Unsent calls need polling too, since the credit that they wait for has to be read.
+void Link::update_polling_request() {
+  const bool polling_requested = polling_requests_ > 0 || has_unsent();
+  if (transport_ && std::exchange(polling_requested_, polling_requested) != polling_requested)
+    transport_->set_polling_requested(polling_requested);
 }
 
 bool Link::close_if_idle() {

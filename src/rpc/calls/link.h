@@ -47,11 +47,11 @@ class Link : public std::enable_shared_from_this<Link> {
 
   /// Starts a call; with `wait`, also waits for it. Failures go to the state that is returned. A call that is
   /// not refused at once takes over the unit, and ends it when it has been answered.
-  std::shared_ptr<State> call(const FunctionName& name, const Signature& signature, Payload&& arguments,
-                              TimePoint deadline, bool wait, Activity::Unit& unit);
+  std::shared_ptr<FutureState> call(const FunctionName& name, const Signature& signature, Payload&& arguments,
+                                    TimePoint deadline, bool wait, Activity::Unit& unit);
 
   /// Gives an escort to the result of a call, ahead of the reply. Does nothing if the call has ended.
-  void escort_result(std::uint64_t id, const std::shared_ptr<Escort>& escort);
+  void attach_to_result(std::uint64_t id, const std::shared_ptr<PayloadReferences>& references);
 
   const WorkerInfo& worker() const { return worker_; }
   bool is_to_self() const { return is_to_self_; }
@@ -116,7 +116,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::optional<Error> await_room(const OutgoingCall& call, Lock& lock);
   void abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bool only_if_unsent = false);
   Call take_answered(std::uint64_t id, bool took_no_credit);
-  void demand(OutgoingCall& call);
+  void request_polling(OutgoingCall& call);
   CallInFlight::Stage stage_of(const OutgoingCall& call);
   std::shared_ptr<Transport> current_transport();
   std::string describe_worker() const;
@@ -136,10 +136,11 @@ class Link : public std::enable_shared_from_this<Link> {
   void send(OutgoingCall& call, Payload&& arguments);
 
   /// A transport that has closed leaves arguments behind, whose deleters are user code. They go to `spent`.
-  void send_unsent(Flow& flow, bool look_for_essential, Arguments& spent);
+  void send_unsent(Flow& flow, bool look_for_credit_free, Arguments& spent);
 
   void release(OutgoingCall& call);
-  void add_demand(int change);
+  void count_polling_request(int change);
+  void update_polling_request();
   void connect_if_needed();
 
   const WorkerInfo worker_;
@@ -156,8 +157,8 @@ class Link : public std::enable_shared_from_this<Link> {
   std::uint64_t last_id_ = 0;
   IdTable<Call> calls_;
   std::array<Flow, 2> flows_;        // By size class.
-  int demand_ = 0;                   // Calls with a sleeper or continuation, and threads that wait for room.
-  bool is_demanded_ = false;         // What the transport was last told.
+  int polling_requests_ = 0;         // Calls with a sleeper or continuation, and threads that wait for room.
+  bool polling_requested_ = false;   // What the transport was last told.
   std::string_view name_when_idle_;  // That of the transport that close_if_idle() closed.
 };
 

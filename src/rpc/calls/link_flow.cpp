@@ -28,14 +28,14 @@ bool may_hold_up_calls_to(const Link& link) {
 
 // It takes the lock, and returns with it held.
 std::optional<Error> Link::await_room(const OutgoingCall& call, Lock& lock) {
-  pool_->poller().release_held();
+  pool_->poller().flush_delayed();
   BlockingWait wait({"credit", concat("for ", describe_worker(), " to have room for ", quote(call.name)),
                      worker_.rank, may_hold_up_calls_to(*this)},
                     &pool_->waits());
   lock.lock();
   Flow& flow = flows_[call.size_class()];
   const auto self = flow.waiters.emplace(flow.waiters.end());
-  add_demand(+1);
+  count_polling_request(+1);
   const auto has_room = [&] {
     return self == flow.waiters.begin() && flow.window_used < limits_.window_bytes;
   };
@@ -47,14 +47,14 @@ std::optional<Error> Link::await_room(const OutgoingCall& call, Lock& lock) {
       if (Clock::now() >= call.header.deadline) {
         throw Error(ErrorCode::timeout, "it timed out behind earlier calls, before it was sent");
       }
-      Pool::throw_if_jammed();
+      Pool::throw_if_starved();
     }
     if (closed_ || !has_room())
       refusal = closed_.value_or(Error(ErrorCode::overloaded, std::string(kMayBeCycle)));
   } catch (const Error& error) {
     refusal = error;
   }
-  add_demand(-1);
+  count_polling_request(-1);
   flow.waiters.erase(self);
   if (!flow.waiters.empty()) flow.waiters.front().woken.notify_one();
   return refusal;
@@ -77,27 +77,27 @@ void Link::add_credit(const Transport& transport, SizeClass size_class, std::uin
   kept->flush(Urgency::now);
 }
 
-void Link::send_unsent(Flow& flow, bool look_for_essential, Arguments& spent) {
+void Link::send_unsent(Flow& flow, bool look_for_credit_free, Arguments& spent) {
   for (auto entry = flow.unsent.begin();
-       entry != flow.unsent.end() && (flow.credit > 0 || look_for_essential);) {
+       entry != flow.unsent.end() && (flow.credit > 0 || look_for_credit_free);) {
     OutgoingCall& call = *calls_.find(entry->first);
-    if (flow.credit > 0 || call.is_essential) {
+    if (flow.credit > 0 || call.is_credit_free) {
       send(call, std::move(entry->second));
       spent.insert(flow.unsent.extract(entry++));
     } else {
       ++entry;
     }
   }
-  add_demand(0);
+  update_polling_request();
 }
 
 bool Link::has_handler_blocked_since(TimePoint time) {
   bool any = false;
   const Lock lock(mutex_);
-  if (demand_ == 0) return false;
+  if (polling_requests_ == 0) return false;
   calls_.for_each([&](const Call& call) {
-    any = any || (call->demanded && call->is_from_handler && !call->is_essential && !call->is_done() &&
-                  call->made <= time);
+    any = any || (call->polling_requested && call->is_from_handler && !call->is_credit_free &&
+                  !call->is_done() && call->made <= time);
   });
   return any;
 }
@@ -116,7 +116,7 @@ void Link::look_for_cycle(bool callee_has_blocked_handlers) {
     // A held call that no handler waits for is no part of a cycle.
     for (const auto& [id, arguments] : flow.unsent) {
       const OutgoingCall& call = *calls_.find(id);
-      if (call.is_from_handler && call.demanded) refused.push_back(calls_.share(id));
+      if (call.is_from_handler && call.polling_requested) refused.push_back(calls_.share(id));
     }
   }
   lock.unlock();

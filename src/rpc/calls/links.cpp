@@ -1,4 +1,5 @@
 #include "rpc/calls/links.h"
+#include "base/text.h"
 
 namespace rollcall::detail {
 
@@ -10,14 +11,28 @@ Links::Links(std::shared_ptr<const Roster> roster, std::shared_ptr<Pool> pool, C
       limits_(limits),
       by_rank_(roster_->size()) {}
 
+std::shared_ptr<Link> Links::make_link(int rank) const {
+  return std::make_shared<Link>((*roster_)[rank], rank == roster_->self().rank, pool_, connector_, limits_);
+}
+
 Link& Links::add(int rank) {
   const std::lock_guard lock(mutex_);
   if (Link* const link = find(rank)) return *link;
-  Link& link = *links_.emplace_back(
-      std::make_shared<Link>((*roster_)[rank], rank == roster_->self().rank, pool_, connector_, limits_));
+  Link& link = *links_.emplace_back(make_link(rank));
   if (closed_) link.close(*closed_);
   by_rank_[rank] = &link;
   return link;
+}
+
+Link& Links::to_replaced(int rank) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<Link>& link = replaced_[rank];
+  if (!link) {
+    link = make_link(rank);
+    link->close(Error(ErrorCode::worker_lost, concat("worker ", roster_->describe(rank),
+                                                     " is lost, and another process has its place")));
+  }
+  return *link;
 }
 
 std::vector<std::shared_ptr<Link>> Links::all() {

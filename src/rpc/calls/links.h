@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include <map>
 #include "membership/roster.h"
 #include "rpc/calls/link.h"
 
@@ -22,6 +23,12 @@ class Links {
     return link != nullptr ? *link : add(rank);
   }
 
+  /// The link to one process. If another process has its rank by now, that is a closed link, whose calls fail
+  /// as worker_lost.
+  Link& to(int rank, int incarnation) {
+    return incarnation == roster_->incarnation(rank) ? to(rank) : to_replaced(rank);
+  }
+
   /// Null if it has not been used.
   Link* find(int rank) const { return by_rank_[rank].load(std::memory_order_acquire); }
 
@@ -32,6 +39,8 @@ class Links {
 
  private:
   Link& add(int rank);
+  Link& to_replaced(int rank);
+  std::shared_ptr<Link> make_link(int rank) const;
 
   const std::shared_ptr<const Roster> roster_;
   const std::shared_ptr<Pool> pool_;
@@ -41,6 +50,7 @@ class Links {
 
   std::mutex mutex_;  // Guards the two below, and writes to by_rank_.
   std::vector<std::shared_ptr<Link>> links_;
+  std::map<int, std::shared_ptr<Link>> replaced_;
   std::optional<Error> closed_;
 };
 

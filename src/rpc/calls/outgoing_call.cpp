@@ -6,16 +6,16 @@
 
 namespace rollcall::detail {
 
-std::shared_ptr<OutgoingCall> OutgoingCall::make_stand_in() {
-  auto stand_in = make_recycled<OutgoingCall>(link_, FunctionName(name), signature, size, header.deadline);
-  stand_in->header = header;
-  stand_in->demanded = demanded;
-  stand_in->timer = timer;
-  stand_in->arguments_escort = std::move(arguments_escort);
-  stand_in->result_escort = std::move(result_escort);
-  stand_in->claim();
-  stand_in->publish();
-  return stand_in;
+std::shared_ptr<OutgoingCall> OutgoingCall::make_placeholder() {
+  auto placeholder = make_recycled<OutgoingCall>(link_, FunctionName(name), signature, size, header.deadline);
+  placeholder->header = header;
+  placeholder->polling_requested = polling_requested;
+  placeholder->timer = timer;
+  placeholder->argument_references = std::move(argument_references);
+  placeholder->result_references = std::move(result_references);
+  placeholder->claim();
+  placeholder->publish();
+  return placeholder;
 }
 
 void OutgoingCall::abort(ErrorCode code, std::string_view reason) {
@@ -28,13 +28,14 @@ std::shared_ptr<Pool> OutgoingCall::home() const {
   return link ? link->pool() : nullptr;
 }
 
-void OutgoingCall::help(TimePoint deadline) {
+void OutgoingCall::poll_for_result(TimePoint deadline) {
   const auto link = link_.lock();
-  if (const auto transport = link ? link->current_transport() : nullptr) transport->attend(*this, deadline);
+  if (const auto transport = link ? link->current_transport() : nullptr)
+    transport->poll_until_done(*this, deadline);
 }
 
-void OutgoingCall::demand() {
-  if (const auto link = link_.lock()) link->demand(*this);
+void OutgoingCall::request_polling() {
+  if (const auto link = link_.lock()) link->request_polling(*this);
 }
 
 std::shared_ptr<Pool> OutgoingCall::describe(Awaited& awaited) {

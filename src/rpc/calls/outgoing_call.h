@@ -6,6 +6,7 @@
 
 #include "rpc/calls/call.h"
 #include "rpc/calls/figures.h"
+#include "rpc/calls/references.h"
 #include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
@@ -13,11 +14,11 @@ namespace rollcall::detail {
 class Link;
 
 /// The state behind a call's future. It may outlive the link and the agent.
-class OutgoingCall final : public State {
+class OutgoingCall final : public FutureState {
  public:
   OutgoingCall(std::weak_ptr<Link> link, const FunctionName& function, const Signature& types,
                std::size_t argument_bytes, TimePoint deadline)
-      : State(true),
+      : FutureState(true),
         name(function.text),
         signature(types),
         size(argument_bytes),
@@ -27,7 +28,7 @@ class OutgoingCall final : public State {
 
   /// A call that is done and has no future, to take this one's place in the link once this one has failed.
   /// This one then goes as soon as its future does. It needs the link's lock.
-  std::shared_ptr<OutgoingCall> make_stand_in();
+  std::shared_ptr<OutgoingCall> make_placeholder();
 
   void cancel() override { abort(ErrorCode::cancelled, "it was cancelled"); }
   void abort(ErrorCode code, std::string_view reason);
@@ -43,21 +44,21 @@ class OutgoingCall final : public State {
   const Signature& signature;
   const std::size_t size;
   const TimePoint made = coarse_now();
-  const bool is_essential = detail::is_essential(name);
+  const bool is_credit_free = detail::is_credit_free(name);
   const bool is_from_handler = Pool::current() != nullptr;
   Payload result;
 
   // Guarded by the link's lock.
   CallHeader header;
-  bool demanded = false;
+  bool polling_requested = false;
   std::optional<Timers::Handle> timer;
-  std::shared_ptr<Escort> arguments_escort;
-  std::shared_ptr<Escort> result_escort;
+  std::shared_ptr<PayloadReferences> argument_references;
+  std::shared_ptr<PayloadReferences> result_references;
   std::weak_ptr<Transport> borrower;  // Set if the arguments point into the caller's memory.
 
  private:
-  void help(TimePoint deadline) override;
-  void demand() override;
+  void poll_for_result(TimePoint deadline) override;
+  void request_polling() override;
   std::shared_ptr<Pool> describe(Awaited& awaited) override;
 
   const std::weak_ptr<Link> link_;

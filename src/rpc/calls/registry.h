@@ -29,7 +29,7 @@ struct Registration {
   FunctionAddress address;
   std::shared_ptr<Handler> handler;
   OrderedHandler* ordered = dynamic_cast<OrderedHandler*>(handler.get());
-  bool is_essential = detail::is_essential(text);
+  bool is_credit_free = detail::is_credit_free(text);
 };
 
 /// Null if no function has a name with this hash.

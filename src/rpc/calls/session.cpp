@@ -37,7 +37,7 @@ void Session::dispatch() {
     auto* const call = static_cast<IncomingCall*>(received_[i].get());
     call->arrived = now;
     open_calls_.add(call->header().id, call);
-    if (!paced_ || call->is_essential()) continue;
+    if (!paced_ || call->is_credit_free()) continue;
     call->queued_credit = credit_for(call->arguments().size());
     accounts_[call->size_class()].note_arrival(call->queued_credit);
   }
@@ -67,7 +67,7 @@ void Session::give_up(IncomingCall& call, Lock& lock) {
   call.cancel();
   if (call.phase != Phase::waiting && call.phase != Phase::deferred) return;
   const bool has_started = std::exchange(call.phase, Phase::answered) == Phase::deferred;
-  const std::shared_ptr<IncomingCall> kept = call.shared_from_this();
+  const std::shared_ptr<IncomingCall> kept = call.share();
   lock.unlock();
   if (has_started) {
     call.answer_before_result();
@@ -117,7 +117,7 @@ bool Session::start(IncomingCall& call, bool may_wait) {
 }
 
 [[gnu::noinline]] void Session::hold_back_call(IncomingCall& call) {
-  held_back_.emplace(call.header().id, call.shared_from_this());
+  held_back_.emplace(call.header().id, call.share());
 }
 
 bool Session::defer(IncomingCall& call) {
@@ -221,7 +221,7 @@ void Session::answer(std::uint64_t id, Reply&& reply) {
   const bool more_follow = !reply.error && in_pool_queue_ > 0;
   const bool is_queued =
       more_follow && reply.payload.size() < Payload::kLarge && sink_->queue_result(id, reply.payload);
-  if (is_queued && sink_->is_holding()) return;
+  if (is_queued && sink_->is_batching()) return;
   const std::shared_ptr<ReplySink> sink = sink_;
   lock.unlock();
   if (is_queued) return sink->flush(Urgency::reply_follows);

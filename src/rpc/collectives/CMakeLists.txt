@@ -1,1 +1,1 @@
-target_sources(rollcall PRIVATE group.cpp mailbox.cpp operation.cpp reduce.cpp)
+target_sources(rollcall PRIVATE group.cpp mailbox.cpp members.cpp operation.cpp reduce.cpp)

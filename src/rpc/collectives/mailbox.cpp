@@ -1,10 +1,9 @@
 #include "rpc/collectives/mailbox.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include "base/text.h"
-#include "rpc/calls/own_calls.h"
+#include "rpc/calls/internal_calls.h"
 #include "rpc/collectives/take_function.h"
 
 namespace rollcall::detail {
@@ -18,46 +17,36 @@ std::uint64_t number_after_barrier(std::uint64_t number) {
   return (number / kNumbersPerBarrier + 1) * kNumbersPerBarrier;
 }
 
-Parcel parcel_for(const Error& error) {
+CollectiveMessage message_for(const Error& error) {
   return {.failure =
               CollectiveFailure{static_cast<std::uint16_t>(error.code()), error.what(), error.worker()}};
 }
 
-Future<Parcel> serve_take(std::uint64_t group, std::uint64_t number, std::uint64_t slot) {
-  const int taker = IncomingCall::current()->session().caller().rank;
+Future<CollectiveMessage> serve_take(std::uint64_t group, std::uint64_t number, std::uint64_t slot) {
+  const int taker = calling_rank();
   if (taker < 0)
     throw Refusal(ErrorCode::invalid_argument, "only the job's own workers take part in collectives");
-  return serving_runtime()->mailbox().take({group, number}, slot, taker);
+  return current_service<Mailbox>().take({group, number}, slot, taker);
 }
 ROLLCALL_REGISTER_AS(kTakeFunction, serve_take);
 
 }  // namespace
 
-Future<Parcel> take_from(Runtime& runtime, int rank, const Ticket& ticket, std::uint64_t slot) {
-  return call_own(runtime, rank, serve_take, ticket.group, ticket.number, slot);
+Future<CollectiveMessage> take_from(Link& link, const CollectiveId& collective, std::uint64_t slot) {
+  return call_internal(link, serve_take, collective.group, collective.number, slot);
 }
 
-Members::Members(std::vector<int> ascending, int own_rank)
-    : ranks(std::move(ascending)),
-      position(position_of(own_rank)),
-      id(hash_text({reinterpret_cast<const char*>(ranks.data()), ranks.size() * sizeof(int)})) {}
-
-int Members::position_of(int rank) const {
-  const auto found = std::ranges::lower_bound(ranks, rank);
-  return found != ranks.end() && *found == rank ? static_cast<int>(found - ranks.begin()) : -1;
-}
-
-std::shared_ptr<const Members> Mailbox::world() {
+std::shared_ptr<const GroupMembers> Mailbox::world() {
   const Lock lock(mutex_);
   if (!world_) {
-    std::vector<int> ranks(runtime_.roster().size());
+    std::vector<int> ranks(worker_.roster().size());
     std::iota(ranks.begin(), ranks.end(), 0);
-    world_ = std::make_shared<const Members>(std::move(ranks), runtime_.roster().self().rank);
+    world_ = std::make_shared<const GroupMembers>(std::move(ranks), worker_.roster());
   }
   return world_;
 }
 
-Ticket Mailbox::open(std::shared_ptr<const Members> members, Interrupt interrupt) {
+CollectiveId Mailbox::open(std::shared_ptr<const GroupMembers> members, Interrupt interrupt) {
   Lock lock(mutex_);
   // A worker that has passed the barrier may call a handler here before our own thread has woken from it.
   if (const Barrier barrier = barrier_; barrier && members->id == world_->id) {
@@ -68,85 +57,85 @@ Ticket Mailbox::open(std::shared_ptr<const Members> members, Interrupt interrupt
   }
   if (in_shutdown_) {
     throw Error(ErrorCode::unavailable, "a collective cannot begin: this worker is in shutdown()",
-                runtime_.roster().self().name);
+                worker_.roster().self().name);
   }
-  const Ticket ticket{members->id, groups_[members->id].next++};
-  running_.emplace(ticket, Running{std::move(members), std::move(interrupt)});
-  return ticket;
+  const CollectiveId collective{members->id, groups_[members->id].next++};
+  running_.emplace(collective, Running{std::move(members), std::move(interrupt)});
+  return collective;
 }
 
-void Mailbox::close(const Ticket& ticket, const std::optional<Error>& failure) {
-  Boxes offered;  // Destroyed after the lock is released, as that may complete the collective's future.
+void Mailbox::close(const CollectiveId& collective, const std::optional<Error>& failure) {
+  Slots offered;  // Destroyed after the lock is released, as that may complete the collective's future.
   Lock lock(mutex_);
-  running_.erase(ticket);
+  running_.erase(collective);
   if (!failure) return;
-  auto& failures = groups_[ticket.group].failures;
-  failures.emplace(ticket.number, *failure);
+  auto& failures = groups_[collective.group].failures;
+  failures.emplace(collective.number, *failure);
   if (failures.size() > kFailuresKept) failures.erase(failures.begin());
-  const auto last = boxes_.lower_bound({{ticket.group, ticket.number + 1}});
-  for (auto box = boxes_.lower_bound({ticket}); box != last;) {
-    const auto current = box++;
-    if (current->second.is_offered) offered.insert(boxes_.extract(current));
+  const auto last = slots_.lower_bound({{collective.group, collective.number + 1}});
+  for (auto entry = slots_.lower_bound({collective}); entry != last;) {
+    const auto current = entry++;
+    if (current->second.is_offered) offered.insert(slots_.extract(current));
   }
-  refuse_takers(boxes_.lower_bound({ticket}), last, lock);
+  refuse_takers(slots_.lower_bound({collective}), last, lock);
 }
 
-void Mailbox::offer(const Ticket& ticket, std::uint64_t slot, int taker, Parcel parcel) {
+void Mailbox::offer(const CollectiveId& collective, std::uint64_t slot, int taker,
+                    CollectiveMessage message) {
   Lock lock(mutex_);
-  const auto [box, is_first] = boxes_.try_emplace({ticket, slot, taker});
-  const Promise<Parcel> promise = box->second.parcel;
-  box->second.is_offered = true;
-  if (!is_first) boxes_.erase(box);
+  const auto [entry, is_first] = slots_.try_emplace({collective, slot, taker});
+  const Promise<CollectiveMessage> promise = entry->second.message;
+  entry->second.is_offered = true;
+  if (!is_first) slots_.erase(entry);
   lock.unlock();
-  promise.set_value(std::move(parcel));
+  promise.set_value(std::move(message));
 }
 
-Future<Parcel> Mailbox::take(const Ticket& ticket, std::uint64_t slot, int taker) {
+Future<CollectiveMessage> Mailbox::take(const CollectiveId& collective, std::uint64_t slot, int taker) {
   Lock lock(mutex_);
-  const auto box = boxes_.try_emplace({ticket, slot, taker}).first;
-  Future<Parcel> parcel = box->second.parcel.future();
-  if (box->second.is_offered) {
-    boxes_.erase(box);
+  const auto entry = slots_.try_emplace({collective, slot, taker}).first;
+  Future<CollectiveMessage> message = entry->second.message.future();
+  if (entry->second.is_offered) {
+    slots_.erase(entry);
   } else {
-    refuse_takers(box, std::next(box), lock);
+    refuse_takers(entry, std::next(entry), lock);
   }
-  return parcel;
+  return message;
 }
 
-std::optional<Error> Mailbox::find_refusal(const Ticket& ticket) {
-  if (running_.contains(ticket)) return std::nullopt;
-  const History& history = groups_[ticket.group];
+std::optional<Error> Mailbox::find_refusal(const CollectiveId& collective) {
+  if (running_.contains(collective)) return std::nullopt;
+  const History& history = groups_[collective.group];
   const auto went = [this](ErrorCode code, std::string_view where) {
-    const WorkerInfo& self = runtime_.roster().self();
-    return Error(code,
-                 concat("worker ", runtime_.roster().describe(self.rank), " called ", where, " instead"),
+    const WorkerInfo& self = worker_.roster().self();
+    return Error(code, concat("worker ", worker_.roster().describe(self.rank), " called ", where, " instead"),
                  self.name);
   };
-  if (ticket.number < history.next) {
+  if (collective.number < history.next) {
     // One that is too old to be remembered most likely failed as the next did.
-    const auto failure = history.failures.lower_bound(ticket.number);
+    const auto failure = history.failures.lower_bound(collective.number);
     if (failure == history.failures.end()) return went(ErrorCode::invalid_argument, "barrier()");
     // A worker that is leaving without shutdown() says nothing, and so comes to count as lost.
     if (failure->second.code() == ErrorCode::not_initialized) return std::nullopt;
     return failure->second;
   }
   if (in_shutdown_) return went(ErrorCode::unavailable, "shutdown()");
-  if (barrier_ && ticket.group == world_->id && ticket.number < number_after_barrier(history.next)) {
+  if (barrier_ && collective.group == world_->id && collective.number < number_after_barrier(history.next)) {
     return went(ErrorCode::invalid_argument, "barrier()");
   }
   return std::nullopt;
 }
 
-void Mailbox::refuse_takers(Boxes::iterator first, Boxes::iterator last, Lock& lock) {
-  std::vector<std::pair<Promise<Parcel>, Error>> refused;
+void Mailbox::refuse_takers(Slots::iterator first, Slots::iterator last, Lock& lock) {
+  std::vector<std::pair<Promise<CollectiveMessage>, Error>> refused;
   while (first != last) {
     const std::optional<Error> refusal =
-        first->second.is_offered ? std::nullopt : find_refusal(first->first.ticket);
-    if (refusal) refused.emplace_back(first->second.parcel, *refusal);
-    first = refusal ? boxes_.erase(first) : std::next(first);
+        first->second.is_offered ? std::nullopt : find_refusal(first->first.collective);
+    if (refusal) refused.emplace_back(first->second.message, *refusal);
+    first = refusal ? slots_.erase(first) : std::next(first);
   }
   lock.unlock();
-  for (const auto& [promise, error] : refused) promise.set_value(parcel_for(error));
+  for (const auto& [promise, error] : refused) promise.set_value(message_for(error));
 }
 
 void Mailbox::during_barrier(const std::function<void()>& barrier, std::function<bool()> has_opened) {
@@ -154,7 +143,7 @@ void Mailbox::during_barrier(const std::function<void()>& barrier, std::function
   const auto entered = std::make_shared<const std::function<bool()>>(std::move(has_opened));
   Lock lock(mutex_);
   barrier_ = entered;
-  refuse_takers(boxes_.begin(), boxes_.end(), lock);
+  refuse_takers(slots_.begin(), slots_.end(), lock);
   try {
     barrier();
   } catch (...) {
@@ -176,7 +165,7 @@ void Mailbox::pass(const Barrier& barrier) {
 void Mailbox::note_loss(int rank, const Error& error) {
   std::vector<Interrupt> interrupts;
   Lock lock(mutex_);
-  for (const auto& [ticket, running] : running_) {
+  for (const auto& [collective, running] : running_) {
     if (running.members->position_of(rank) >= 0) interrupts.push_back(running.interrupt);
   }
   lock.unlock();
@@ -186,13 +175,13 @@ void Mailbox::note_loss(int rank, const Error& error) {
 void Mailbox::enter_shutdown() {
   Lock lock(mutex_);
   in_shutdown_ = true;
-  refuse_takers(boxes_.begin(), boxes_.end(), lock);
+  refuse_takers(slots_.begin(), slots_.end(), lock);
 }
 
 void Mailbox::clear() {
-  Boxes dropped;
+  Slots dropped;
   const Lock lock(mutex_);
-  dropped.swap(boxes_);
+  dropped.swap(slots_);
 }
 
 }  // namespace rollcall::detail

@@ -7,7 +7,7 @@
 #include <deque>
 
 #include "base/text.h"
-#include "rpc/calls/own_calls.h"
+#include "rpc/calls/internal_calls.h"
 
 namespace rollcall::detail {
 namespace {
@@ -28,7 +28,7 @@ Error error_in(const CollectiveFailure& failure) {
           failure.worker};
 }
 
-void check_parcel(bool is_as_expected) {
+void check_message(bool is_as_expected) {
   if (!is_as_expected) throw Error(ErrorCode::unavailable, "a member sent data that does not fit");
 }
 
@@ -47,12 +47,12 @@ std::span<std::byte> piece_of(std::span<std::byte> block, std::size_t piece) {
 
 }  // namespace
 
-Operation::Operation(std::shared_ptr<Runtime> runtime, std::shared_ptr<const Members> members,
-                     Request&& request)
-    : State(true),
-      pool_(runtime->pool()),
+Operation::Operation(std::shared_ptr<Mailbox> mailbox, std::shared_ptr<const GroupMembers> members,
+                     CollectiveRequest&& request)
+    : FutureState(true),
+      pool_(mailbox->worker().pool()),
       members_(std::move(members)),
-      runtime_(std::move(runtime)),
+      mailbox_(std::move(mailbox)),
       request_(std::move(request)) {}
 
 void Operation::start() {
@@ -63,7 +63,7 @@ void Operation::start() {
   }
   const Activity::Unit unit(pool_->activity());  // Before the look at whether shutdown() has begun.
   const std::shared_ptr<Operation> self = shared_from_this();
-  ticket_ = runtime_->mailbox().open(members_, [self](const Error& cause) { self->interrupt(cause); });
+  id_ = mailbox_->open(members_, [self](const Error& cause) { self->interrupt(cause); });
   claim();
   loan_ = std::shared_ptr<const void>(this, [self](const void*) { self->publish(self->outcome_); });
   if (!post_to(*pool_, [self] { self->run(); }))
@@ -91,19 +91,20 @@ void Operation::cancel() {
 }
 
 Future<void> Operation::run() {
-  co_await Internal{};
+  co_await InternalCoroutine{};
   const std::shared_ptr<Operation> self = shared_from_this();
   std::optional<Error> failure;
   try {
     if (request_.fault) throw Error(*request_.fault);
-    std::vector<Loss> losses = runtime_->losses().all();
+    const std::shared_ptr<const View> view = mailbox_->worker().view();
+    std::vector<Loss> losses = view->losses;
     std::erase_if(losses, [this](const Loss& loss) { return members_->position_of(loss.rank) < 0; });
-    if (!losses.empty()) throw lost_error(runtime_->roster(), losses);
+    if (!losses.empty()) throw view->lost_error(losses);
 
-    const Future<Parcel> met = meet(kOpeningSlot, make_contribution());
-    const Parcel outcome = co_await met;
+    const Future<CollectiveMessage> met = exchange_over_tree(kOpeningSlot, make_first_message());
+    const CollectiveMessage outcome = co_await met;
     if (Blocks blocks = unpack(outcome); !blocks.empty()) {
-      const Future<void> round = go_round(std::move(blocks));
+      const Future<void> round = run_ring(std::move(blocks));
       co_await round;
     }
 
@@ -112,12 +113,13 @@ Future<void> Operation::run() {
     for (std::size_t i = 0; i < values_.size(); ++i) {
       if (outcome.shares[i].references.empty()) continue;
       any_references = true;
-      values_[i].escort() = std::make_shared<Escort>();
-      const Future<void> held = take_over(*runtime_, values_[i].escort(), outcome.shares[i].references);
+      values_[i].references() = std::make_shared<PayloadReferences>();
+      const Future<void> held =
+          mailbox_->references().receive(values_[i].references(), outcome.shares[i].references);
       co_await held;
     }
     if (any_references) {
-      const Future<Parcel> all_hold = meet(kClosingSlot, Parcel());
+      const Future<CollectiveMessage> all_hold = exchange_over_tree(kClosingSlot, CollectiveMessage());
       co_await all_hold;
     }
   } catch (const Error& error) {
@@ -130,7 +132,7 @@ Future<void> Operation::run() {
 }
 
 void Operation::end(std::optional<Error> failure) {
-  std::exchange(runtime_, nullptr)->mailbox().close(ticket_, failure);
+  std::exchange(mailbox_, nullptr)->close(id_, failure);
   if (failure) {
     outcome_ = std::make_exception_ptr(Error(
         failure->code(), concat(request_.description, " failed: ", failure->what()), failure->worker()));
@@ -139,71 +141,74 @@ void Operation::end(std::optional<Error> failure) {
     const std::lock_guard lock(wait_mutex_);
     awaited_ = {};
   }
-  request_.value.escort().reset();
+  request_.value.references().reset();
   loan_.reset();
 }
 
-Future<Parcel> Operation::meet(std::uint64_t slot, Parcel parcel) {
-  co_await Internal{};
+Future<CollectiveMessage> Operation::exchange_over_tree(std::uint64_t slot, CollectiveMessage message) {
+  co_await InternalCoroutine{};
   const int position = members_->position;
-  std::vector<std::pair<int, Future<Parcel>>> children;
+  std::vector<std::pair<int, Future<CollectiveMessage>>> children;
   for (int i = 1; i <= kTreeFanOut && kTreeFanOut * position + i < members_->size(); ++i) {
     const int child = rank_at(kTreeFanOut * position + i);
     children.emplace_back(child, take_watched(child, slot));
   }
   const int parent = rank_at((position - 1) / kTreeFanOut);
-  const Future<Parcel> from_parent = position == 0 ? Future<Parcel>() : take_watched(parent, slot + 1);
+  const Future<CollectiveMessage> from_parent =
+      position == 0 ? Future<CollectiveMessage>() : take_watched(parent, slot + 1);
 
   for (const auto& child : children) {
-    Parcel arrived = co_await awaiting(child.first, child.second);
-    merge(parcel, std::move(arrived), child.first);
+    CollectiveMessage arrived = co_await awaiting(child.first, child.second);
+    merge(message, std::move(arrived), child.first);
   }
   if (position != 0) {
-    offer(parent, slot, std::move(parcel));
-    parcel = co_await awaiting(parent, from_parent);
+    offer(parent, slot, std::move(message));
+    message = co_await awaiting(parent, from_parent);
   } else {
-    if (!parcel.numbers.empty()) request_.reduction->finish(parcel.numbers, members_->size());
-    std::ranges::sort(parcel.shares, {}, &Share::position);
+    if (!message.numbers.empty()) request_.reduction->finish(message.numbers, members_->size());
+    std::ranges::sort(message.shares, {}, &Contribution::position);
   }
-  for (const auto& child : children) offer(child.first, slot + 1, parcel);
-  co_return parcel;
+  for (const auto& child : children) offer(child.first, slot + 1, message);
+  co_return message;
 }
 
 bool Operation::reduces_in_tree() const {
   return request_.reduction && request_.array->size() <= kLargestInTree;
 }
 
-Parcel Operation::make_contribution() const {
-  Parcel parcel{.description = request_.description};
-  if (reduces_in_tree()) parcel.numbers = Buffer<std::byte>::copy_of(*request_.array);
-  if (request_.gives) {
+CollectiveMessage Operation::make_first_message() const {
+  CollectiveMessage message{.description = request_.description};
+  if (reduces_in_tree()) message.numbers = Buffer<std::byte>::copy_of(*request_.array);
+  if (request_.contributes) {
     const std::span<const std::byte> bytes = request_.array ? *request_.array : request_.value.bytes();
-    Share& share = parcel.shares.emplace_back(Share{members_->position, bytes.size(), {}, {}});
-    if (bytes.size() <= kLargestInTree) share.bytes = Buffer<std::byte>::copy_of(bytes);
-    if (request_.value.escort()) share.references = addresses_in(*request_.value.escort());
+    Contribution& contribution =
+        message.shares.emplace_back(Contribution{members_->position, bytes.size(), {}, {}});
+    if (bytes.size() <= kLargestInTree) contribution.bytes = Buffer<std::byte>::copy_of(bytes);
+    if (request_.value.references())
+      contribution.references = mailbox_->references().addresses_in(*request_.value.references());
   }
-  return parcel;
+  return message;
 }
 
-void Operation::merge(Parcel& into, Parcel&& from, int rank) const {
+void Operation::merge(CollectiveMessage& into, CollectiveMessage&& from, int rank) const {
   if (from.description != into.description) {
-    const Roster& roster = runtime_->roster();
+    const Roster& roster = mailbox_->worker().roster();
     throw Error(ErrorCode::invalid_argument,
                 concat("the workers disagree: ", roster.describe(roster.self().rank), " called ",
                        into.description, ", but ", roster.describe(rank), " called ", from.description),
                 roster[rank].name);
   }
-  check_parcel(from.numbers.size() == into.numbers.size());
+  check_message(from.numbers.size() == into.numbers.size());
   if (!into.numbers.empty()) request_.reduction->combine(into.numbers, from.numbers.data());
   std::ranges::move(from.shares, std::back_inserter(into.shares));
 }
 
 // Takes what came through the tree, and returns what is left for the ring, if anything is.
-Operation::Blocks Operation::unpack(const Parcel& outcome) {
+Operation::Blocks Operation::unpack(const CollectiveMessage& outcome) {
   const std::size_t size = members_->size();
   Blocks blocks;
   if (reduces_in_tree()) {
-    check_parcel(outcome.numbers.size() == request_.array->size());
+    check_message(outcome.numbers.size() == request_.array->size());
     copy_bytes(outcome.numbers, *request_.array);
   } else if (request_.reduction) {
     const std::size_t element = request_.reduction->type.size;
@@ -215,23 +220,24 @@ Operation::Blocks Operation::unpack(const Parcel& outcome) {
   } else {
     if (!request_.array) values_.resize(outcome.shares.size());
     for (std::size_t i = 0; i < outcome.shares.size(); ++i) {
-      const Share& share = outcome.shares[i];
-      const bool is_own = share.position == members_->position;
+      const Contribution& contribution = outcome.shares[i];
+      const bool is_own = contribution.position == members_->position;
       if (!request_.array && is_own) {
         values_[i] = std::move(request_.value);
-        request_.value.escort() = std::move(values_[i].escort());
+        request_.value.references() = std::move(values_[i].references());
       } else if (!request_.array) {
-        values_[i].extend(share.size);
+        values_[i].extend(contribution.size);
       }
       const std::span<std::byte> place = request_.array ? *request_.array : values_[i].bytes();
-      const bool has_come = share.size <= kLargestInTree;
-      check_parcel(place.size() == share.size && share.bytes.size() == (has_come ? share.size : 0) &&
-                   share.position >= 0 && share.position < members_->size());
+      const bool has_come = contribution.size <= kLargestInTree;
+      check_message(place.size() == contribution.size &&
+                    contribution.bytes.size() == (has_come ? contribution.size : 0) &&
+                    contribution.position >= 0 && contribution.position < members_->size());
       if (!has_come) {
         blocks.resize(size);
-        blocks[share.position] = place;
+        blocks[contribution.position] = place;
       } else if (!is_own) {  // Other threads may be reading the root's array.
-        copy_bytes(share.bytes, place);
+        copy_bytes(contribution.bytes, place);
       }
     }
   }
@@ -240,8 +246,8 @@ Operation::Blocks Operation::unpack(const Parcel& outcome) {
 
 // Each block starts from its member and is passed on to the next position, hop after hop. In a reduction it
 // goes round twice: every member adds to it, and then every member copies the total.
-Future<void> Operation::go_round(Blocks blocks) {
-  co_await Internal{};
+Future<void> Operation::run_ring(Blocks blocks) {
+  co_await InternalCoroutine{};
   struct Step {
     std::uint64_t slot;
     std::int64_t hop;
@@ -273,23 +279,23 @@ Future<void> Operation::go_round(Blocks blocks) {
   }
 
   // This is how a failure of the next member shows, once it has stopped taking.
-  const Future<Parcel> next_is_done = take_watched(next, kRingDoneSlot);
-  std::deque<Future<Parcel>> takes;
+  const Future<CollectiveMessage> next_is_done = take_watched(next, kRingDoneSlot);
+  std::deque<Future<CollectiveMessage>> takes;
   std::size_t asked = 0;
   for (const Step& step : steps) {
     for (; asked < steps.size() && takes.size() < kTakesAhead; ++asked) {
-      takes.push_back(take_from(*runtime_, previous, ticket_, steps[asked].slot));
+      takes.push_back(take(previous, steps[asked].slot));
     }
-    pool_->poller().release_held();
-    const Parcel parcel = co_await awaiting(previous, takes.front());
+    pool_->poller().flush_delayed();
+    const CollectiveMessage message = co_await awaiting(previous, takes.front());
     takes.pop_front();
-    if (parcel.failure) throw error_in(*parcel.failure);
-    check_parcel(parcel.numbers.size() == step.bytes.size());
+    if (message.failure) throw error_in(*message.failure);
+    check_message(message.numbers.size() == step.bytes.size());
     if (step.hop < adding_hops) {
-      request_.reduction->combine(step.bytes, parcel.numbers.data());
+      request_.reduction->combine(step.bytes, message.numbers.data());
       if (step.hop == adding_hops - 1) request_.reduction->finish(step.bytes, members_->size());
     } else {
-      copy_bytes(parcel.numbers, step.bytes);
+      copy_bytes(message.numbers, step.bytes);
     }
     if (step.hop + 1 < hops) lend(step.slot + 1, step.bytes);
   }
@@ -301,40 +307,44 @@ int Operation::rank_at(std::int64_t position) const {
   return members_->ranks[(position + members_->size()) % members_->size()];
 }
 
-void Operation::offer(int taker, std::uint64_t slot, Parcel parcel) {
-  runtime_->mailbox().offer(ticket_, slot, taker, std::move(parcel));
+void Operation::offer(int taker, std::uint64_t slot, CollectiveMessage message) {
+  mailbox_->offer(id_, slot, taker, std::move(message));
+}
+
+Future<CollectiveMessage> Operation::take(int rank, std::uint64_t slot) {
+  return take_from(mailbox_->worker().links().to(rank, members_->incarnation_of(rank)), id_, slot);
 }
 
 // A take whose failure ends the collective at once, even while another member is being awaited.
-Future<Parcel> Operation::take_watched(int rank, std::uint64_t slot) {
-  const Future<Parcel> call = take_from(*runtime_, rank, ticket_, slot);
-  const auto watched = std::make_shared<ValueState<Parcel>>(pool_);
+Future<CollectiveMessage> Operation::take_watched(int rank, std::uint64_t slot) {
+  const Future<CollectiveMessage> call = take(rank, slot);
+  const auto watched = std::make_shared<ValueState<CollectiveMessage>>(pool_);
   call.state().when_done(make_task([call, watched, self = shared_from_this()] {
     try {
-      Parcel parcel = call.get();
-      if (parcel.failure) throw error_in(*parcel.failure);
-      watched->set(std::move(parcel));
+      CollectiveMessage message = call.get();
+      if (message.failure) throw error_in(*message.failure);
+      watched->set(std::move(message));
     } catch (const Error& error) {
       self->interrupt(error);
       watched->cancel();
     }
   }));
-  return Future<Parcel>(watched);
+  return Future<CollectiveMessage>(watched);
 }
 
-const Future<Parcel>& Operation::awaiting(int rank, const Future<Parcel>& parcel) {
+const Future<CollectiveMessage>& Operation::awaiting(int rank, const Future<CollectiveMessage>& message) {
   const std::lock_guard lock(wait_mutex_);
   if (interruption_) throw Error(*interruption_);
-  awaited_ = parcel;
+  awaited_ = message;
   awaited_rank_ = rank;
-  return parcel;
+  return message;
 }
 
 void Operation::interrupt(const Error& cause) {
   std::unique_lock lock(wait_mutex_);
   if (interruption_) return;
   interruption_ = cause;
-  const Future<Parcel> awaited = awaited_;
+  const Future<CollectiveMessage> awaited = awaited_;
   lock.unlock();
   if (awaited.valid()) awaited.cancel();
 }

@@ -14,7 +14,7 @@
 namespace rollcall::detail {
 
 /// What one member wants of a collective. With nothing but a description, it is a barrier.
-struct Request {
+struct CollectiveRequest {
   /// "all_reduce (the sum of 12 f32)". The members' must be equal.
   std::string description;
 
@@ -26,7 +26,7 @@ struct Request {
   std::optional<Reduction> reduction{};
 
   /// Whether it has a share for the others: the array if there is one, and otherwise `value`, which is flat.
-  bool gives = false;
+  bool contributes = false;
   Payload value{};
 };
 
@@ -34,9 +34,11 @@ struct Request {
 ///
 /// First the members meet along a tree, whose shape does not depend on what they asked for. That finds any
 /// disagreement, and carries small data. Large data then goes round a ring, in pieces.
-class Operation final : public State, public std::enable_shared_from_this<Operation> {
+class Operation final : public FutureState, public std::enable_shared_from_this<Operation> {
  public:
-  Operation(std::shared_ptr<Runtime> runtime, std::shared_ptr<const Members> members, Request&& request);
+  /// `mailbox` keeps its worker alive.
+  Operation(std::shared_ptr<Mailbox> mailbox, std::shared_ptr<const GroupMembers> members,
+            CollectiveRequest&& request);
   ~Operation() override { report_if_unobserved(); }
 
   /// Takes the group's next number. The state is done once the request's memory is no longer in use.
@@ -57,37 +59,38 @@ class Operation final : public State, public std::enable_shared_from_this<Operat
   std::shared_ptr<Pool> describe(Awaited& awaited) override;
 
   Future<void> run();
-  Future<Parcel> meet(std::uint64_t slot, Parcel parcel);
-  Future<void> go_round(Blocks blocks);
+  Future<CollectiveMessage> exchange_over_tree(std::uint64_t slot, CollectiveMessage message);
+  Future<void> run_ring(Blocks blocks);
 
-  Parcel make_contribution() const;
-  void merge(Parcel& into, Parcel&& from, int rank) const;
-  Blocks unpack(const Parcel& outcome);
+  CollectiveMessage make_first_message() const;
+  void merge(CollectiveMessage& into, CollectiveMessage&& from, int rank) const;
+  Blocks unpack(const CollectiveMessage& outcome);
   bool reduces_in_tree() const;
 
   int rank_at(std::int64_t position) const;
-  void offer(int taker, std::uint64_t slot, Parcel parcel);
-  Future<Parcel> take_watched(int rank, std::uint64_t slot);
+  void offer(int taker, std::uint64_t slot, CollectiveMessage message);
+  Future<CollectiveMessage> take(int rank, std::uint64_t slot);
+  Future<CollectiveMessage> take_watched(int rank, std::uint64_t slot);
 
   /// Notes what is about to be awaited, so that interrupt() can end the wait.
-  const Future<Parcel>& awaiting(int rank, const Future<Parcel>& parcel);
+  const Future<CollectiveMessage>& awaiting(int rank, const Future<CollectiveMessage>& message);
   void interrupt(const Error& cause);
   void end(std::optional<Error> failure);
 
   const std::shared_ptr<Pool> pool_;
-  const std::shared_ptr<const Members> members_;
+  const std::shared_ptr<const GroupMembers> members_;
 
   // These belong to the step that is running.
-  std::shared_ptr<Runtime> runtime_;
-  Request request_;
-  Ticket ticket_;
+  std::shared_ptr<Mailbox> mailbox_;
+  CollectiveRequest request_;
+  CollectiveId id_;
   std::vector<Payload> values_;
   std::shared_ptr<const void> loan_;  // Shared by all that points into our memory. The last one publishes.
   std::exception_ptr outcome_;
 
   std::mutex wait_mutex_;  // Guards the rest.
   std::optional<Error> interruption_;
-  Future<Parcel> awaited_;
+  Future<CollectiveMessage> awaited_;
   int awaited_rank_ = -1;
 };
 

@@ -10,8 +10,8 @@
 namespace rollcall::detail {
 namespace {
 
-constexpr std::chrono::microseconds kLongestHold{200};
-constexpr std::chrono::microseconds kShortestHold{40};
+constexpr std::chrono::microseconds kLongestFlushDelay{200};
+constexpr std::chrono::microseconds kShortestFlushDelay{40};
 constexpr std::chrono::milliseconds kReclaimInterval{1};
 constexpr std::chrono::microseconds kCollectInterval{
     10};  // Between looks at cold sources while some are hot.
@@ -25,15 +25,15 @@ int control_epoll(int epoll, int operation, int fd, std::uint32_t events, Source
 
 Poller::Poller(Timers& timers)
     : epoll_(checked_fd(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance")),
-      release_alarm_(timers,
-                     [this] {
-                       {
-                         const std::lock_guard lock(mutex_);
-                         release_alarm_.clear();
-                       }
-                       release_held_now();
-                     }),
-      reclaim_alarm_(timers, [this] { reclaim_unattended(); }) {
+      flush_alarm_(timers,
+                   [this] {
+                     {
+                       const std::lock_guard lock(mutex_);
+                       flush_alarm_.clear();
+                     }
+                     flush_delayed_now();
+                   }),
+      reclaim_alarm_(timers, [this] { reclaim_borrowed(); }) {
   if (control_epoll(epoll_.get(), EPOLL_CTL_ADD, doorbell_.fd(), EPOLLIN, nullptr) != 0) {
     throw SystemError("cannot watch an eventfd");
   }
@@ -70,8 +70,8 @@ void Poller::wake() {
   if (asleep_ && asleep_.exchange(false)) doorbell_.ring();
 }
 
-void Poller::hurry(Source& source) {
-  if (source.attendants_ == 0) give_to_pool(source);
+void Poller::request_polling(Source& source) {
+  if (source.borrowers_ == 0) give_to_pool(source);
 }
 
 void Poller::give_to_pool(Source& source) {
@@ -88,71 +88,70 @@ void Poller::give_to_pool(Source& source) {
 void Poller::take_from_pool(Source& source) {
   if (!source.with_pool_ || !source.with_pool_.exchange(false)) return;
   const std::lock_guard lock(mutex_);
-  if (std::exchange(source.away_, true)) return;
-  if (away_.empty()) reclaim_alarm_.set(Clock::now() + 2 * kReclaimInterval);
-  away_.push_back(source.weak_from_this());
+  if (std::exchange(source.borrowed_, true)) return;
+  if (borrowed_.empty()) reclaim_alarm_.set(Clock::now() + 2 * kReclaimInterval);
+  borrowed_.push_back(source.weak_from_this());
 }
 
-void Poller::reclaim_unattended() {
+void Poller::reclaim_borrowed() {
   std::vector<std::shared_ptr<Source>> looked_at;  // Released after the lock.
-  std::vector<Source*> unattended;
+  std::vector<Source*> unused;
   const TimePoint now = Clock::now();
   {
     const std::lock_guard lock(mutex_);
-    std::erase_if(away_, [&](const std::weak_ptr<Source>& entry) {
+    std::erase_if(borrowed_, [&](const std::weak_ptr<Source>& entry) {
       Source* const source = looked_at.emplace_back(entry.lock()).get();
       if (source == nullptr) return true;
-      if (now - source->last_attended_.load() < kReclaimInterval || source->attendants_ > 0) return false;
-      source->away_ = false;
-      unattended.push_back(source);
+      if (now - source->last_borrowed_.load() < kReclaimInterval || source->borrowers_ > 0) return false;
+      source->borrowed_ = false;
+      unused.push_back(source);
       return true;
     });
-    if (away_.empty()) {
+    if (borrowed_.empty()) {
       reclaim_alarm_.clear();
     } else {
       reclaim_alarm_.set(now + 2 * kReclaimInterval);
     }
   }
-  for (Source* const source : unattended) give_to_pool(*source);
+  for (Source* const source : unused) give_to_pool(*source);
 }
 
-Poller::Attendance::Attendance(Poller& poller, Source& source, TimePoint now)
-    : poller_(poller), source_(source) {
-  ++source_.attendants_;
-  source_.last_attended_.store(now, std::memory_order_relaxed);
+Poller::Borrowed::Borrowed(Poller& poller, Source& source, TimePoint now) : poller_(poller), source_(source) {
+  ++source_.borrowers_;
+  source_.last_borrowed_.store(now, std::memory_order_relaxed);
   poller_.take_from_pool(source_);
   // Doing the alarm's work a little early keeps it from ringing.
   const Alarm& alarm = poller_.reclaim_alarm_;
-  if (alarm.is_set() && !alarm.is_set_beyond(now + kReclaimInterval / 2)) poller_.reclaim_unattended();
+  if (alarm.is_set() && !alarm.is_set_beyond(now + kReclaimInterval / 2)) poller_.reclaim_borrowed();
 }
 
-Poller::Attendance::~Attendance() {
-  if (--source_.attendants_ == 0 && source_.is_urgent()) poller_.give_to_pool(source_);
+Poller::Borrowed::~Borrowed() {
+  if (--source_.borrowers_ == 0 && source_.is_urgent()) poller_.give_to_pool(source_);
 }
 
-void Poller::hold(Source& source, bool timed) {
-  if (source.held_ || source.held_.exchange(true)) return;
+void Poller::delay_flush(Source& source, bool timed) {
+  if (source.delayed_ || source.delayed_.exchange(true)) return;
   const std::lock_guard lock(mutex_);
   if (timed) {
     const TimePoint now = Clock::now();
-    const bool may_put_off = held_.empty() && !release_alarm_.is_set_beyond(now + kShortestHold);
-    if (may_put_off || !release_alarm_.is_set()) release_alarm_.set(now + kLongestHold);
+    const bool may_put_off = delayed_.empty() && !flush_alarm_.is_set_beyond(now + kShortestFlushDelay);
+    if (may_put_off || !flush_alarm_.is_set()) flush_alarm_.set(now + kLongestFlushDelay);
   }
-  held_.push_back(source.weak_from_this());
-  any_held_ = true;
+  delayed_.push_back(source.weak_from_this());
+  any_delayed_ = true;
 }
 
-void Poller::release_held_now() {
-  std::vector<std::weak_ptr<Source>> held;
+void Poller::flush_delayed_now() {
+  std::vector<std::weak_ptr<Source>> delayed;
   {
     const std::lock_guard lock(mutex_);
-    held.swap(held_);
-    any_held_ = false;
+    delayed.swap(delayed_);
+    any_delayed_ = false;
   }
-  for (const std::weak_ptr<Source>& entry : held) {
+  for (const std::weak_ptr<Source>& entry : delayed) {
     if (const std::shared_ptr<Source> source = entry.lock()) {
-      source->held_ = false;
-      source->release_held();
+      source->delayed_ = false;
+      source->flush_delayed();
     }
   }
 }

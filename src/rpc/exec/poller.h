@@ -27,25 +27,25 @@ class Source : public std::enable_shared_from_this<Source> {
   virtual int descriptor() const = 0;
 
   /// Writes what has been held back.
-  virtual void release_held() = 0;
+  virtual void flush_delayed() = 0;
 
   /// Whether it must be polled without a gap, because output is waiting or somebody sleeps on an answer.
   virtual bool is_urgent() const = 0;
 
  protected:
-  /// Whether a call of release_held() is still to come.
-  bool is_held() const { return held_; }
+  /// Whether a call of flush_delayed() is still to come.
+  bool has_delayed_flush() const { return delayed_; }
 
  private:
   friend class Poller;
 
   std::atomic<bool> with_pool_{false};  // Whether the pool is the one to poll it.
   std::atomic<bool> kicked_{false};
-  std::atomic<bool> held_{false};
-  std::atomic<int> attendants_{0};
-  std::atomic<TimePoint> last_attended_{};
-  bool away_ = false;  // Listed in Poller::away_, under Poller::mutex_.
-  bool hot_ = false;   // Listed in Poller::hot_, by the thread in run().
+  std::atomic<bool> delayed_{false};
+  std::atomic<int> borrowers_{0};
+  std::atomic<TimePoint> last_borrowed_{};
+  bool borrowed_ = false;  // Listed in Poller::away_, under Poller::mutex_.
+  bool hot_ = false;       // Listed in Poller::hot_, by the thread in run().
 };
 
 /// Decides who polls each source, and does the pool's polling.
@@ -70,22 +70,22 @@ class Poller {
   void forget_hot() { hot_.clear(); }
 
   /// Makes sure that somebody is polling a source whose state has just become urgent.
-  void hurry(Source& source);
+  void request_polling(Source& source);
 
   /// Notes that a source holds output back. With `timed` it is released within 200 µs; a task need not ask
   /// for that, as the pool releases it before anything long.
-  void hold(Source& source, bool timed);
-  bool holds_output() const { return any_held_.load(std::memory_order_relaxed); }
-  void release_held() {
-    if (holds_output()) release_held_now();
+  void delay_flush(Source& source, bool timed);
+  bool has_delayed_output() const { return any_delayed_.load(std::memory_order_relaxed); }
+  void flush_delayed() {
+    if (has_delayed_output()) flush_delayed_now();
   }
 
   /// Takes a source from the pool for as long as this thread polls it.
-  class Attendance {
+  class Borrowed {
    public:
-    Attendance(Poller& poller, Source& source, TimePoint now);
-    Attendance(const Attendance&) = delete;
-    ~Attendance();
+    Borrowed(Poller& poller, Source& source, TimePoint now);
+    Borrowed(const Borrowed&) = delete;
+    ~Borrowed();
 
     /// Call after sleeping on the source, which may have used up a wake-up that the pool was counting on.
     void renew() const { poller_.take_from_pool(source_); }
@@ -103,8 +103,8 @@ class Poller {
 
   void take_from_pool(Source& source);
   void give_to_pool(Source& source);
-  void reclaim_unattended();
-  void release_held_now();
+  void reclaim_borrowed();
+  void flush_delayed_now();
   void wake();
 
   // For the thread in run().
@@ -119,15 +119,15 @@ class Poller {
   std::atomic<bool> interrupted_{false};
   std::atomic<bool> asleep_{false};
   std::atomic<bool> any_kicked_{false};
-  std::atomic<bool> any_held_{false};
+  std::atomic<bool> any_delayed_{false};
   std::atomic<std::size_t> source_count_{0};
 
   std::mutex mutex_;  // Guards the next block. Only the timers' lock is taken under it.
   std::unordered_map<const Source*, std::shared_ptr<Source>> sources_;
   std::vector<const Source*> kicked_;
-  std::vector<std::weak_ptr<Source>> held_;
-  std::vector<std::weak_ptr<Source>> away_;
-  Alarm release_alarm_;
+  std::vector<std::weak_ptr<Source>> delayed_;
+  std::vector<std::weak_ptr<Source>> borrowed_;
+  Alarm flush_alarm_;
   Alarm reclaim_alarm_;
 
   // Owned by the thread in run(). Hot sources are polled directly; the rest are armed in epoll.

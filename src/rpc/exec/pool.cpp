@@ -130,9 +130,9 @@ void Pool::work(Threads::iterator self) {
       if (can_run()) run_next_task(*self, lock);
     } else if (can_run()) {
       run_next_task(*self, lock);
-    } else if (poller_.holds_output()) {
+    } else if (poller_.has_delayed_output()) {
       lock.unlock();
-      poller_.release_held();
+      poller_.flush_delayed();
       lock.lock();
     } else if (!park(lock)) {
       break;
@@ -154,7 +154,7 @@ void Pool::take_turn_polling(Lock& lock) {
   if (is_behind) poller_.interrupt();  // Once round only.
   if (queue_.empty()) jammed_.store(false, std::memory_order_relaxed);
   lock.unlock();
-  poller_.release_held();
+  poller_.flush_delayed();
   const TimePoint polled = [this] {
     const NeverBlock never_block(disposer());
     return poller_.run();
@@ -193,7 +193,7 @@ bool Pool::park(Lock& lock) {
 }
 
 void Pool::relieve_stall() {
-  poller_.release_held();
+  poller_.flush_delayed();
   const Lock lock(mutex_);
   if (polling_ && !can_run()) return stall_alarm_.clear();
   poll_overdue_ = !polling_;

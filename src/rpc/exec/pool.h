@@ -1,6 +1,6 @@
 #pragma once
 
-#include <rollcall/detail/state.h>
+#include <rollcall/detail/future_state.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -81,7 +81,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   /// For a blocked thread to call now and then. Throws an Error with that code if it must give up its wait,
   /// because work cannot start for lack of threads.
-  static void throw_if_jammed(ErrorCode code = ErrorCode::overloaded);
+  static void throw_if_starved(ErrorCode code = ErrorCode::overloaded);
 
   /// Call about once a second. If no task has started meanwhile, it allows more threads, makes waits fail, or
   /// logs.
@@ -192,5 +192,12 @@ class Pool : public std::enable_shared_from_this<Pool> {
   TimePoint last_progress_ = Clock::now();
   Duration next_warning_after_{};
 };
+
+/// Runs a function object on a pool. False if the pool has stopped.
+template <class Body>
+bool post_to(Pool& pool, Body body) {
+  std::shared_ptr<Task> task = make_task(std::move(body));
+  return pool.post(task);
+}
 
 }  // namespace rollcall::detail

@@ -96,7 +96,7 @@ bool Pool::is_computing() {
   return any;
 }
 
-void Pool::throw_if_jammed(ErrorCode code) {
+void Pool::throw_if_starved(ErrorCode code) {
   if (current() == nullptr || !current()->jammed_.load(std::memory_order_relaxed)) return;
   throw Error(
       code,

@@ -1,10 +1,9 @@
 #include "rpc/exec/spin.h"
 
-#include <rollcall/detail/spin_lock.h>
 #include <sched.h>
 
 #include <algorithm>
-#include <thread>
+#include "base/cpu.h"
 
 namespace rollcall::detail {
 namespace {
@@ -35,14 +34,6 @@ struct SpinHistory {
 };
 
 thread_local SpinHistory spin_history;
-
-void relax_cpu() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
 
 void yield_core(SpinHistory& history, TimePoint now) {
   ::sched_yield();
@@ -78,21 +69,6 @@ bool spin_once(TimePoint now, TimePoint idle_since) {
   }
   yield_core(history, now);
   return true;
-}
-
-void SpinLock::wait_for_turn() {
-  for (int tries = 0;
-       taken_.load(std::memory_order_relaxed) || taken_.exchange(true, std::memory_order_acquire);
-       tries = std::min(tries + 1, 1000)) {
-    if (tries < 60) {
-      relax_cpu();
-    } else if (tries < 70) {
-      ::sched_yield();
-    } else {
-      std::this_thread::sleep_for(tries < 1000 ? 20us
-                                               : 1ms);  // The holder may need this core, at any priority.
-    }
-  }
 }
 
 }  // namespace rollcall::detail

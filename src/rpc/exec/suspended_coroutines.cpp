@@ -7,7 +7,7 @@
 namespace rollcall::detail {
 
 bool SuspendedCoroutines::add(std::uint64_t number, std::coroutine_handle<> coroutine,
-                              std::shared_ptr<State> awaited) {
+                              std::shared_ptr<FutureState> awaited) {
   const std::lock_guard lock(mutex_);
   if (!has_ended_) suspended_.emplace(number, Suspended{coroutine, std::move(awaited)});
   return !has_ended_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <rollcall/detail/state.h>
+#include <rollcall/detail/future_state.h>
 
 #include <atomic>
 #include <coroutine>
@@ -20,7 +20,7 @@ class SuspendedCoroutines {
   std::uint64_t next_number() { return ++last_number_; }
 
   /// False, and the coroutine stays the caller's, after destroy_all().
-  bool add(std::uint64_t number, std::coroutine_handle<> coroutine, std::shared_ptr<State> awaited);
+  bool add(std::uint64_t number, std::coroutine_handle<> coroutine, std::shared_ptr<FutureState> awaited);
 
   /// Resumes it on this thread, unless it has been destroyed. After stop_resuming() it does so only if
   /// `forced`, and otherwise returns false.
@@ -38,7 +38,7 @@ class SuspendedCoroutines {
  private:
   struct Suspended {
     std::coroutine_handle<> coroutine;
-    std::shared_ptr<State> awaited;
+    std::shared_ptr<FutureState> awaited;
   };
 
   std::atomic<std::uint64_t> last_number_{0};

@@ -1,6 +1,6 @@
 #include "rpc/exec/unobserved_failures.h"
 
-#include <rollcall/detail/state.h>
+#include <rollcall/detail/future_state.h>
 #include <rollcall/error.h>
 
 #include "base/log.h"

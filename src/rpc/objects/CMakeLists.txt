@@ -1,1 +1,1 @@
-target_sources(rollcall PRIVATE hosted_object.cpp object_table.cpp references.cpp)
+target_sources(rollcall PRIVATE hosted_object.cpp object_proxy.cpp object_table.cpp rref.cpp)

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <vector>
 
-#include "rpc/calls/own_calls.h"
+#include "rpc/calls/session.h"
 
 namespace rollcall::detail {
 namespace {
@@ -24,7 +24,7 @@ class HostedObject::Result final : public DeferredResult {
   Result(std::shared_ptr<HostedObject> object, std::unique_ptr<DeferredResult> deferred)
       : object_(std::move(object)), deferred_(std::move(deferred)) {}
 
-  State& state() const override { return deferred_->state(); }
+  FutureState& state() const override { return deferred_->state(); }
   Payload encode() const override { return deferred_->encode(); }
 
  private:
@@ -50,17 +50,17 @@ void HostedObject::set_value(std::shared_ptr<void> value) {
   value_ = std::move(value);
 }
 
-void HostedObject::enqueue(const Turn& turn, std::shared_ptr<IncomingCall> call) {
+void HostedObject::enqueue(const StreamPosition& position, std::shared_ptr<IncomingCall> call) {
   Lock lock(mutex_);
   // A lost caller's calls are cancelled before its streams end, so none is left waiting here.
   Stream* const stream =
-      value_ && !call->was_cancelled() ? &stream_of(turn, call->session().caller().rank) : nullptr;
-  if (stream == nullptr || turn.number < stream->next || stream->early.contains(turn.number)) {
+      value_ && !call->was_cancelled() ? &stream_of(position, call->session().caller().rank) : nullptr;
+  if (stream == nullptr || position.number < stream->next || stream->early.contains(position.number)) {
     start_next();
     lock.unlock();
     return refuse_turn(*call);
   }
-  stream->early.emplace(turn.number, std::move(call));
+  stream->early.emplace(position.number, std::move(call));
   advance(*stream);
   if (!std::exchange(busy_, true)) return run_next(lock);
   if (ready_.size() > 2 * size_when_swept_) sweep(lock);
@@ -90,19 +90,19 @@ std::unique_ptr<DeferredResult> HostedObject::run_method(Handler& method, Reader
   return deferred ? std::make_unique<Result>(object->shared_from_this(), std::move(deferred)) : nullptr;
 }
 
-void HostedObject::skip(const Turn& turn, int caller) {
+void HostedObject::skip(const StreamPosition& position, int caller) {
   const Lock lock(mutex_);
-  Stream& stream = stream_of(turn, caller);
-  if (turn.number >= stream.next) stream.early.emplace(turn.number, nullptr);
+  Stream& stream = stream_of(position, caller);
+  if (position.number >= stream.next) stream.early.emplace(position.number, nullptr);
   advance(stream);
   start_next();
 }
 
-HostedObject::Stream& HostedObject::stream_of(const Turn& turn, int caller) {
-  Stream& stream = streams_[{turn.hold, turn.stream}];
+HostedObject::Stream& HostedObject::stream_of(const StreamPosition& position, int caller) {
+  Stream& stream = streams_[{position.hold, position.stream}];
   stream.caller = caller;
-  if (turn.floor > stream.next) {
-    stream.next = turn.floor;
+  if (position.floor > stream.next) {
+    stream.next = position.floor;
     advance(stream);
   }
   return stream;

@@ -9,7 +9,7 @@
 
 #include "rpc/calls/incoming_call.h"
 #include "rpc/exec/pool.h"
-#include "rpc/objects/references.h"
+#include "rpc/objects/object_proxy.h"
 
 namespace rollcall::detail {
 
@@ -29,13 +29,13 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
 
   /// Starts a call in its turn: on this thread if that is now, and otherwise later on the pool. It refuses
   /// one whose caller has given the turn up.
-  void enqueue(const Turn& turn, std::shared_ptr<IncomingCall> call);
+  void enqueue(const StreamPosition& position, std::shared_ptr<IncomingCall> call);
 
   /// Handler::run() on the object whose turn this thread has. Throws a Refusal if it has none.
   static std::unique_ptr<DeferredResult> run_method(Handler& method, Reader& arguments, Payload& result);
 
   /// Does not wait for that call, unless it has come already.
-  void skip(const Turn& turn, int caller);
+  void skip(const StreamPosition& position, int caller);
 
   /// Forgets the streams of one hold or one worker, and refuses the calls in them that wait for earlier ones.
   void end_streams_of_hold(std::uint64_t hold);
@@ -62,7 +62,7 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   void end_streams(Predicate is_meant);
 
   // These need the lock.
-  Stream& stream_of(const Turn& turn, int caller);
+  Stream& stream_of(const StreamPosition& position, int caller);
   void advance(Stream& stream);
   void start_next();
   Call take_next();

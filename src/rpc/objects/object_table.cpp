@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "rpc/calls/incoming_call.h"
-#include "rpc/calls/own_calls.h"
+#include "rpc/calls/internal_calls.h"
 
 namespace rollcall::detail {
 
@@ -24,7 +24,7 @@ class ClassNames {
 namespace {
 
 int rank_of_worker_calling() {
-  const int rank = IncomingCall::current()->session().caller().rank;
+  const int rank = calling_rank();
   if (rank < 0)
     throw Refusal(ErrorCode::invalid_argument, "only the job's own workers can use remote objects");
   return rank;
@@ -38,7 +38,7 @@ class ConstructorHandler final : public Handler {
   std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) override {
     const auto [id, hold] = arguments.read<ConstructorHeader>();
     // If the constructor throws, the caller releases the empty entry.
-    const auto object = serving_runtime()->objects().add(id, type_, hold, rank_of_worker_calling());
+    const auto object = current_service<ObjectTable>().add(id, type_, hold, rank_of_worker_calling());
     constructor_->run(arguments, result);
     object->set_value(std::move(current_object()));
     return nullptr;
@@ -57,10 +57,11 @@ class MethodHandler final : public OrderedHandler {
   bool enqueue(const std::shared_ptr<IncomingCall>& call) override {
     const std::optional<MethodHeader> header = call->session().peek_header(*call);
     if (!header || call->session().caller().rank < 0) return false;
-    const Turn turn = Turn::decode(*header);
-    const std::shared_ptr<HostedObject> object = serving_runtime()->objects().find(turn.object);
+    const StreamPosition position = StreamPosition::decode(*header);
+    const std::shared_ptr<HostedObject> object =
+        call->session().dispatcher().service<ObjectTable>().find(position.object);
     if (!object || object->type().name != type_.name) return false;
-    object->enqueue(turn, call);
+    object->enqueue(position, call);
     return true;
   }
 
@@ -105,9 +106,9 @@ const FunctionName& name_in_class(const ClassNames& names, std::size_t index) {
 
 std::shared_ptr<HostedObject> ObjectTable::add(std::uint64_t id, const ClassNames& type, std::uint64_t hold,
                                                int holder) {
-  auto object = std::make_shared<HostedObject>(id, type, runtime_.pool());
+  auto object = std::make_shared<HostedObject>(id, type, worker_.pool());
   const std::lock_guard lock(mutex_);
-  if (runtime_.losses().contains(holder)) throw Refusal(ErrorCode::cancelled, "its caller is lost");
+  if (worker_.view()->is_lost(holder)) throw Refusal(ErrorCode::cancelled, "its caller is lost");
   if (!entries_.emplace(id, Entry{object, {{hold, holder}}}).second) {
     throw Refusal(ErrorCode::invalid_argument, "an object with this id exists already");
   }
@@ -123,7 +124,7 @@ std::shared_ptr<HostedObject> ObjectTable::find(std::uint64_t id) {
 void ObjectTable::add_hold(std::uint64_t id, std::uint64_t hold, int holder) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(id);
-  if (found == entries_.end() || holder < 0 || runtime_.losses().contains(holder)) return;
+  if (found == entries_.end() || holder < 0 || worker_.view()->is_lost(holder)) return;
   found->second.holders.emplace(hold, holder);
 }
 
@@ -139,7 +140,7 @@ void ObjectTable::release_hold(std::uint64_t id, std::uint64_t hold) {
 }
 
 void ObjectTable::forget_holder(int rank) {
-  post_to(*runtime_.pool(), [this, rank] { release_holds_of(rank); });
+  post_to(*worker_.pool(), [this, rank] { release_holds_of(rank); });
 }
 
 void ObjectTable::release_holds_of(int rank) {

@@ -14,7 +14,7 @@ namespace rollcall::detail {
 /// The objects that one worker owns, and who holds them. Safe for any thread.
 class ObjectTable {
  public:
-  explicit ObjectTable(Runtime& runtime) : runtime_(runtime) {}
+  explicit ObjectTable(const LocalWorker& worker) : worker_(worker) {}
 
   /// Lists an object that is about to be built, under its first hold. Throws a Refusal if the id is in use or
   /// the holder is lost.
@@ -42,7 +42,7 @@ class ObjectTable {
 
   void release_holds_of(int rank);
 
-  Runtime& runtime_;
+  const LocalWorker& worker_;
   std::mutex mutex_;  // Guards the rest. The lock of the losses is taken under it.
   std::unordered_map<std::uint64_t, Entry> entries_;
 };

@@ -13,7 +13,7 @@ constexpr std::chrono::microseconds kBurstGap{100};
 constexpr std::uint64_t kLongBurst = 16;
 
 // After this a waiter leaves the lane to the pool. It also bounds how late it sees a failure from elsewhere.
-constexpr std::chrono::milliseconds kLongestAttendance{1};
+constexpr std::chrono::milliseconds kLongestBorrow{1};
 
 class CallingLane final : public Lane, public Transport {
  public:
@@ -32,14 +32,14 @@ class CallingLane final : public Lane, public Transport {
                      std::move(arguments));
   }
 
-  bool is_holding() const override { return holds_a_partial_batch(); }
+  bool is_batching() const override { return holds_a_partial_batch(); }
 
   void flush(Urgency urgency) override {
-    if (urgency != Urgency::may_hold) {
+    if (urgency != Urgency::may_delay) {
       const std::uint64_t id = last_id_.load(std::memory_order_relaxed);
       const bool ends_long_burst = id > burst_start_id_.load(std::memory_order_relaxed) + kLongBurst;
       burst_start_id_.store(id, std::memory_order_relaxed);
-      if (urgency == Urgency::now && ends_long_burst) urgency = Urgency::may_hold;
+      if (urgency == Urgency::now && ends_long_burst) urgency = Urgency::may_delay;
     }
     if (urgency != Urgency::sender_waits && !in_burst_.load(std::memory_order_relaxed)) {
       const TimePoint now = Clock::now();
@@ -47,14 +47,14 @@ class CallingLane final : public Lane, public Transport {
       last_flush_.store(now, std::memory_order_relaxed);
       if (!follows_closely) urgency = Urgency::now;
     }
-    in_burst_.store(urgency == Urgency::may_hold, std::memory_order_relaxed);
+    in_burst_.store(urgency == Urgency::may_delay, std::memory_order_relaxed);
     write_queued(urgency);
   }
 
-  void release_held() override {
+  void flush_delayed() override {
     in_burst_.store(false, std::memory_order_relaxed);
     last_flush_.store(Clock::now(), std::memory_order_relaxed);
-    Lane::release_held();
+    Lane::flush_delayed();
   }
 
   void cancel(std::uint64_t id) override {
@@ -68,38 +68,38 @@ class CallingLane final : public Lane, public Transport {
     write_queued(Urgency::now);
   }
 
-  void attend(const State& state, TimePoint deadline) override {
+  void poll_until_done(const FutureState& state, TimePoint deadline) override {
     if (deadline == TimePoint::min()) {
       poll();
       return;
     }
-    poller().release_held();
+    poller().flush_delayed();
     TimePoint idle_since = Clock::now();
-    const Poller::Attendance attendance(poller(), *this, idle_since);
-    TimePoint leave_at = idle_since + kLongestAttendance;
+    const Poller::Borrowed borrowed(poller(), *this, idle_since);
+    TimePoint leave_at = idle_since + kLongestBorrow;
     for (;;) {
       const bool moved = poll();
       if (state.is_done() || is_closed()) return;
       const TimePoint now = Clock::now();
       if (moved) idle_since = now;
       if (moved && is_moving_bulk()) {
-        leave_at = now + kLongestAttendance;
+        leave_at = now + kLongestBorrow;
         offer_core(now);
       }
       if (now >= std::min(deadline, leave_at)) return;
       if (moved || (now - idle_since < kSpinTime && spin_once(now, idle_since))) continue;
       const bool woken = nap(state, std::min(deadline, leave_at));
-      attendance.renew();
+      borrowed.renew();
       if (!woken) return;
     }
   }
 
-  void set_demand(bool demanded) override {
-    demanded_ = demanded;
-    if (demanded) poller().hurry(*this);
+  void set_polling_requested(bool polling_requested) override {
+    polling_requested_ = polling_requested;
+    if (polling_requested) poller().request_polling(*this);
   }
 
-  bool is_urgent() const override { return demanded_ || Lane::is_urgent(); }
+  bool is_urgent() const override { return polling_requested_ || Lane::is_urgent(); }
   void close() override { shut(Error(ErrorCode::unavailable, "the lane was closed")); }
 
   void start() {
@@ -143,7 +143,7 @@ class CallingLane final : public Lane, public Transport {
   void on_closed(const Error& cause) override { link_->broke(*this, cause); }
 
   const std::shared_ptr<Link> link_;
-  std::atomic<bool> demanded_{false};
+  std::atomic<bool> polling_requested_{false};
 
   // Hints only, so threads may race on them.
   std::atomic<bool> in_burst_{false};

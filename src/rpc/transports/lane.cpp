@@ -47,7 +47,7 @@ short Lane::prepare_to_sleep() {
   return turn ? stream_->prepare_to_sleep(writer_.has_backlog()) : short{0};
 }
 
-bool Lane::nap(const State& state, TimePoint deadline) {
+bool Lane::nap(const FutureState& state, TimePoint deadline) {
   const ReadTurn turn(*this);
   if (!turn) return false;
   if (state.is_done()) return true;
@@ -60,11 +60,11 @@ bool Lane::nap(const State& state, TimePoint deadline) {
 }
 
 void Lane::write_queued(Urgency urgency) {
-  if ((urgency == Urgency::may_hold || urgency == Urgency::reply_follows) && !writer_.has_full_batch()) {
-    return poller().hold(*this, urgency == Urgency::may_hold);
+  if ((urgency == Urgency::may_delay || urgency == Urgency::reply_follows) && !writer_.has_full_batch()) {
+    return poller().delay_flush(*this, urgency == Urgency::may_delay);
   }
   try_write();
-  if (writer_.has_backlog() && urgency != Urgency::sender_waits) poller().hurry(*this);
+  if (writer_.has_backlog() && urgency != Urgency::sender_waits) poller().request_polling(*this);
 }
 
 bool Lane::try_write() {

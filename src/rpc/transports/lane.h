@@ -17,7 +17,7 @@ class Lane : public Source, private LaneReader::Listener {
   bool poll() override;
   short prepare_to_sleep() override;
   int descriptor() const override { return stream_->descriptor(); }
-  void release_held() override { write_queued(Urgency::now); }
+  void flush_delayed() override { write_queued(Urgency::now); }
   bool is_urgent() const override { return writer_.has_backlog(); }
 
  protected:
@@ -36,7 +36,7 @@ class Lane : public Source, private LaneReader::Listener {
 
   /// Sleeps on the lane, as its reader, until it has something to do or the deadline. False if the deadline
   /// came, or another thread is reading. It does not sleep if `state` is done.
-  bool nap(const State& state, TimePoint deadline);
+  bool nap(const FutureState& state, TimePoint deadline);
 
   /// The one path for every failure.
   void shut(const Error& cause);
@@ -48,7 +48,7 @@ class Lane : public Source, private LaneReader::Listener {
   std::string_view stream_name() const { return stream_->name(); }
   LaneWriter& writer() { return writer_; }
   const LaneWriter& writer() const { return writer_; }
-  bool holds_a_partial_batch() const { return is_held() && !writer_.has_full_batch(); }
+  bool holds_a_partial_batch() const { return has_delayed_flush() && !writer_.has_full_batch(); }
   Poller& poller() { return pool_->poller(); }
 
  private:

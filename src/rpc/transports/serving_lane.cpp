@@ -36,7 +36,7 @@ class ServingLane final : public Lane, public ReplySink {
     return true;
   }
 
-  bool is_holding() const override { return holds_a_partial_batch(); }
+  bool is_batching() const override { return holds_a_partial_batch(); }
   void flush(Urgency urgency) override { write_queued(urgency); }
 
   void withdraw_reply(std::uint64_t id) override {

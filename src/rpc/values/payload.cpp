@@ -70,7 +70,7 @@ void Payload::flatten() {
   if (splices_.empty()) return;
   Payload flat;
   copy_to(flat.extend(size()), 0, size());
-  flat.escort_ = std::move(escort_);
+  flat.references_ = std::move(references_);
   *this = std::move(flat);
 }
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/exit_gate.h"
+#include "base/exit.h"
 #include "base/fork.h"
 #include "base/text.h"
 

@@ -44,11 +44,11 @@ std::shared_ptr<Task> make_task(Body body) {
 
 /// An outcome that is set once. Whoever wins claim() stores it and calls publish(); after that it is
 /// constant, apart from the value being moved out under lock_value().
-class State {
+class FutureState {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
-  virtual ~State() = default;
+  virtual ~FutureState() = default;
 
   bool is_done() const { return (flags_.load(std::memory_order_acquire) & kDone) != 0; }
 
@@ -63,7 +63,7 @@ class State {
   bool wait_until(TimePoint deadline);
 
   /// The index of one that is done. Throws invalid_argument if there are none.
-  static std::size_t wait_any(std::span<State* const> states);
+  static std::size_t wait_any(std::span<FutureState* const> states);
 
   /// Runs `task` on a pool once this is done, as part of the call that the current thread is handling, if
   /// any.
@@ -101,19 +101,19 @@ class State {
 
  protected:
   /// Lets a waiting thread bring the outcome nearer, for a short while and not beyond the deadline.
-  virtual void help(TimePoint /*deadline*/) {}
+  virtual void poll_for_result(TimePoint /*deadline*/) {}
 
   /// Somebody wants the outcome promptly and will not help.
-  virtual void demand() {}
+  virtual void request_polling() {}
 
   /// If this is a call or a collective, says which, and returns the pool of the worker that runs it.
   virtual std::shared_ptr<Pool> describe(Awaited& /*awaited*/) { return nullptr; }
 
   /// The state that this one is waiting for, if that is known.
-  virtual std::shared_ptr<State> source() { return nullptr; }
+  virtual std::shared_ptr<FutureState> source() { return nullptr; }
 
   /// `needs_job` says that only a worker's threads can complete it, which a child of fork() does not have.
-  explicit State(bool needs_job) : flags_(needs_job ? kNeedsJob : 0) {}
+  explicit FutureState(bool needs_job) : flags_(needs_job ? kNeedsJob : 0) {}
 
   /// Fails such a state in a child. True if it is one, and so nothing else may be done for it.
   bool fail_if_inherited() { return process_.is_inherited() && fail_inherited(); }
@@ -130,8 +130,8 @@ class State {
                                  kNeedsJob = 32, kFailedByFork = 64, kCoroutine = 128, kTaken = 256;
 
   /// Sleeps until this is done. The wait is shown as one for the first of `subjects` that has a description.
-  bool sleep_until(TimePoint deadline, std::span<State* const> subjects);
-  static std::shared_ptr<Pool> describe_first(std::span<State* const> states, Awaited& awaited);
+  bool sleep_until(TimePoint deadline, std::span<FutureState* const> subjects);
+  static std::shared_ptr<Pool> describe_first(std::span<FutureState* const> states, Awaited& awaited);
   std::shared_ptr<Pool> describe_origin(Awaited& awaited);
 
   /// Runs `listener` on the thread that publishes, or now. It must be brief and run no user code.
@@ -150,21 +150,21 @@ class State {
 };
 
 /// A state that code in this process completes: that of a promise, a continuation or a coroutine.
-class LocalState : public State {
+class LocalState : public FutureState {
  public:
-  explicit LocalState(std::weak_ptr<Pool> home = {}) : State(false), home_(std::move(home)) {}
+  explicit LocalState(std::weak_ptr<Pool> home = {}) : FutureState(false), home_(std::move(home)) {}
   ~LocalState() override { report_if_unobserved(); }
 
   /// Notes what it waits for from now on, so that a wait for it can name the call behind it.
-  void follow(const std::shared_ptr<State>& source);
+  void follow(const std::shared_ptr<FutureState>& source);
 
   std::shared_ptr<Pool> home() const override { return home_.lock(); }
 
  private:
-  std::shared_ptr<State> source() override;
+  std::shared_ptr<FutureState> source() override;
 
   const std::weak_ptr<Pool> home_;
-  std::weak_ptr<State> source_;
+  std::weak_ptr<FutureState> source_;
 };
 
 /// What stands for a result of type T, even void.
@@ -200,7 +200,7 @@ class ValueState final : public LocalState {
 [[noreturn]] void throw_empty_handle(const char* kind);
 
 /// Fails a state as `cancelled`, unless it is done, because nothing can complete it any more.
-void break_promise(State& state) noexcept;
+void break_promise(FutureState& state) noexcept;
 inline constexpr std::string_view kBrokenPromise = "the promise was dropped without a value";
 
 }  // namespace rollcall::detail

@@ -1,5 +1,5 @@
 #include <linux/futex.h>
-#include <rollcall/detail/state.h>
+#include <rollcall/detail/future_state.h>
 #include <rollcall/error.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -11,8 +11,8 @@
 
 #include "base/fork.h"
 #include "base/text.h"
-#include "rpc/calls/incoming_call.h"
 #include "rpc/exec/pool.h"
+#include "rpc/exec/task_context.h"
 
 namespace rollcall::detail {
 namespace {
@@ -42,44 +42,44 @@ void sleep_while_equal(std::atomic<std::uint32_t>& word, std::uint32_t value, Ti
 class Continuation final : public Task, public std::enable_shared_from_this<Continuation> {
  public:
   Continuation(std::weak_ptr<Pool> pool, std::shared_ptr<Task> task)
-      : pool_(std::move(pool)), task_(std::move(task)), call_(IncomingCall::share_current()) {}
+      : pool_(std::move(pool)), task_(std::move(task)), context_(TaskContext::share_current()) {}
 
   void run() noexcept override {
     // A child of fork() may complete a promise, but must not go on with what its parent's job awaited.
-    if (process_.is_inherited() && (call_ || !pool_.expired())) return leak(task_);
+    if (process_.is_inherited() && (context_ || !pool_.expired())) return leak(task_);
     if (!std::exchange(posted_, true)) return Pool::post_anywhere(pool_.lock(), shared_from_this());
     // Both are released here, as their destructors are user code and the listener's thread may still hold
     // this.
-    const std::shared_ptr<IncomingCall> call = std::move(call_);
-    const IncomingCall::Entered entered(call.get());
+    const std::shared_ptr<TaskContext> context = std::move(context_);
+    const TaskContext::Entered entered(context.get());
     std::exchange(task_, nullptr)->run();
   }
 
  private:
   std::weak_ptr<Pool> pool_;
   std::shared_ptr<Task> task_;
-  std::shared_ptr<IncomingCall> call_;
+  std::shared_ptr<TaskContext> context_;
   bool posted_ = false;
   const ProcessTag process_;
 };
 
 }  // namespace
 
-bool State::wait_for(Duration patience) {
+bool FutureState::wait_for(Duration patience) {
   if (patience > Duration(0)) return wait_until(deadline_after(patience));
-  if (!fail_if_inherited()) help(TimePoint::min());
+  if (!fail_if_inherited()) poll_for_result(TimePoint::min());
   return is_done();
 }
 
-bool State::wait_until(TimePoint deadline) {
+bool FutureState::wait_until(TimePoint deadline) {
   const Pool::Blocked blocked;
-  if (!fail_if_inherited()) help(deadline);
+  if (!fail_if_inherited()) poll_for_result(deadline);
   if (is_done()) return true;
-  demand();
+  request_polling();
   return sleep_until(deadline, std::array{this});
 }
 
-bool State::sleep_until(TimePoint deadline, std::span<State* const> subjects) {
+bool FutureState::sleep_until(TimePoint deadline, std::span<FutureState* const> subjects) {
   const TimePoint start = Clock::now();
   std::shared_ptr<Pool> listed_with;
   std::optional<BlockingWait> wait;
@@ -95,8 +95,8 @@ bool State::sleep_until(TimePoint deadline, std::span<State* const> subjects) {
         const std::shared_ptr<Pool> pool = describe_first(subjects, awaited);
         // A collective may be writing to the waiter's own memory, so that wait must go on.
         if (deadline == kNever && awaited.kind != "collective") {
-          Pool::throw_if_jammed(pool ? ErrorCode::unavailable
-                                     : ErrorCode::overloaded);  // A call may yet run.
+          Pool::throw_if_starved(pool ? ErrorCode::unavailable
+                                      : ErrorCode::overloaded);  // A call may yet run.
         }
         if (pool != listed_with) wait.reset();
         listed_with = pool;
@@ -114,17 +114,17 @@ bool State::sleep_until(TimePoint deadline, std::span<State* const> subjects) {
   }
 }
 
-std::shared_ptr<Pool> State::describe_first(std::span<State* const> states, Awaited& awaited) {
-  for (State* const state : states) {
+std::shared_ptr<Pool> FutureState::describe_first(std::span<FutureState* const> states, Awaited& awaited) {
+  for (FutureState* const state : states) {
     if (std::shared_ptr<Pool> pool = state->describe_origin(awaited)) return pool;
   }
   return nullptr;
 }
 
-std::shared_ptr<Pool> State::describe_origin(Awaited& awaited) {
+std::shared_ptr<Pool> FutureState::describe_origin(Awaited& awaited) {
   constexpr int kLongestChain = 10'000;  // Futures that wait for each other form a circle.
-  std::shared_ptr<State> kept;
-  State* state = this;
+  std::shared_ptr<FutureState> kept;
+  FutureState* state = this;
   for (int links = 0; state != nullptr && !state->is_done() && links < kLongestChain; ++links) {
     if (std::shared_ptr<Pool> pool = state->describe(awaited)) return pool;
     kept = state->source();
@@ -133,20 +133,20 @@ std::shared_ptr<Pool> State::describe_origin(Awaited& awaited) {
   return nullptr;
 }
 
-std::size_t State::wait_any(std::span<State* const> states) {
+std::size_t FutureState::wait_any(std::span<FutureState* const> states) {
   if (states.empty()) throw Error(ErrorCode::invalid_argument, "wait_any was given no futures");
   const auto find_done = [&] {
-    return static_cast<std::size_t>(std::ranges::find_if(states, &State::is_done) - states.begin());
+    return static_cast<std::size_t>(std::ranges::find_if(states, &FutureState::is_done) - states.begin());
   };
-  for (State* const state : states) state->fail_if_inherited();
+  for (FutureState* const state : states) state->fail_if_inherited();
   if (const std::size_t index = find_done(); index < states.size()) return index;
   const auto any = std::make_shared<ValueState<void>>();
   const std::shared_ptr<Task> listener = make_task([any] { any->set(); });
-  for (State* const state : states) state->listen(listener);
+  for (FutureState* const state : states) state->listen(listener);
   if (const std::shared_ptr<Pool> pool = states.front()->home(); pool && !pool->is_inherited())
-    pool->poller().release_held();
+    pool->poller().flush_delayed();
   const auto forget_all = [&](const Task* task) {
-    for (State* const state : states) state->forget(task);
+    for (FutureState* const state : states) state->forget(task);
   };
   const std::unique_ptr<const Task, decltype(forget_all)> listening(listener.get(), forget_all);
   const Pool::Blocked blocked;
@@ -154,30 +154,30 @@ std::size_t State::wait_any(std::span<State* const> states) {
   return find_done();
 }
 
-void State::when_done(std::shared_ptr<Task> task) {
+void FutureState::when_done(std::shared_ptr<Task> task) {
   std::weak_ptr<Pool> pool = fail_if_inherited() ? nullptr : home();
   if (pool.expired() && Pool::current() != nullptr) pool = Pool::current()->weak_from_this();
   listen(std::make_shared<Continuation>(std::move(pool), std::move(task)));
 }
 
 // The listener may run before this returns, so it must not be the last thing that keeps the state alive.
-void State::listen(std::shared_ptr<Task> listener) {
+void FutureState::listen(std::shared_ptr<Task> listener) {
   if (is_done()) return listener->run();
   {
     const std::lock_guard lock(mutex_);
     listeners_.push_back(std::move(listener));
   }
   if ((flags_.fetch_or(kHasListener) & kDone) != 0) return run_listeners();
-  demand();
+  request_polling();
 }
 
-void State::forget(const Task* listener) {
+void FutureState::forget(const Task* listener) {
   const std::lock_guard lock(mutex_);
   std::erase_if(listeners_,
                 [listener](const std::shared_ptr<Task>& entry) { return entry.get() == listener; });
 }
 
-void State::run_listeners() {
+void FutureState::run_listeners() {
   std::vector<std::shared_ptr<Task>> listeners;
   {
     const std::lock_guard lock(mutex_);
@@ -186,25 +186,25 @@ void State::run_listeners() {
   for (const std::shared_ptr<Task>& listener : listeners) listener->run();
 }
 
-void State::publish(std::exception_ptr error) {
+void FutureState::publish(std::exception_ptr error) {
   error_ = std::move(error);
   const std::uint32_t flags = flags_.fetch_or(kDone);
   if ((flags & kHasSleeper) != 0) ::syscall(SYS_futex, &flags_, FUTEX_WAKE_PRIVATE, INT_MAX);
   if ((flags & kHasListener) != 0) run_listeners();
 }
 
-bool State::fail(std::exception_ptr error) {
+bool FutureState::fail(std::exception_ptr error) {
   if (!error) throw Error(ErrorCode::invalid_argument, "set_exception was given no exception");
   if (!claim()) return false;
   publish(std::move(error));
   return true;
 }
 
-void State::cancel() {
+void FutureState::cancel() {
   fail(std::make_exception_ptr(Error(ErrorCode::cancelled, "the future was cancelled")));
 }
 
-bool State::fail_inherited() {
+bool FutureState::fail_inherited() {
   if ((flags_ & kNeedsJob) == 0) return false;
   if (is_done() || (flags_.fetch_or(kFailedByFork | kClaimed | kObserved) & kFailedByFork) != 0) return true;
   flags_ &= ~kHasListener;  // The listeners are the parent's.
@@ -212,7 +212,7 @@ bool State::fail_inherited() {
   return true;
 }
 
-void State::report_unobserved() noexcept try {
+void FutureState::report_unobserved() noexcept try {
   if (process_.is_inherited()) return;  // The parent will.
   if (const std::shared_ptr<Pool> pool = Pool::nearest(home()))
     return pool->unobserved_failures().add(error_);
@@ -223,13 +223,13 @@ void State::report_unobserved() noexcept try {
   // There is no memory to say it with.
 }
 
-void State::throw_failure() {
+void FutureState::throw_failure() {
   if (!error_) return;
   observe();
   rethrow_own_copy(error_);
 }
 
-void State::check_value(bool taking) {
+void FutureState::check_value(bool taking) {
   throw_failure();
   if (((taking ? flags_.fetch_or(kTaken, std::memory_order_relaxed)
                : flags_.load(std::memory_order_relaxed)) &
@@ -239,19 +239,19 @@ void State::check_value(bool taking) {
               "get() has already taken this future's value; wait() can be repeated");
 }
 
-std::unique_lock<std::mutex> State::lock_value(bool taking) {
+std::unique_lock<std::mutex> FutureState::lock_value(bool taking) {
   std::unique_lock lock(value_mutex_);
   check_value(taking);
   return lock;
 }
 
-void LocalState::follow(const std::shared_ptr<State>& source) {
+void LocalState::follow(const std::shared_ptr<FutureState>& source) {
   if ((source->flags_ & kNeedsJob) != 0 || Pool::current() != nullptr) flags_ |= kNeedsJob;
   const std::lock_guard lock(mutex_);
   source_ = source;
 }
 
-std::shared_ptr<State> LocalState::source() {
+std::shared_ptr<FutureState> LocalState::source() {
   const std::lock_guard lock(mutex_);
   return source_.lock();
 }
@@ -261,7 +261,7 @@ void throw_empty_handle(const char* kind) {
               concat("this ", kind, " is empty: it was moved from or never set"));
 }
 
-void break_promise(State& state) noexcept {
+void break_promise(FutureState& state) noexcept {
   if (state.is_done()) return;
   state.fail(std::make_exception_ptr(Error(ErrorCode::cancelled, std::string(kBrokenPromise))));
 }

@@ -1,4 +1,4 @@
-#include "base/exit_gate.h"
+#include "base/exit.h"
 
 #include <atomic>
 #include <cstdlib>

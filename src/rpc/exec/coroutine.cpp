@@ -1,7 +1,7 @@
 #include <rollcall/coroutine.h>
 
-#include "rpc/calls/incoming_call.h"
 #include "rpc/exec/pool.h"
+#include "rpc/exec/task_context.h"
 
 namespace rollcall::detail {
 
@@ -24,7 +24,7 @@ void CoroutineBase::make_internal() {
   state_->observe();
 }
 
-void CoroutineBase::resume_when_done(const std::shared_ptr<State>& awaited,
+void CoroutineBase::resume_when_done(const std::shared_ptr<FutureState>& awaited,
                                      std::coroutine_handle<> coroutine) {
   state_->follow(awaited);
   // Copies, because once the coroutine has been added another thread may destroy it, and this with it.
@@ -36,8 +36,8 @@ void CoroutineBase::resume_when_done(const std::shared_ptr<State>& awaited,
   awaited->when_done(make_task([owner, number, awaited] {
     if (owner->resume(number)) return;
     awaited->observe();
-    owner->keep_for_later(make_task([owner, number, call = IncomingCall::share_current()] {
-      const IncomingCall::Entered entered(call.get());
+    owner->keep_for_later(make_task([owner, number, context = TaskContext::share_current()] {
+      const TaskContext::Entered entered(context.get());
       owner->resume(number, true);
     }));
   }));
