@@ -18,7 +18,7 @@
 #include "harness.h"
 #include "rpc/job/join.h"
 #include "rpc/job/rounds.h"
-#include "store/proxy.h"
+#include "store/proxy/proxy.h"
 
 namespace bench {
 namespace {

@@ -14,6 +14,10 @@
 
 namespace rollcall {
 
+namespace detail {
+struct StoreRedialer;
+}
+
 /// A request with a longer key or value fails as `too_large` and changes nothing.
 struct StoreLimits {
   std::size_t key_bytes = std::size_t{8} << 10;
@@ -166,6 +170,8 @@ class PrefixStore final : public Store {
   Keys do_list(const std::string& prefix) override;
   std::int64_t do_count(const std::string& prefix) override;
 
+  friend struct detail::StoreRedialer;
+
   const std::string prefix_;
   const std::shared_ptr<Store> store_;
 };
@@ -246,7 +252,9 @@ class TcpStore final : public Store {
   Keys do_list(const std::string& prefix) override;
   std::int64_t do_count(const std::string& prefix) override;
 
+  friend struct detail::StoreRedialer;
   struct State;
+  TcpStore(const StoreLimits& limits, std::unique_ptr<State> state);
   State& state() const;
 
   std::unique_ptr<State> state_;
@@ -286,7 +294,9 @@ class C10dStore final : public Store {
   std::int64_t do_delete(const Keys& keys) override;
   Keys do_list(const std::string& prefix) override;
 
+  friend struct detail::StoreRedialer;
   struct State;
+  C10dStore(const StoreLimits& limits, std::unique_ptr<State> state);
   State& state() const;
 
   std::unique_ptr<State> state_;

@@ -45,9 +45,10 @@ class Acceptor {
 
 }  // namespace
 
-AsyncSocket::AsyncSocket(Loop& loop, Fd fd)
-    : fd_(std::move(fd)),
-      observer_(kj::heap<kj::UnixEventPort::FdObserver>(loop.port(), fd_.get(),
+AsyncSocket::AsyncSocket(Loop& loop, net::Connection connection)
+    : loop_(loop),
+      connection_(std::move(connection)),
+      observer_(kj::heap<kj::UnixEventPort::FdObserver>(loop.port(), fd(),
                                                         kj::UnixEventPort::FdObserver::OBSERVE_READ_WRITE)) {}
 
 kj::Promise<kj::Own<AsyncSocket>> AsyncSocket::connect(Loop& loop, const Address& address) {
@@ -63,16 +64,18 @@ kj::Promise<kj::Own<AsyncSocket>> AsyncSocket::connect(Loop& loop, const Address
   });
 }
 
-Fd AsyncSocket::release() {
+void AsyncSocket::break_when_unreachable(Duration timeout) { detail::break_when_unreachable(fd(), timeout); }
+
+net::Connection AsyncSocket::release() {
   observer_ = nullptr;
-  return std::move(fd_);
+  return std::move(connection_);
 }
 
-kj::Promise<std::size_t> AsyncSocket::read_some(std::span<std::byte> space, int flags) {
+kj::Promise<std::size_t> AsyncSocket::read_some(std::span<std::byte> space) {
   return catch_errors([&]() -> kj::Promise<std::size_t> {
-    const std::size_t got = receive_some(fd(), space.data(), space.size(), flags);
+    const std::size_t got = connection_.receive(space.data(), space.size());
     if (got > 0) return got;
-    return when_readable().then([this, space, flags] { return read_some(space, flags); });
+    return when_readable().then([this, space] { return read_some(space); });
   });
 }
 
@@ -81,7 +84,7 @@ kj::Promise<void> AsyncSocket::write(std::string bytes) { return write_from(std:
 kj::Promise<void> AsyncSocket::write_from(std::string bytes, std::size_t offset) {
   return catch_errors([&]() -> kj::Promise<void> {
     while (offset < bytes.size()) {
-      const std::size_t sent = send_some(fd(), bytes.data() + offset, bytes.size() - offset);
+      const std::size_t sent = connection_.send(bytes.data() + offset, bytes.size() - offset);
       if (sent == 0) {
         return when_writable().then([this, bytes = std::move(bytes), offset]() mutable {
           return write_from(std::move(bytes), offset);
@@ -94,9 +97,10 @@ kj::Promise<void> AsyncSocket::write_from(std::string bytes, std::size_t offset)
 }
 
 kj::Promise<char> AsyncSocket::peek() {
-  auto first = kj::heap<std::byte>();
-  auto read = read_some({first.get(), 1}, MSG_PEEK);
-  return read.then([first = kj::mv(first)](std::size_t) { return static_cast<char>(*first); });
+  return catch_errors([this]() -> kj::Promise<char> {
+    if (char first = 0; connection_.peek(&first, 1) > 0) return first;
+    return when_readable().then([this] { return peek(); });
+  });
 }
 
 kj::Promise<void> AsyncSocket::shake_hands(Handshake& handshake) {

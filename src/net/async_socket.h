@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "net/connection.h"
 #include "net/handshake.h"
 #include "net/loop.h"
 #include "net/socket.h"
@@ -15,14 +16,20 @@ namespace rollcall::detail {
 /// one may be reading and one writing. Failures are Errors, carried as by to_kj().
 class AsyncSocket {
  public:
-  AsyncSocket(Loop& loop, Fd fd);
+  AsyncSocket(Loop& loop, net::Connection connection);
 
   static kj::Promise<kj::Own<AsyncSocket>> connect(Loop& loop, const Address& address);
 
-  int fd() const { return fd_.get(); }
+  int fd() const { return connection_.fd(); }
+  net::Connection& connection() { return connection_; }
+  const net::Connection& connection() const { return connection_; }
+
+  /// Breaks a TCP connection once its other host has been unreachable for about this long. This goes on after
+  /// release().
+  void break_when_unreachable(Duration timeout);
 
   /// Takes the socket off the loop.
-  Fd release();
+  net::Connection release();
 
   /// Edge-triggered: wait only after an attempt has said that it would block.
   kj::Promise<void> when_readable() { return observer_->whenBecomesReadable(); }
@@ -32,7 +39,7 @@ class AsyncSocket {
   bool has_seen_end() { return observer_->atEndHint().orDefault(false); }
 
   /// Reads at least one byte.
-  kj::Promise<std::size_t> read_some(std::span<std::byte> space, int flags = 0);
+  kj::Promise<std::size_t> read_some(std::span<std::byte> space);
   kj::Promise<void> write(std::string bytes);
 
   /// The first byte to arrive, which is left to be read.
@@ -44,7 +51,8 @@ class AsyncSocket {
  private:
   kj::Promise<void> write_from(std::string bytes, std::size_t offset);
 
-  Fd fd_;
+  Loop& loop_;
+  net::Connection connection_;
   kj::Own<kj::UnixEventPort::FdObserver> observer_;
 };
 

@@ -109,10 +109,16 @@ Address local_address(int fd) {
   return address;
 }
 
-std::string describe_peer(int fd) {
+std::optional<Address> peer_address(int fd) {
   Address address;
-  if (::getpeername(fd, address.get(), &address.length) != 0) return "a peer that has gone";
-  return address.storage.ss_family == AF_UNIX ? "a local process" : address.endpoint().to_string();
+  if (::getpeername(fd, address.get(), &address.length) != 0) return std::nullopt;
+  return address;
+}
+
+std::string describe_peer(int fd) {
+  const std::optional<Address> address = peer_address(fd);
+  if (!address) return "a peer that has gone";
+  return address->storage.ss_family == AF_UNIX ? "a local process" : address->endpoint().to_string();
 }
 
 Fd listen_on(const Address& address) {
@@ -212,8 +218,8 @@ bool wait_until_ready(int fd, short events, TimePoint deadline) {
   }
 }
 
-std::size_t receive_some(int fd, void* data, std::size_t size, int flags) {
-  const ssize_t got = ::recv(fd, data, size, flags | MSG_DONTWAIT);
+std::size_t receive_some(int fd, void* data, std::size_t size) {
+  const ssize_t got = ::recv(fd, data, size, MSG_DONTWAIT);
   if (got > 0) return static_cast<std::size_t>(got);
   if (got == 0) throw SystemError("the connection closed", ECONNRESET);
   if (would_block()) return 0;

@@ -41,6 +41,9 @@ Address unix_address(std::string_view name);
 
 Address local_address(int fd);
 
+/// Nothing if the connection has ended.
+std::optional<Address> peer_address(int fd);
+
 /// The other end as text, for messages. Never throws.
 std::string describe_peer(int fd);
 
@@ -68,8 +71,9 @@ void break_when_unreachable(int fd, Duration timeout);
 /// Sleeps until one of the poll() `events` or an error is reported. False if the deadline came first.
 bool wait_until_ready(int fd, short events, TimePoint deadline);
 
-/// Both return 0 if they would block, and throw `unavailable` when the connection has ended.
-std::size_t receive_some(int fd, void* data, std::size_t size, int flags = 0);
+/// For sockets that stay on this host and are never encrypted, such as a launcher's; the others are a
+/// net::Connection. Both return 0 if they would block, and throw `unavailable` when the connection has ended.
+std::size_t receive_some(int fd, void* data, std::size_t size);
 std::size_t send_some(int fd, const void* data, std::size_t size);
 
 }  // namespace rollcall::detail

@@ -3,8 +3,8 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "base/retry.h"
 #include "base/system.h"
-#include "rendezvous/patience.h"
 
 namespace rollcall::detail {
 namespace {
@@ -58,10 +58,10 @@ std::string announce(MasterSource source, const std::optional<std::string>& text
     state.started = true;
     state.offered = text;
   }
-  Patience patience("every rank of the MPI launcher to start joining", deadline, stop);
-  while (!state.finished.wait_until(lock, stop, patience.next_report(),
+  Retry retry("every rank of the MPI launcher to start joining", deadline, stop);
+  while (!state.finished.wait_until(lock, stop, retry.next_report(),
                                     [&] { return state.result || state.failure; })) {
-    patience.check("");
+    retry.check("");
   }
   if (state.failure) throw Error(*state.failure);
   return *state.result;

@@ -4,11 +4,11 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/retry.h"
 #include "base/system.h"
 #include "rendezvous/address_file.h"
 #include "rendezvous/announce.h"
 #include "rendezvous/interfaces.h"
-#include "rendezvous/patience.h"
 
 namespace rollcall::detail {
 namespace {
@@ -93,7 +93,7 @@ OpenedStore host_on_first_free(const Participant& self, Endpoint& endpoint, cons
 
 Opener through_file(const Participant& self, const std::string& path) {
   return [=](TimePoint deadline, const std::stop_token& stop) {
-    Patience patience(concat("rank 0 to leave its address in ", quote(path)), deadline, stop);
+    Retry retry(concat("rank 0 to leave its address in ", quote(path)), deadline, stop);
     for (;;) {
       std::string reason = "there is no such file yet";
       if (const auto record = read_address_file(path)) {
@@ -104,7 +104,7 @@ Opener through_file(const Participant& self, const std::string& path) {
         reason = concat("the file there seems stale: ", reason);
       }
       if (self.rank == 0) return host_and_publish(self, path, stop);
-      patience.pause(reason);
+      retry.pause(reason);
     }
   };
 }
@@ -132,7 +132,7 @@ Opener through_derived_port(const Participant& self, const std::string& host) {
       opened.store->set(mark, "");
       return opened;
     }
-    Patience patience(concat("rank 0's store on ", quote(host)), deadline, stop);
+    Retry retry(concat("rank 0's store on ", quote(host)), deadline, stop);
     for (;;) {
       std::vector<std::string> reasons(ports.size());
       for (std::size_t i = 0; i < ports.size(); ++i) {
@@ -140,7 +140,7 @@ Opener through_derived_port(const Participant& self, const std::string& host) {
           return std::move(*opened);
         }
       }
-      patience.pause(reasons.front());
+      retry.pause(reasons.front());
     }
   };
 }

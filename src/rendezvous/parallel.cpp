@@ -6,10 +6,10 @@
 
 #include "base/fork.h"
 #include "base/log.h"
+#include "base/retry.h"
 #include "base/system.h"
 #include "net/handshake.h"
-#include "rendezvous/patience.h"
-#include "store/proxy.h"
+#include "store/proxy/proxy.h"
 
 namespace rollcall::detail {
 namespace {
@@ -64,7 +64,7 @@ OpenedStore join_proxy(const Participant& self, const Endpoint& master, const st
 OpenedStore share_proxy(const Participant& self, const Endpoint& master, TimePoint deadline,
                         const std::stop_token& stop) {
   const std::string name = proxy_name(self, master);
-  Patience patience(concat("the store at ", master.to_string()), deadline, stop);
+  Retry retry(concat("the store at ", master.to_string()), deadline, stop);
   for (;;) {
     auto proxy = run_proxy_if_first(name, store_options(self, master, deadline, stop));
     try {
@@ -81,7 +81,7 @@ OpenedStore share_proxy(const Participant& self, const Endpoint& master, TimePoi
       // A proxy, even this worker's own, may have reached the store of an earlier round just as it closed.
       if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::unavailable) throw;
       proxy.reset();
-      patience.pause(error.what());
+      retry.pause(error.what());
     }
   }
 }

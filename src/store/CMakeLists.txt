@@ -1,7 +1,11 @@
 target_sources(rollcall_store PRIVATE
-  alarm.cpp barrier.cpp c10d_connection.cpp c10d_protocol.cpp c10d_service.cpp c10d_store.cpp channel.cpp dial.cpp
-  hosting.cpp key_table.cpp memory_store.cpp merging_service.cpp output_queue.cpp protocol.cpp proxy.cpp rules.cpp
-  server.cpp session.cpp store.cpp table_service.cpp tcp_store.cpp)
+  core/alarm.cpp core/barrier.cpp core/dialer.cpp core/key_table.cpp core/memory_store.cpp core/output_queue.cpp
+  core/rules.cpp core/silence_meter.cpp core/store.cpp
+  c10d/c10d_store.cpp c10d/connection.cpp c10d/protocol.cpp c10d/service.cpp
+  tcp/channel.cpp tcp/dial.cpp tcp/hosting.cpp tcp/protocol.cpp tcp/request_session.cpp tcp/server.cpp
+  tcp/table_service.cpp tcp/tcp_store.cpp
+  proxy/merging_service.cpp proxy/proxy.cpp
+  redial.cpp)
 
 option(ROLLCALL_WITH_ETCD "Build EtcdStore, which needs libcurl and nlohmann-json" ON)
 set(ROLLCALL_HAS_ETCD OFF CACHE INTERNAL "Whether EtcdStore is built")

@@ -22,7 +22,7 @@ endfunction()
 
 rollcall_add_fuzzed_library(rollcall_fuzz_common SCHEMAS handshake SOURCES base/background.cpp base/error.cpp
                             base/exit.cpp base/fork.cpp base/log.cpp base/settings.cpp base/system.cpp base/text.cpp
-                            net/endpoint.cpp net/framing.cpp)
+                            net/connection.cpp net/endpoint.cpp net/framing.cpp)
 target_include_directories(rollcall_fuzz_common PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(rollcall_fuzz_common PUBLIC CapnProto::capnp spdlog::spdlog Threads::Threads)
 
@@ -47,9 +47,9 @@ rollcall_add_fuzzer(handshake SOURCES net/handshake.cpp LIBRARIES OpenSSL::Crypt
 rollcall_add_fuzzer(settings)
 rollcall_add_fuzzer(rendezvous SOURCES net/socket.cpp rendezvous/address_file.cpp rendezvous/launcher.cpp
                     rendezvous/pmi.cpp rendezvous/url.cpp)
-rollcall_add_fuzzer(store_reply SCHEMAS store SOURCES store/output_queue.cpp store/protocol.cpp store/rules.cpp)
-rollcall_add_fuzzer(store_request SOURCES store/c10d_protocol.cpp store/c10d_service.cpp store/key_table.cpp
-                    store/merging_service.cpp store/session.cpp store/table_service.cpp
+rollcall_add_fuzzer(store_reply SCHEMAS store SOURCES store/core/output_queue.cpp store/tcp/protocol.cpp store/core/rules.cpp)
+rollcall_add_fuzzer(store_request SOURCES store/c10d/protocol.cpp store/c10d/service.cpp store/core/key_table.cpp
+                    store/proxy/merging_service.cpp store/tcp/request_session.cpp store/tcp/table_service.cpp
                     LIBRARIES rollcall_fuzz_store_reply)
 rollcall_add_fuzzer(values SOURCES rpc/values/blocks.cpp rpc/values/codec.cpp rpc/values/payload.cpp)
 rollcall_add_fuzzer(records SCHEMAS job stats worker_info

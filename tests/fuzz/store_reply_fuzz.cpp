@@ -2,7 +2,7 @@
 // Error.
 
 #include "fuzz.h"
-#include "store/protocol.h"
+#include "store/tcp/protocol.h"
 
 using namespace rollcall;
 using namespace rollcall::detail;

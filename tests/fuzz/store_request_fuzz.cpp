@@ -4,8 +4,8 @@
 #include <array>
 
 #include "fuzz.h"
-#include "store/merging_service.h"
-#include "store/table_service.h"
+#include "store/proxy/merging_service.h"
+#include "store/tcp/table_service.h"
 
 using namespace rollcall;
 using namespace rollcall::detail;
@@ -14,7 +14,7 @@ namespace {
 
 constexpr StoreLimits kFuzzLimits{.key_bytes = 8, .value_bytes = 2000};
 
-struct FuzzClient : Outlet {
+struct FuzzClient : ReplySink {
   OutputQueue& output() override { return replies; }
 
   void feed(std::string_view input) {

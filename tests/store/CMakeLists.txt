@@ -9,7 +9,8 @@ add_executable(store_test_server server_main.cpp)
 rollcall_set_options(store_test_server)
 target_link_libraries(store_test_server PRIVATE rollcall::store)
 
-rollcall_add_test(store_test SOURCES c10d_test.cpp proxy_test.cpp tcp_store_test.cpp LIBRARIES store_conformance)
+rollcall_add_test(store_test SOURCES c10d_test.cpp proxy_test.cpp redial_test.cpp tcp_store_test.cpp
+                  LIBRARIES store_conformance)
 add_dependencies(store_test store_test_server)
 
 rollcall_add_test(store_peers_test SOURCES torch_test.cpp LIBRARIES store_conformance LABEL integration TIMEOUT 150)

@@ -50,12 +50,11 @@ class ReplyEater {
   void relay(const BareSocket& client, const BareSocket& server) {
     std::array<char, 1 << 16> buffer{};
     const auto read = [&](const BareSocket& from) {
-      return std::string_view(buffer.data(),
-                              detail::receive_some(from.fd.get(), buffer.data(), buffer.size()));
+      return std::string_view(buffer.data(), detail::receive_some(from.fd(), buffer.data(), buffer.size()));
     };
     try {
       for (bool doomed = false;;) {
-        std::array<pollfd, 2> sockets{{{client.fd.get(), POLLIN, 0}, {server.fd.get(), POLLIN, 0}}};
+        std::array<pollfd, 2> sockets{{{client.fd(), POLLIN, 0}, {server.fd(), POLLIN, 0}}};
         ::poll(sockets.data(), sockets.size(), -1);
         const std::string_view request = read(client);
         doomed = doomed || (request.find("request_put") != std::string_view::npos && hungry_.exchange(false));

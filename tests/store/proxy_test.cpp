@@ -1,11 +1,11 @@
-#include "store/proxy.h"
+#include "store/proxy/proxy.h"
 
 #include <deque>
 
 #include "base/text.h"
 #include "servers.h"
-#include "store/merging_service.h"
-#include "store/table_service.h"
+#include "store/proxy/merging_service.h"
+#include "store/tcp/table_service.h"
 
 namespace rollcall::test {
 namespace {
@@ -47,7 +47,7 @@ INSTANTIATE_TEST_SUITE_P(Proxy, StoreConformance,
 // The merging and a store without sockets, where the test decides when bytes move.
 class Merging : public testing::Test, protected detail::MergingService {
  protected:
-  struct Client : detail::Outlet {
+  struct Client : detail::ReplySink {
     explicit Client(detail::StoreService& service) : session(service.open(*this)) {}
 
     detail::OutputQueue& output() override { return replies; }

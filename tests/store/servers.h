@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "conformance.h"
+#include "net/connection.h"
 #include "net/socket.h"
 #include "support/errors.h"
 #include "support/process.h"
@@ -58,7 +59,7 @@ struct BareSocket {
     const detail::Address address = detail::resolve(detail::parse_endpoint({"endpoint", endpoint})).front();
     BareSocket socket{detail::start_connect(address)};
     socket.await(POLLOUT);
-    detail::finish_connect(socket.fd.get(), address);
+    detail::finish_connect(socket.fd(), address);
     return socket;
   }
 
@@ -68,7 +69,7 @@ struct BareSocket {
   }
 
   void await(short events) const {
-    if (!detail::wait_until_ready(fd.get(), events, detail::deadline_after(kPatience))) {
+    if (!detail::wait_until_ready(fd(), events, detail::deadline_after(kPatience))) {
       throw std::runtime_error("the socket stayed idle");
     }
   }
@@ -76,19 +77,21 @@ struct BareSocket {
   void send(std::string_view bytes) const {
     while (!bytes.empty()) {
       await(POLLOUT);
-      bytes.remove_prefix(detail::send_some(fd.get(), bytes.data(), bytes.size()));
+      bytes.remove_prefix(detail::send_some(fd(), bytes.data(), bytes.size()));
     }
   }
 
   std::string receive(std::size_t count) const {
     std::string bytes(count, '\0');
-    for (std::size_t got = 0; got < count; got += detail::receive_some(fd.get(), &bytes[got], count - got)) {
+    for (std::size_t got = 0; got < count; got += detail::receive_some(fd(), &bytes[got], count - got)) {
       await(POLLIN);
     }
     return bytes;
   }
 
-  detail::Fd fd;
+  int fd() const { return connection.fd(); }
+
+  detail::net::Connection connection;
 };
 
 inline std::string endpoint_of(const detail::Fd& listener) {

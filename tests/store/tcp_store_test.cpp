@@ -1,8 +1,9 @@
 #include <filesystem>
 
 #include "servers.h"
-#include "store/dial.h"
-#include "store/protocol.h"
+#include "store/core/silence_meter.h"
+#include "store/tcp/dial.h"
+#include "store/tcp/protocol.h"
 
 namespace rollcall::test {
 namespace {
@@ -60,7 +61,8 @@ INSTANTIATE_TEST_SUITE_P(Own, StoreConformance,
 
 // A client that is past the handshake, and sends and reads when it is told to.
 struct BareClient : BareSocket {
-  explicit BareClient(const std::string& endpoint) : BareSocket{detail::dial_store({.endpoint = endpoint})} {}
+  explicit BareClient(const std::string& endpoint)
+      : BareSocket{detail::dial_store({.endpoint = endpoint}).connection} {}
 
   void request(std::uint64_t id, StoreOperation operation, const Store::Keys& keys) const {
     detail::OutputQueue out;
@@ -76,7 +78,7 @@ struct BareClient : BareSocket {
       if (reply) return *reply;
       await(POLLIN);
       unread.resize(1 << 16);
-      unread.resize(detail::receive_some(fd.get(), unread.data(), unread.size()));
+      unread.resize(detail::receive_some(fd(), unread.data(), unread.size()));
     }
   }
 

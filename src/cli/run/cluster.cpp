@@ -19,12 +19,12 @@
 #include <functional>
 #include <mutex>
 
+#include "base/retry.h"
 #include "base/system.h"
 #include "cli/run/node_records.h"
 #include "net/socket.h"
 #include "rendezvous/hosting.h"
-#include "rendezvous/patience.h"
-#include "store/proxy.h"
+#include "store/proxy/proxy.h"
 
 namespace rollcall::detail {
 namespace {
@@ -152,10 +152,10 @@ class Cluster::Member {
                          concat("--nnodes ", job_.nodes, " --max-restarts ", job_.max_restarts,
                                 job_.keep_going ? " --keep-going" : ""),
                          concat("host ", host_name(), ", pid ", ::getppid())};
-    Patience patience("the previous job to free the master's port", deadline, leaving_.get_token());
+    Retry retry("the previous job to free the master's port", deadline, leaving_.get_token());
     for (connect(deadline); reached_previous_job(); connect(deadline)) {
       store_.reset();
-      patience.pause("");
+      retry.pause("");
     }
     if (job_.node_rank == 0 && !hosts_store_ && !store_->check({"node/0"})) {
       throw Error(ErrorCode::unavailable, concat("node 0 cannot host the store at ", master_.to_string(),
@@ -215,7 +215,7 @@ class Cluster::Member {
   void follow_events(TimePoint join_deadline) {
     const Duration interval =
         job_.peer_timeout > forever ? std::min(Duration(1), job_.peer_timeout / 5) : Duration(1);
-    Patience gathering("the other nodes", join_deadline, {});
+    Retry gathering("the other nodes", join_deadline, {});
     TimePoint next_tick = job_.nodes == 1 ? kNever : deadline_after(interval);
     for (;;) {
       const std::stop_token interruption = run_tasks();
@@ -264,14 +264,14 @@ class Cluster::Member {
     return token;
   }
 
-  void check_gathering(Patience& patience) {
-    if (Clock::now() < patience.next_report()) return;
+  void check_gathering(Retry& retry) {
+    if (Clock::now() < retry.next_report()) return;
     std::vector<int> absent;
     for (const std::string& key : store_->missing(keys_of_all_nodes("node"))) {
       absent.push_back(number_in(key.substr(key.find('/') + 1), kMaxWorldSize));
     }
     try {
-      patience.check(concat("missing node ", format_ranks(absent)));
+      retry.check(concat("missing node ", format_ranks(absent)));
     } catch (const Error& error) {
       store_->compare_set("event/0", "", encode_event(Kind::aborted, {1, error.what()}));
     }

@@ -158,7 +158,7 @@ class Control::Plane {
 
   kj::Promise<void> open_tcp(const std::shared_ptr<Link>& link) {
     return state.dialer.dial(link->worker(), Purpose::lane).then([this, link](kj::Own<AsyncSocket> socket) {
-      break_when_unreachable(socket->fd(), state.config.unreachable_timeout());
+      socket->break_when_unreachable(state.config.unreachable_timeout());
       return catch_errors([&]() -> kj::Promise<void> {
         open_calling_lane(make_tcp_stream(socket->release()), link);
         return kj::READY_NOW;
@@ -169,7 +169,7 @@ class Control::Plane {
   kj::Promise<void> open_capnp(const std::shared_ptr<Link>& link) {
     return state.dialer.dial(link->worker(), Purpose::control)
         .then([this, link](kj::Own<AsyncSocket> socket) {
-          break_when_unreachable(socket->fd(), state.config.unreachable_timeout());
+          socket->break_when_unreachable(state.config.unreachable_timeout());
           open_capnp_transport(state.loop, kj::mv(socket), link);
         });
   }

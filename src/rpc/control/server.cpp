@@ -229,7 +229,7 @@ kj::Promise<void> ControlServer::serve_worker(kj::Own<AsyncSocket> socket, bool 
   auto shaken = state_.loop->within(time_left, "a handshake", socket->shake_hands(*handshake));
   return shaken.then([this, socket = kj::mv(socket), handshake = kj::mv(handshake), is_local]() mutable {
     const Greeting& greeting = handshake->greeting();
-    break_when_unreachable(socket->fd(), state_.config.unreachable_timeout());
+    socket->break_when_unreachable(state_.config.unreachable_timeout());
     if (greeting.purpose == Purpose::control) return serve_rpc(kj::mv(socket), greeting.rank, forever);
     return catch_errors([&]() -> kj::Promise<void> {
       open_serving_lane(is_local ? offer_shm_stream(socket->release(), state_.config.single_copy)

@@ -82,7 +82,7 @@ void Lane::shut(const Error& cause) {
   if (closed_.exchange(true)) return;
   const auto kept = shared_from_this();
   writer_.close();
-  ::shutdown(descriptor(), SHUT_RDWR);  // The descriptor itself stays until no thread can be using it.
+  stream_->shut_down();  // The descriptor itself stays until no thread can be using it.
   poller().remove(*this);
   on_closed(cause);
 }

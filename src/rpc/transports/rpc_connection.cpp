@@ -44,6 +44,7 @@ class RpcConnection::Messages final : public capnp::MessageStream {
   }
 
   kj::Promise<void> when_ended() { return kj::mv(ended_.promise); }
+  bool closed_in_order() const { return socket_->connection().closed_in_order(); }
   bool has_received_message() const { return received_message_; }
 
  private:
@@ -94,6 +95,8 @@ RpcConnection::RpcConnection(kj::Own<AsyncSocket> socket, wire::Worker::Client s
       closed_(messages_->when_ended().fork()) {}
 
 RpcConnection::~RpcConnection() = default;
+
+bool RpcConnection::closed_in_order() const { return messages_->closed_in_order(); }
 
 bool RpcConnection::has_received_message() const { return messages_->has_received_message(); }
 

@@ -35,6 +35,10 @@ class RpcConnection {
   /// Resolves once the connection has ended. It may be asked for many times.
   kj::Promise<void> when_closed() { return closed_.addBranch(); }
 
+  /// Whether it ended by the peer's orderly close (FIN), with no reset or error before that. A process that
+  /// exits closes in order, while a firewall resets.
+  bool closed_in_order() const;
+
   bool has_received_message() const;
 
   /// The bytes of the messages that wait to be written.

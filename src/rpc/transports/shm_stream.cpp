@@ -33,8 +33,8 @@ void show_order_to_sanitizer([[maybe_unused]] const ShmRegion& region) {
 
 class ShmStream final : public Stream {
  public:
-  ShmStream(Fd socket, int peer, MappedRegion region, bool is_caller, SingleCopy single_copy)
-      : socket_(std::move(socket)),
+  ShmStream(net::Connection connection, int peer, MappedRegion region, bool is_caller, SingleCopy single_copy)
+      : connection_(std::move(connection)),
         peer_(peer),
         region_(std::move(region)),
         in_(is_caller ? region_->replies : region_->calls),
@@ -71,7 +71,7 @@ class ShmStream final : public Stream {
 
   short prepare_to_sleep(bool wants_room) override {
     std::array<char, 64> rings;
-    const ssize_t got = ::recv(socket_.get(), rings.data(), rings.size(), MSG_DONTWAIT);
+    const ssize_t got = ::recv(connection_.fd(), rings.data(), rings.size(), MSG_DONTWAIT);
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) peer_closed_ = true;
     in_.reader_sleeps = 1;
     if (wants_room) out_.writer_sleeps = 1;
@@ -81,7 +81,8 @@ class ShmStream final : public Stream {
     return has_input || has_room ? 0 : POLLIN;
   }
 
-  int descriptor() const override { return socket_.get(); }
+  int descriptor() const override { return connection_.fd(); }
+  void shut_down() override { connection_.shut_down(); }
   std::size_t piece_size() const override { return std::size_t{2} << 20; }
   std::size_t batch_size() const override { return 16; }
   std::string_view name() const override { return "shm"; }
@@ -122,7 +123,8 @@ class ShmStream final : public Stream {
 
   void wake(std::atomic<std::uint32_t>& sleeps) const {
     const char ring = 0;
-    if (sleeps != 0 && sleeps.exchange(0) != 0) ::send(socket_.get(), &ring, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sleeps != 0 && sleeps.exchange(0) != 0)
+      ::send(connection_.fd(), &ring, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
   }
 
   std::size_t read_ring(std::span<std::byte> space) {
@@ -188,7 +190,7 @@ class ShmStream final : public Stream {
     return 0;
   }
 
-  const Fd socket_;
+  net::Connection connection_;
   const int peer_;
   const MappedRegion region_;
   ShmChannel& in_;
@@ -210,16 +212,16 @@ class ShmStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> offer_shm_stream(Fd socket, SingleCopy single_copy) {
-  const int peer = peer_process(socket.get());
-  MappedRegion region = send_new_region(socket.get());
-  return std::make_unique<ShmStream>(std::move(socket), peer, std::move(region), false, single_copy);
+std::unique_ptr<Stream> offer_shm_stream(net::Connection connection, SingleCopy single_copy) {
+  const int peer = peer_process(connection.fd());
+  MappedRegion region = send_new_region(connection.fd());
+  return std::make_unique<ShmStream>(std::move(connection), peer, std::move(region), false, single_copy);
 }
 
-std::unique_ptr<Stream> accept_shm_stream(Fd socket, SingleCopy single_copy) {
-  const int peer = peer_process(socket.get());
-  MappedRegion region = receive_region(socket.get());
-  return std::make_unique<ShmStream>(std::move(socket), peer, std::move(region), true, single_copy);
+std::unique_ptr<Stream> accept_shm_stream(net::Connection connection, SingleCopy single_copy) {
+  const int peer = peer_process(connection.fd());
+  MappedRegion region = receive_region(connection.fd());
+  return std::make_unique<ShmStream>(std::move(connection), peer, std::move(region), true, single_copy);
 }
 
 }  // namespace rollcall::detail

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/system.h"
+#include "net/connection.h"
 
 namespace rollcall::detail {
 
@@ -31,6 +31,9 @@ class Stream {
   virtual short prepare_to_sleep(bool wants_room) = 0;
   virtual int descriptor() const = 0;
 
+  /// From any thread: ends the stream, which wakes whoever sleeps on its descriptor at either end.
+  virtual void shut_down() {}
+
   /// How much of a large payload to send before small messages get a turn.
   virtual std::size_t piece_size() const = 0;
 
@@ -43,13 +46,13 @@ class Stream {
 /// When a large array is read straight from the sender's memory, where the kernel allows that.
 enum class SingleCopy { never, when_faster, always };
 
-std::unique_ptr<Stream> make_tcp_stream(Fd socket);
+std::unique_ptr<Stream> make_tcp_stream(net::Connection connection);
 
 /// Makes the memory of a shared-memory lane and hands it over the Unix socket, which then serves as its
 /// doorbell.
-std::unique_ptr<Stream> offer_shm_stream(Fd socket, SingleCopy single_copy);
+std::unique_ptr<Stream> offer_shm_stream(net::Connection connection, SingleCopy single_copy);
 
 /// Takes that memory from a socket that is readable.
-std::unique_ptr<Stream> accept_shm_stream(Fd socket, SingleCopy single_copy);
+std::unique_ptr<Stream> accept_shm_stream(net::Connection connection, SingleCopy single_copy);
 
 }  // namespace rollcall::detail

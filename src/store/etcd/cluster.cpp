@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "base/wait.h"
+#include "base/retry.h"
 #include "net/endpoint.h"
-#include "store/alarm.h"
-#include "store/rules.h"
+#include "store/core/alarm.h"
+#include "store/core/rules.h"
+#include "store/core/silence_meter.h"
 
 namespace rollcall::detail {
 namespace {
@@ -78,15 +79,15 @@ EtcdCluster::EtcdCluster(EtcdStoreOptions options)
 }
 
 void EtcdCluster::connect() {
-  BlockingWait wait({"store", "for etcd"});
   const TimePoint start = Clock::now();
   const TimePoint deadline = deadline_after(options_.connect_timeout);
+  Retry retry("etcd", deadline, failed_.get_token(), "store");
   const std::string probe = EtcdTransaction{.then = {etcd_read(options_.prefix + '/', false)}}.to_json();
   std::unique_ptr<HttpClient> client = borrow();
   std::string problem;
   Duration allowed = kFirstEtcdAttempt;
   for (;; allowed = std::min(2 * allowed, kLongestEtcdAttempt)) {
-    const TimePoint limit = std::min(deadline_after(allowed), std::max(deadline, start + kLastWord));
+    const TimePoint limit = std::min(deadline_after(allowed), std::max(deadline, start + kStoreGracePeriod));
     if (const std::optional<EtcdAnswer> answer = attempt(*client, "/v3/kv/txn", probe, limit, {}, problem)) {
       if (answer->error_code != 0) throw refusal(*answer);
       break;
@@ -95,8 +96,7 @@ void EtcdCluster::connect() {
       throw Error(ErrorCode::timeout,
                   concat("timed out after ", options_.connect_timeout, " trying to reach etcd: ", problem));
     }
-    wait.log_if_due([&] { return concat("for etcd: ", problem); });
-    pause(kEtcdRetryPause);
+    retry.back_off(problem);
   }
   local_ip_ = client->local_ip();
   clients_.put(std::move(client));
@@ -108,6 +108,7 @@ EtcdCluster::Reply EtcdCluster::call(std::string_view path, const std::string& b
   SilenceMeter silence(options_.silence_timeout);
   std::string problem;
   Duration allowed = kFirstEtcdAttempt;
+  std::optional<Retry> retry;  // Made at the first failure.
   for (bool repeated = false;; repeated = true) {
     const TimePoint limit = silence.start_sleep(std::min(bounds.deadline, deadline_after(allowed)));
     if (std::optional<EtcdAnswer> answer = attempt(*client, path, body, limit, bounds.stop, problem)) {
@@ -118,12 +119,14 @@ EtcdCluster::Reply EtcdCluster::call(std::string_view path, const std::string& b
     }
     log_info("trying etcd again: ", problem);
     if (!client->has_ended()) allowed = std::min(2 * allowed, kLongestEtcdAttempt);
-    pause(kEtcdRetryPause, bounds);
+    if (!retry) retry.emplace("etcd", bounds.deadline, bounds.stop, "store");
+    retry->back_off(problem);
+    check_running(bounds.stop);
     silence.end_sleep();
     if (Clock::now() >= bounds.deadline) throw Error(ErrorCode::timeout, problem);
     if (silence.has_expired()) {
-      throw store_lost(name_,
-                       concat("no member has served a request for ", silence.limit(), "; last, ", problem));
+      throw SilentStoreError(store_lost(
+          name_, concat("no member has served a request for ", silence.limit(), "; last, ", problem)));
     }
   }
 }

@@ -4,9 +4,9 @@
 #include <functional>
 #include <mutex>
 
+#include "store/core/idle_pool.h"
 #include "store/etcd/http.h"
 #include "store/etcd/messages.h"
-#include "store/pool.h"
 
 namespace rollcall::detail {
 

@@ -7,9 +7,9 @@
 
 #include "base/fork.h"
 #include "base/log.h"
+#include "store/core/rules.h"
 #include "store/etcd/lease.h"
 #include "store/etcd/writer.h"
-#include "store/rules.h"
 
 namespace rollcall {
 namespace {
@@ -55,7 +55,7 @@ struct EtcdStore::State {
     try {
       KeySet markers;
       while (const auto writer = writers.take()) markers.insert(writer->marker());
-      const detail::TimePoint deadline = detail::Clock::now() + detail::kLastWord;
+      const detail::TimePoint deadline = detail::Clock::now() + detail::kStoreGracePeriod;
       for_each_batch(markers, detail::etcd_delete, [&](const EtcdTransaction& deletions) {
         if (!cluster.tidy_up(deletions, deadline)) throw Error(ErrorCode::unavailable, "no member answered");
       });
@@ -109,8 +109,9 @@ struct EtcdStore::State {
   bool watch_for(KeySet& keys, Found& found, bool with_values, const EtcdBounds& bounds) {
     const auto look_again = [&] {
       const bool has_deadline = bounds.deadline != detail::kNever;
-      const auto limit =
-          has_deadline ? std::max(bounds.deadline, detail::Clock::now()) + detail::kLastWord : detail::kNever;
+      const auto limit = has_deadline
+                             ? std::max(bounds.deadline, detail::Clock::now()) + detail::kStoreGracePeriod
+                             : detail::kNever;
       return look_up(keys, found, with_values, {limit, bounds.stop});
     };
     // Each look also finds out whether the member is alive, and moves on to another if it is not.

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <rollcall/store.h>
+
+#include <memory>
+#include <string_view>
+
+#include "store/core/output_queue.h"
+
+// What a store server does with its connections, apart from all I/O. Everything here is for one thread.
+namespace rollcall::detail {
+
+/// A session's way back to its client.
+class ReplySink {
+ public:
+  virtual ~ReplySink() = default;
+
+  /// What is put here is sent soon, together with whatever else is by then.
+  virtual OutputQueue& output() = 0;
+};
+
+/// One client's conversation. Destroying it ends the client's waits.
+class StoreSession {
+ public:
+  virtual ~StoreSession() = default;
+
+  /// Takes bytes off the input, up to the end of one request. An exception closes the connection.
+  virtual void consume(std::string_view& input) = 0;
+};
+
+/// Makes the sessions of one server, and outlives them.
+class StoreService {
+ public:
+  virtual ~StoreService() = default;
+  virtual std::unique_ptr<StoreSession> open(ReplySink& sink) = 0;
+
+  /// A session in PyTorch's protocol, past its opening bytes. Null if the service does not speak it.
+  virtual std::unique_ptr<StoreSession> open_c10d(ReplySink&) { return nullptr; }
+
+  /// The server counts connections and bytes, and the sessions the rest.
+  StoreStats stats;
+};
+
+}  // namespace rollcall::detail

@@ -1,0 +1,150 @@
+#include "store/tcp/channel.h"
+
+#include <poll.h>
+
+#include <array>
+
+#include "base/text.h"
+#include "net/socket.h"
+
+namespace rollcall::detail {
+
+StoreChannel::StoreChannel(net::Connection connection, std::string endpoint, Duration silence_timeout,
+                           const std::stop_token& stop)
+    : connection_(std::move(connection)),
+      endpoint_(std::move(endpoint)),
+      silence_(silence_timeout),
+      on_stop_(stop, [this, process = ProcessTag()] {
+        if (process.is_inherited()) return;
+        const std::lock_guard lock(mutex_);
+        fail(store_stopped(endpoint_));
+      }) {}
+
+StoreReply StoreChannel::call(const StoreRequestView& request, Duration timeout,
+                              const std::stop_token& stop) {
+  const TimePoint deadline = deadline_after(timeout);
+  Call call;
+  const std::stop_callback on_stop(stop, [&] {
+    const std::lock_guard lock(mutex_);
+    if (attendant_ == &call) alarm_.ring();
+    call.changed.notify_one();
+  });
+
+  std::unique_lock lock(mutex_);
+  if (failure_) failure_->raise();
+  const std::uint64_t id = ++last_id_;
+  send(id, request);
+  const auto leave = [&](Call*) {
+    calls_.erase(id);
+    if (attendant_ == &call) attendant_ = nullptr;  // It ran out of memory while attending.
+    if (attendant_ == nullptr && !calls_.empty()) calls_.begin()->second->changed.notify_one();
+  };
+  const std::unique_ptr<Call, decltype(leave)> enlisted(&call, leave);
+  calls_.emplace(id, &call);
+
+  await(lock, call, deadline, stop);
+  if (!call.reply && !failure_) {
+    send(id, {StoreOperation::cancel});
+    await(lock, call, Clock::now() + kStoreGracePeriod, stop);
+  }
+  if (call.reply && call.reply->outcome <= StoreOutcome::unchanged) return std::move(*call.reply);
+  if (call.reply && call.reply->outcome == StoreOutcome::failed) call.reply->throw_error();
+  if (call.reply) throw wait_timed_out(timeout, keys_at(*call.reply, request.keys));
+  if (failure_) failure_->raise();
+  const Keys keys(request.keys.begin(), request.keys.end());
+  if (stop.stop_requested()) throw wait_cancelled(keys);
+  throw wait_timed_out(timeout, keys, concat("the store at ", endpoint_, " is slow to answer"));
+}
+
+Keys StoreChannel::keys_at(const StoreReply& reply, std::span<const std::string> keys) const {
+  Keys chosen;
+  for (const std::uint64_t position : reply.numbers) {
+    if (position >= keys.size()) throw misfit();
+    chosen.push_back(keys[position]);
+  }
+  return chosen;
+}
+
+Error StoreChannel::misfit() const {
+  return {ErrorCode::unavailable, concat("the store at ", endpoint_, " sent a reply that fits no request")};
+}
+
+void StoreChannel::await(std::unique_lock<std::mutex>& lock, Call& call, TimePoint deadline,
+                         const std::stop_token& stop) {
+  while (!call.reply && !failure_ && !stop.stop_requested() && Clock::now() < deadline) {
+    if (attendant_ != nullptr) {
+      call.changed.wait_until(lock, waitable(deadline));
+    } else {
+      attendant_ = &call;
+      attend(lock, deadline);
+      attendant_ = nullptr;
+    }
+  }
+}
+
+// Sleeps on the socket once, without the lock, and deals with what that brings.
+void StoreChannel::attend(std::unique_lock<std::mutex>& lock, TimePoint deadline) {
+  const short events = output_.empty() ? POLLIN : POLLIN | POLLOUT;
+  std::vector<StoreReply> replies;
+  std::optional<std::string> problem;
+  lock.unlock();
+  try {
+    const bool ready = alarm_.sleep(connection_.fd(), events, silence_.start_sleep(deadline));
+    silence_.end_sleep();
+    if (ready && receive(replies)) silence_.heard();
+  } catch (const std::exception& error) {
+    problem = error.what();
+  }
+  lock.lock();
+
+  for (StoreReply& reply : replies) {
+    const auto found = calls_.find(reply.id);
+    if (found == calls_.end()) continue;  // A ping, or a call that has given up.
+    found->second->reply = std::move(reply);
+    found->second->changed.notify_one();
+  }
+  if (problem) return fail(store_lost(endpoint_, *problem));
+  // A ping cannot overtake a long request, but then the server shows life by taking it in.
+  if (flush() > 0) silence_.heard();
+  if (silence_.has_expired()) return fail(store_silent(endpoint_, silence_.limit()));
+  if (silence_.take_ping()) send(++last_id_, {StoreOperation::ping});
+}
+
+bool StoreChannel::receive(std::vector<StoreReply>& replies) {
+  std::array<char, 32 << 10> buffer;
+  const std::size_t got = connection_.receive(buffer.data(), buffer.size());
+  for (std::string_view input(buffer.data(), got); !input.empty();) {
+    if (std::optional<StoreReply> reply = reader_.read(input)) replies.push_back(std::move(*reply));
+  }
+  return got > 0;
+}
+
+void StoreChannel::send(std::uint64_t id, const StoreRequestView& request) {
+  const bool was_empty = output_.empty();
+  write_request(output_, id, request);
+  if (!was_empty) return;
+  flush();
+  if (!output_.empty() && attendant_ != nullptr) alarm_.ring();  // It has to watch for room too.
+}
+
+std::size_t StoreChannel::flush() {
+  try {
+    return output_.send_to(connection_);
+  } catch (const SystemError&) {
+    // Replies that came before the break still count, so reading is left to report it.
+    output_ = {};
+    connection_.shut_down();
+    return 0;
+  }
+}
+
+// Shutting the socket down wakes the attendant.
+void StoreChannel::fail(const Error& error) {
+  if (failure_) return;
+  failure_.emplace(error);
+  output_ = {};
+  connection_.shut_down();
+  for (const auto& [id, call] : calls_) call->changed.notify_one();
+}
+
+}  // namespace rollcall::detail
