@@ -1,16 +1,29 @@
 find_package(CLI11 CONFIG REQUIRED)
+find_path(ROLLCALL_JSON_INCLUDE_DIR nlohmann/json.hpp)
+if(NOT ROLLCALL_JSON_INCLUDE_DIR)
+  set(advice "install nlohmann-json (Debian: nlohmann-json3-dev, conda-forge: nlohmann_json), "
+             "or set ROLLCALL_JSON_INCLUDE_DIR to the folder that holds nlohmann/json.hpp")
+  if(PROJECT_IS_TOP_LEVEL OR ROLLCALL_INSTALL OR ROLLCALL_BUILD_TESTS OR ROLLCALL_BUILD_BENCH)
+    message(FATAL_ERROR "The rollcall command cannot be built: " ${advice})
+  endif()
+  # A parent project may want only the libraries, which do not need it.
+  message(WARNING "The rollcall command (rollcall::cli) is left out: " ${advice})
+  return()
+endif()
 
 add_executable(rollcall_cli main.cpp
   common/process_setup.cpp common/token_server.cpp
   run/attempt.cpp run/cluster.cpp run/command.cpp run/node_records.cpp run/output_relay.cpp run/processes.cpp
   run/supervisor.cpp run/watchdog.cpp
-  status/ask.cpp status/command.cpp status/find.cpp status/formats.cpp status/text.cpp status/waits.cpp
+  status/ask.cpp status/command.cpp status/find.cpp status/json.cpp status/prometheus.cpp
+  status/text.cpp status/waits.cpp
   store/command.cpp)
 add_executable(rollcall::cli ALIAS rollcall_cli)
 set_target_properties(rollcall_cli PROPERTIES OUTPUT_NAME rollcall)
 rollcall_set_options(rollcall_cli)
 rollcall_use_internals(rollcall_cli)
 target_compile_definitions(rollcall_cli PRIVATE ROLLCALL_VERSION="${PROJECT_VERSION}")
+target_include_directories(rollcall_cli SYSTEM PRIVATE ${ROLLCALL_JSON_INCLUDE_DIR})
 target_link_libraries(rollcall_cli PRIVATE rollcall CapnProto::capnp-rpc CLI11::CLI11)
 # Optimising CLI11 takes long, and it runs once.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,4 +1,4 @@
-// The two formats for programs. docs/status.md describes them; fields may be added within a version.
+// `rollcall status --prometheus`, in the text exposition format. docs/status.md lists the metrics.
 
 #include <algorithm>
 #include <array>
@@ -10,9 +10,7 @@
 namespace rollcall::detail {
 namespace {
 
-constexpr int kJsonVersion = 1;
-
-// Both formats take a string in this form, since escape() leaves only printable UTF-8.
+// A label's value, in quotes. escape() leaves only printable UTF-8, so no newline is left to escape.
 std::string literal(std::string_view text) {
   std::string result = "\"";
   for (const char byte : escape(text)) {
@@ -30,97 +28,7 @@ std::string literal(Duration time) {
 
 std::string literal(std::integral auto number) { return std::to_string(number); }
 
-using Fields = std::vector<std::pair<const char*, std::string>>;
-
-template <class Items, class Write>
-std::string joined(const Items& items, Write write) {
-  std::string text;
-  for (const auto& item : items) text += concat(text.empty() ? "" : ",", write(item));
-  return text;
-}
-
-std::string json_object(const Fields& fields) {
-  return '{' +
-         joined(fields, [](const auto& field) { return concat('"', field.first, "\":", field.second); }) +
-         '}';
-}
-
-std::string json(int number) { return literal(number); }
-std::string json(const WorkerView& worker);
-
-std::string json(const FunctionStats& function) {
-  return json_object({{"name", literal(function.name)},
-                      {"calls", literal(function.calls)},
-                      {"running", literal(function.running)},
-                      {"errors", literal(function.errors)},
-                      {"argument_bytes", literal(function.argument_bytes)},
-                      {"result_bytes", literal(function.result_bytes)},
-                      {"p50", literal(function.p50)},
-                      {"p99", literal(function.p99)}});
-}
-
-std::string json(const PeerStats& peer) {
-  return json_object({{"rank", literal(peer.rank)},
-                      {"transport", literal(peer.transport)},
-                      {"calls", literal(peer.calls)},
-                      {"errors", literal(peer.errors)},
-                      {"in_flight", literal(peer.in_flight)},
-                      {"oldest_function", literal(peer.oldest_function)},
-                      {"oldest_age", literal(peer.oldest_age)}});
-}
-
-std::string json(const CallInFlight& call) {
-  return json_object({{"function", literal(call.function)},
-                      {"peer", literal(call.peer)},
-                      {"stage", literal(to_string(call.stage))},
-                      {"age", literal(call.age)}});
-}
-
-std::string json(const Stats::Wait& wait) {
-  return json_object({{"kind", literal(wait.kind)},
-                      {"text", literal(wait.text)},
-                      {"peer", literal(wait.peer)},
-                      {"threads", literal(wait.threads)},
-                      {"age", literal(wait.age)}});
-}
-
-std::string json(const Wait& wait);
-std::string json(const Cause& cause);
-
-template <class Item>
-std::string json(const std::vector<Item>& items) {
-  return '[' + joined(items, [](const Item& item) { return json(item); }) + ']';
-}
-
-std::string json(const Wait& wait) {
-  return json_object({{"kind", literal(wait.kind)},
-                      {"waiters", json(wait.waiters)},
-                      {"awaited", json(wait.awaited)},
-                      {"function", literal(wait.function)},
-                      {"longest", literal(wait.longest)}});
-}
-
-std::string json(const Cause& cause) {
-  return json_object({{"ranks", json(cause.ranks)}, {"text", literal(cause.text)}});
-}
-
-std::string json(const WorkerView& worker) {
-  return json_object({{"rank", literal(worker.info.rank)},
-                      {"name", literal(worker.info.name)},
-                      {"state", literal(worker.state())},
-                      {"time_in_state", literal(worker.stats.time_in_state)},
-                      {"address", literal(worker.address())},
-                      {"host", literal(worker.host)},
-                      {"pid", literal(worker.pid)},
-                      {"problem", literal(worker.problem)},
-                      {"functions", json(worker.stats.functions)},
-                      {"peers", json(worker.stats.peers)},
-                      {"oldest_calls", json(worker.stats.oldest_calls)},
-                      {"blocked", json(worker.stats.waits)},
-                      {"unobserved_failures", literal(worker.stats.unobserved_failures)}});
-}
-
-// The format wants each metric's samples together, whichever workers they come from.
+// Collects samples by metric, because the format wants those of one metric together, for all workers.
 class Exposition {
  public:
   struct Metric {
@@ -174,16 +82,6 @@ void expose(Exposition& out, const std::string& worker, const PeerStats& peer) {
 }
 
 }  // namespace
-
-std::string as_json(const JobView& job) {
-  return json_object({{"version", literal(kJsonVersion)},
-                      {"run", literal(job.run)},
-                      {"note", literal(job.note)},
-                      {"waits", json(job.waits)},
-                      {"causes", json(job.causes)},
-                      {"workers", json(job.workers)}}) +
-         '\n';
-}
 
 std::string as_prometheus(const JobView& job) {
   Exposition out;
