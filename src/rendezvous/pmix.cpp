@@ -3,35 +3,20 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
-#include <array>
-#include <cstdint>
 #include <cstdlib>
 
 #include "base/system.h"
 #include "base/text.h"
 #include "rendezvous/announce.h"
+#include "rendezvous/pmix_abi.h"
 
 namespace rollcall::detail {
 namespace {
 
-// The parts of the PMIx standard's ABI that are used here.
-struct PmixProcess {
-  std::array<char, 256> job{};
-  std::uint32_t rank = 0;
-};
-
-struct PmixValue {
-  std::uint16_t type = 0;
-  char* text = nullptr;
-  std::array<char, 16> rest_of_union{};
-};
-
-constexpr std::uint16_t kPmixString = 3;
-constexpr std::uint8_t kPmixGlobalScope = 3;
 constexpr const char* kPmixKey = "rollcall.master";
 
 void* load_pmix() {
-  // Its plug-ins look for its symbols globally. It is never unloaded, as it keeps a thread.
+  // Global, because its plug-ins look up its symbols there. It is never unloaded, since it runs a thread.
   void* library = ::dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL);
   if (library == nullptr) throw Error(ErrorCode::unavailable, ::dlerror());
   return library;
@@ -40,17 +25,20 @@ void* load_pmix() {
 template <class... Arguments>
 void call_pmix(const char* name, Arguments... arguments) {
   static void* const library = load_pmix();
-  const auto function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(library, name));
+  const auto function = reinterpret_cast<PmixStatus (*)(Arguments...)>(::dlsym(library, name));
   if (function == nullptr) throw Error(ErrorCode::unavailable, concat("libpmix has no ", name));
-  const int status = function(arguments...);
-  if (status != 0) throw Error(ErrorCode::unavailable, concat(name, " failed with status ", status));
+  const PmixStatus status = function(arguments...);
+  if (status != kPmixSuccess)
+    throw Error(ErrorCode::unavailable, concat(name, " failed with status ", status));
 }
 
+// An empty array argument: its pointer and its length.
 constexpr const void* kPmixNoList = nullptr;
 constexpr std::size_t kPmixNoItems = 0;
 
-// mpirun reports a process that exits without this, and MPI_Init fails after it, so it runs at exit.
-void sign_off_pmix() {
+// mpirun reports an error for a process that exits without PMIx_Finalize. But MPI_Init fails once that has
+// been called, so the call is put off until exit.
+void finalize_pmix_at_exit() {
   static const pid_t process = ::getpid();
   std::atexit([] {
     try {
@@ -68,22 +56,22 @@ std::string exchange_through_pmix(const std::optional<std::string>& text) {
   call_pmix("PMIx_Init", &process, kPmixNoList, kPmixNoItems);
   if (text) {
     std::string copy = *text;
-    PmixValue value{.type = kPmixString, .text = copy.data()};
+    PmixValue value{.type = kPmixString, .string = copy.data()};
     call_pmix("PMIx_Put", kPmixGlobalScope, kPmixKey, &value);
     call_pmix("PMIx_Commit");
   }
   call_pmix("PMIx_Fence", kPmixNoList, kPmixNoItems, kPmixNoList, kPmixNoItems);
-  sign_off_pmix();
+  finalize_pmix_at_exit();
   if (text) return *text;
 
   process.rank = 0;
   PmixValue* value = nullptr;
   call_pmix("PMIx_Get", &process, kPmixKey, kPmixNoList, kPmixNoItems, &value);
-  if (value == nullptr || value->type != kPmixString || value->text == nullptr) {
+  if (value == nullptr || value->type != kPmixString || value->string == nullptr) {
     throw Error(ErrorCode::unavailable, "PMIx_Get returned no text");
   }
-  std::string result = value->text;
-  std::free(value->text);
+  std::string result = value->string;
+  std::free(value->string);
   std::free(value);
   return result;
 }
