@@ -12,7 +12,7 @@ namespace rollcall::detail {
 struct AddressRecord {
   Endpoint endpoint;
 
-  /// A random word that the store holds too. A file whose store lacks it is stale.
+  /// A random word that is also a key in the store. If the store at `endpoint` lacks it, the file is stale.
   std::string nonce;
 
   bool operator==(const AddressRecord&) const = default;

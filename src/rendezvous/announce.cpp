@@ -1,8 +1,8 @@
 #include "rendezvous/announce.h"
 
 #include <condition_variable>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "base/retry.h"
 #include "base/system.h"
 
@@ -10,11 +10,11 @@ namespace rollcall::detail {
 namespace {
 
 struct Announcement {
-  std::mutex mutex;  // Guards the rest.
-  bool started = false;
-  std::optional<std::string> offered;
-  std::optional<std::string> result;
-  std::optional<Error> failure;
+  Mutex mutex;
+  bool started ROLLCALL_GUARDED_BY(mutex) = false;
+  std::optional<std::string> offered ROLLCALL_GUARDED_BY(mutex);
+  std::optional<std::string> result ROLLCALL_GUARDED_BY(mutex);
+  std::optional<Error> failure ROLLCALL_GUARDED_BY(mutex);
   std::condition_variable_any finished;
 };
 
@@ -35,7 +35,7 @@ void run_exchange(MasterSource source, const std::optional<std::string>& text) {
                            "; give its address, as in: mpirun ... env ROLLCALL_MASTER=host:port PROGRAM"));
   }
   Announcement& state = announcement();
-  const std::lock_guard lock(state.mutex);
+  const MutexLock lock(state.mutex);
   state.result = std::move(result);
   state.failure = std::move(failure);
   state.finished.notify_all();
@@ -44,23 +44,25 @@ void run_exchange(MasterSource source, const std::optional<std::string>& text) {
 }  // namespace
 
 std::optional<std::string> past_announcement() {
-  const std::lock_guard lock(announcement().mutex);
-  return announcement().offered;
+  Announcement& state = announcement();
+  const MutexLock lock(state.mutex);
+  return state.offered;
 }
 
 std::string announce(MasterSource source, const std::optional<std::string>& text, TimePoint deadline,
                      const std::stop_token& stop) {
   Announcement& state = announcement();
-  std::unique_lock lock(state.mutex);
+  MutexLock lock(state.mutex);
   if (!state.started) {
-    // Neither protocol can abandon its barrier, so a thread of its own waits there.
+    // The exchange can neither time out nor be cancelled, in either protocol. So another thread runs it.
     start_thread("rollcall-pmi", [source, text] { run_exchange(source, text); }).detach();
     state.started = true;
     state.offered = text;
   }
   Retry retry("every rank of the MPI launcher to start joining", deadline, stop);
-  while (!state.finished.wait_until(lock, stop, retry.next_report(),
-                                    [&] { return state.result || state.failure; })) {
+  while (!state.finished.wait_until(lock, stop, retry.next_report(), [&]() ROLLCALL_REQUIRES(state.mutex) {
+    return state.result || state.failure;
+  })) {
     retry.check("");
   }
   if (state.failure) throw Error(*state.failure);

@@ -12,16 +12,17 @@
 // Tells every process of an MPI launcher where rank 0 listens, without linking MPI.
 namespace rollcall::detail {
 
-/// What rank 0 has announced to this process, if it has begun to.
+/// On rank 0, the text that an earlier call of announce() was given. Otherwise nothing.
 std::optional<std::string> past_announcement();
 
-/// Rank 0 passes a short text without blanks, the others nothing, and all get rank 0's. The exchange needs
-/// every rank, so it runs once in the life of a process and later calls return its result.
-/// Throws `unavailable`, `timeout` or `cancelled`.
+/// Broadcasts a short text without blanks from rank 0. The other ranks pass no text, and all return rank 0's.
+/// Every rank must take part, so the exchange runs once in the life of a process. Later calls return its
+/// result. Throws `unavailable`, `timeout` or `cancelled`.
 std::string announce(MasterSource source, const std::optional<std::string>& text, TimePoint deadline,
                      const std::stop_token& stop);
 
-/// The exchanges themselves. They block until every rank has come, and sign off when the process exits.
+/// That broadcast in each protocol. Both block until every rank has arrived, and finalize the protocol when
+/// the process exits.
 std::string exchange_through_pmi(const std::optional<std::string>& text);
 std::string exchange_through_pmix(const std::optional<std::string>& text);
 

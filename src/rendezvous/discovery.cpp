@@ -13,17 +13,18 @@
 namespace rollcall::detail {
 namespace {
 
-std::string host_to_offer(const Participant& self) {
+std::string host_to_advertise(const Participant& self) {
   return self.single_host || self.world_size == 1 ? "127.0.0.1" : outward_address();
 }
 
-// Anything may listen at a guessed or remembered address. The right store is the one that holds the mark.
+// Anything may listen at a guessed or remembered address, so rank 0 sets a marker key in its store. Returns
+// the store at `endpoint` if it has that key, and otherwise sets `reason`.
 std::optional<OpenedStore> find_marked_store(const Participant& self, const Endpoint& endpoint,
-                                             const std::string& mark, TimePoint deadline,
+                                             const std::string& marker, TimePoint deadline,
                                              const std::stop_token& stop, std::string& reason) {
   try {
     OpenedStore opened = probe_store(self, endpoint, deadline, stop);
-    if (opened.store->check({mark})) return opened;
+    if (opened.store->check({marker})) return opened;
     reason = concat("the store at ", endpoint.to_string(), " is another job's");
   } catch (const Error& error) {
     if (error.code() == ErrorCode::cancelled) throw;
@@ -32,7 +33,7 @@ std::optional<OpenedStore> find_marked_store(const Participant& self, const Endp
   return std::nullopt;
 }
 
-// Keeps the file for as long as the store that it points to.
+// Owns the store and its address file, so that the file is removed when the store closes.
 struct PublishedStore {
   std::shared_ptr<Store> server;
   PrefixStore keys;
@@ -54,7 +55,7 @@ struct PublishedStore {
 };
 
 OpenedStore host_and_publish(const Participant& self, const std::string& path, const std::stop_token& stop) {
-  AddressRecord record{{host_to_offer(self), 0}, to_hex(random_bytes(8))};
+  AddressRecord record{{host_to_advertise(self), 0}, to_hex(random_bytes(8))};
   OpenedStore opened = host_store(self, record.endpoint, stop);
   const auto published = std::make_shared<PublishedStore>(opened.store, path, record);
   opened.store = std::shared_ptr<Store>(published, &published->keys);
@@ -115,7 +116,7 @@ Opener through_mpi(const Participant& self, MasterSource source, int port) {
     if (self.rank != 0) return join_store(self, parse(announce(source, {}, deadline, stop)), deadline, stop);
     // The others remember the first announcement, so every later round uses the same port.
     const auto past = past_announcement();
-    Endpoint endpoint = past ? parse(*past) : Endpoint{host_to_offer(self), 0};
+    Endpoint endpoint = past ? parse(*past) : Endpoint{host_to_advertise(self), 0};
     OpenedStore opened =
         past ? host_store(self, endpoint, stop) : host_on_first_free(self, endpoint, {port, 0}, stop);
     announce(source, endpoint.to_string(), deadline, stop);
@@ -125,18 +126,18 @@ Opener through_mpi(const Participant& self, MasterSource source, int port) {
 
 Opener through_derived_port(const Participant& self, const std::string& host) {
   return [=, ports = derive_ports(self.run_id)](TimePoint deadline, const std::stop_token& stop) {
-    const std::string mark = concat("rollcall.run-id=", self.run_id);
+    const std::string marker = concat("rollcall.run-id=", self.run_id);
     if (self.rank == 0) {
       Endpoint endpoint{host, 0};
       OpenedStore opened = host_on_first_free(self, endpoint, ports, stop);
-      opened.store->set(mark, "");
+      opened.store->set(marker, "");
       return opened;
     }
     Retry retry(concat("rank 0's store on ", quote(host)), deadline, stop);
     for (;;) {
       std::vector<std::string> reasons(ports.size());
       for (std::size_t i = 0; i < ports.size(); ++i) {
-        if (auto opened = find_marked_store(self, {host, ports[i]}, mark, deadline, stop, reasons[i])) {
+        if (auto opened = find_marked_store(self, {host, ports[i]}, marker, deadline, stop, reasons[i])) {
           return std::move(*opened);
         }
       }

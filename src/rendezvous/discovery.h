@@ -5,7 +5,7 @@
 #include "rendezvous/hosting.h"
 #include "rendezvous/launcher.h"
 
-// Ways to meet in which rank 0 chooses the port and the others must find out which.
+// Rendezvous without a fixed port: rank 0 chooses the store's port, and the others must discover it.
 namespace rollcall::detail {
 
 /// Rank 0 takes a free port and leaves its address in a file.
@@ -14,7 +14,8 @@ Opener through_file(const Participant& self, const std::string& path);
 /// Rank 0 takes `port`, or a free one if that is taken, and announces it through the MPI launcher.
 Opener through_mpi(const Participant& self, MasterSource source, int port);
 
-/// Rank 0 takes the first free one of a few ports that follow from the run id, and the others try those.
+/// All ranks compute the same few ports from the run id. Rank 0 takes the first that is free, and the others
+/// try each.
 Opener through_derived_port(const Participant& self, const std::string& host);
 
 }  // namespace rollcall::detail

@@ -7,20 +7,22 @@
 #include "base/text.h"
 #include "net/socket.h"
 #include "rendezvous/interfaces.h"
+#include "rendezvous/timings.h"
 
 namespace rollcall::detail {
 namespace {
 
-constexpr Duration kProbeTime{2};
 constexpr const char* kEveryInterface = "::";
 
-// A name that other hosts may resolve differently: Debian maps a host's own name to 127.0.1.1.
+// Whether `host` is a name that other hosts use too. Such a name may resolve to loopback here and to a real
+// address there: Debian maps a host's own name to 127.0.1.1.
 bool is_shared_name(const std::string& host) {
   const std::string name = to_lower(host);
   return !numeric_address({host, 0}) && name != "localhost" && name != "localhost." &&
          !name.ends_with(".localhost") && name != "ip6-localhost";
 }
 
+// The address that `host` resolves to, if it is one of this host's. Only those can be bound.
 std::optional<Address> own_address_of(const std::string& host) {
   try {
     return local_address(listen_on(Endpoint{host, 0}).get());
@@ -32,7 +34,7 @@ std::optional<Address> own_address_of(const std::string& host) {
   }
 }
 
-// The store's client retries a refused connection, which a probe must not.
+// Throws at once if nothing listens there. The store's own client would retry until the deadline.
 void check_listening(const Endpoint& endpoint, TimePoint deadline) {
   const std::vector<Address> addresses = resolve(endpoint);
   for (const Address& address : addresses) {
@@ -73,7 +75,7 @@ OpenedStore host_or_join(const Participant& self, Endpoint endpoint, TimePoint d
     throw Error(ErrorCode::unavailable, concat(self.role, " 0 cannot host the store: ", problem,
                                                "; give the job another master port"));
   }
-  // A name may stand for a forwarder, or not resolve yet.
+  // The name may be that of a forwarder to this host, or may not resolve yet. So listen on every interface.
   if (is_shared_name(endpoint.host)) return host_store(self, endpoint, stop);
   throw Error(ErrorCode::unavailable,
               concat(self.role, " 0 cannot host the store at ", endpoint.to_string(),
@@ -135,7 +137,7 @@ OpenedStore join_store(const Participant& self, const Endpoint& endpoint, TimePo
 
 OpenedStore probe_store(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
                         const std::stop_token& stop) {
-  deadline = std::min(deadline, deadline_after(kProbeTime));
+  deadline = std::min(deadline, deadline_after(kStoreProbeTimeout));
   check_listening(endpoint, deadline);
   return join_store(self, endpoint, deadline, stop);
 }

@@ -45,7 +45,8 @@ std::optional<Launcher> detect_torch_variables() {
   launcher.name = "torchrun";
   launcher.run_id = variable_text("TORCHELASTIC_RUN_ID");
   launcher.attempt = read_variable("TORCHELASTIC_RESTART_COUNT");
-  // Each agent keeps a count of its own. Across hosts, the join's generations keep restarts apart.
+  // Each host's torchrun counts restarts by itself, so the counts may differ. With several hosts, the
+  // attempts' keys are kept apart by the generation that rank 0 chooses as it joins.
   launcher.attempts_agree = launcher.single_host;
   if (agent_store && agent_store->as_bool() && launcher.master_source != MasterSource::none) {
     launcher.master_source = MasterSource::torch_agent;
@@ -154,7 +155,7 @@ Launcher detect_launcher() {
                             detect_mpich, detect_slurm, detect_kubernetes}) {
     if (auto launcher = detect()) return std::move(*launcher);
   }
-  // Job scripts export these for every launcher, so they count only when there is none.
+  // Job scripts export these two whichever launcher they use, so they decide only if none was detected.
   return read_variable("WORLD_SIZE") || read_variable("MASTER_ADDR") ? plain_variables() : Launcher{};
 }
 

@@ -19,7 +19,8 @@ enum class MasterSource {
   derived_port,  ///< It names rank 0's host, and the port follows from the run id.
 };
 
-/// What one launcher's variables say. They are checked only when used, as explicit settings may replace them.
+/// The values of one launcher's variables. Each is checked only when it is used, since an explicit setting
+/// may override it.
 struct Launcher {
   std::string name = "none";
   std::optional<Setting> rank{};
@@ -40,7 +41,8 @@ struct Launcher {
   Endpoint master() const;
 };
 
-/// The innermost launcher. Launchers nest and variables are inherited, so all values come from one.
+/// The innermost launcher. Launchers can be nested, as torchrun is under Slurm, and a process inherits the
+/// variables of all. Values of different launchers are never mixed.
 Launcher detect_launcher();
 
 /// The first host of a Slurm list such as "n[008-010,015],gpu1". Throws invalid_argument.

@@ -9,14 +9,11 @@
 #include "base/retry.h"
 #include "base/system.h"
 #include "net/handshake.h"
+#include "rendezvous/timings.h"
 #include "store/proxy/proxy.h"
 
 namespace rollcall::detail {
 namespace {
-
-// How soon a worker notices that the proxy has gone before it could connect, and runs one itself.
-constexpr Duration kProxyElectionInterval{0.1};
-constexpr Duration kProxyLingerTime{5};
 
 // Hashed, because a socket's name is short. The token stays out of it, as every user can read that name.
 std::string proxy_name(const Participant& self, const Endpoint& master) {
@@ -38,7 +35,7 @@ struct ProxyHolder {
   std::shared_ptr<Store> own_client;
   ProcessTag process;
 
-  // The host's other workers may have a last word for the store.
+  // Waits a little, since the host's other workers may still have requests to make.
   ~ProxyHolder() {
     if (process.is_inherited()) {
       leak(proxy);
@@ -78,7 +75,7 @@ OpenedStore share_proxy(const Participant& self, const Endpoint& master, TimePoi
       opened.store = std::shared_ptr<Store>(holder, holder->own_client.get());
       return opened;
     } catch (const Error& error) {
-      // A proxy, even this worker's own, may have reached the store of an earlier round just as it closed.
+      // A proxy, even this worker's own, may have connected to an earlier job's store just as that closed.
       if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::unavailable) throw;
       proxy.reset();
       retry.pause(error.what());

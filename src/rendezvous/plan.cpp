@@ -53,8 +53,8 @@ struct MasterSettings {
   }
 };
 
-LaunchInfo find_place(const RendezvousSettings& request, const MasterSettings& master,
-                      const Launcher& launcher) {
+LaunchInfo resolve_rank_and_size(const RendezvousSettings& request, const MasterSettings& master,
+                                 const Launcher& launcher) {
   const MaybeSetting rank = first_given(
       {from_field("rank", request.rank), master.rank, read_variable("ROLLCALL_RANK"), launcher.rank});
   const MaybeSetting size = first_given({from_field("world_size", request.world_size), master.world_size,
@@ -65,7 +65,7 @@ LaunchInfo find_place(const RendezvousSettings& request, const MasterSettings& m
   if (launcher.attempt) {
     info.attempt = static_cast<int>(launcher.attempt->as_integer(0, std::numeric_limits<int>::max()));
   }
-  // Each of these would otherwise split the job, in silence, into jobs of one or into many ranks 0.
+  // Each of these mistakes would otherwise silently give many jobs of one worker, or many workers of rank 0.
   if (rank && !size && (info.rank > 0 || launcher.name == "kubernetes")) {
     rank->reject("comes without a world size; set ROLLCALL_WORLD_SIZE");
   }
@@ -85,7 +85,7 @@ Opener opener_from_launcher(const Launcher& launcher, const Participant& self) {
   const auto at = [&](const char* scheme, const Endpoint& endpoint) {
     return opener_for(parse_url({"the launcher's master", concat(scheme, endpoint.to_string())}), self);
   };
-  // A job of one needs nobody to find it, so it cannot be in the way of another.
+  // Nobody has to find a job of one worker. It takes a free port, where it cannot collide with another job.
   if (self.world_size == 1 && launcher.master_source != MasterSource::rank_zero) {
     return at("tcp://", {"127.0.0.1", 0});
   }
@@ -128,9 +128,10 @@ RendezvousPlan plan_rendezvous(const RendezvousSettings& request) {
   master.read(from_field("master_endpoint", request.master_endpoint));
   if (!request.store) master.read(read_variable("ROLLCALL_MASTER"));
   const Launcher launcher = detect_launcher();
-  const LaunchInfo place = find_place(request, master, launcher);
+  const LaunchInfo place = resolve_rank_and_size(request, master, launcher);
 
-  // A job that was put together from several launches shares neither their ids nor their layout.
+  // A world size other than the launcher's means that the job is made of several launches. The launcher's run
+  // id, attempt and hosts then describe only a part of it, and are not used.
   const bool is_launchers_job = launcher.world_size && launcher.world_size->value == concat(place.world_size);
   const MaybeSetting run_id =
       first_given({from_field("run_id", request.run_id), master.run_id, read_variable("ROLLCALL_RUN_ID")});
@@ -200,7 +201,7 @@ namespace rollcall {
 LaunchInfo launch_info() {
   detail::MasterSettings master;
   master.read(detail::read_variable("ROLLCALL_MASTER"));
-  return detail::find_place({}, master, detail::detect_launcher());
+  return detail::resolve_rank_and_size({}, master, detail::detect_launcher());
 }
 
 Rendezvous rendezvous(std::string url, std::optional<int> rank, std::optional<int> world_size) {

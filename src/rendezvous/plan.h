@@ -11,11 +11,14 @@
 
 #include "base/clock.h"
 #include "base/settings.h"
+#include "rendezvous/opened_store.h"
+#include "rendezvous/timings.h"
 
-// What the RPC layer asks of rendezvous: who am I, and where does my job meet?
+// The entry to rendezvous. It works out a process's rank and where the job's store is, from the caller's
+// settings, the environment and the launcher, and then opens that store.
 namespace rollcall::detail {
 
-/// The fields that the caller gave. ROLLCALL_* variables and then the launcher fill in the rest.
+/// The settings that the caller gave. Those left empty come from ROLLCALL_* variables, or else the launcher.
 struct RendezvousSettings {
   std::string master_endpoint{};
   std::optional<int> rank{};
@@ -24,44 +27,26 @@ struct RendezvousSettings {
   std::optional<Duration> join_timeout{};
   std::string run_id{};
 
-  /// How long a silent store is believed to be alive.
+  /// How long the store may stay silent before it counts as lost.
   Duration silence_timeout{30};
 
-  /// A store to meet in, in place of an endpoint.
+  /// A store that the application has opened. It is used instead of `master_endpoint`.
   std::shared_ptr<Store> store{};
 };
 
-/// An open way to the job's store.
-struct OpenedStore {
-  /// Sees only this run's keys.
-  std::shared_ptr<Store> store;
-
-  /// Whether this process runs the store's server, which then lives as long as `store`.
-  bool hosts_store = false;
-
-  /// Whether the server is expected to live in rank 0, so that losing the store means losing rank 0.
-  bool master_hosts_store = false;
-
-  /// The host on which a worker listens by default, which may be a wildcard, and the one that others dial.
-  std::string listen_host;
-  std::string advertised_host;
-
-  /// For rendezvous alone: whether the back end has applied the run's key prefix itself.
-  bool is_prefixed = false;
-};
-
+/// This process's place in its job, and how to reach the job's store.
 struct RendezvousPlan {
   int rank = 0;
   int world_size = 1;
   std::string launcher;
   std::string token;
-  Duration join_timeout{900};
+  Duration join_timeout = kDefaultJoinTimeout;
 
-  /// The explicit one, else the launcher's, else empty.
+  /// The run id from the settings, or else the launcher's. It may be empty.
   std::string run_id;
 
-  /// Hosts the store or connects to it, retrying until the deadline and saying now and then what it waits
-  /// for. It may be called again after the last OpenedStore has been dropped, to start over.
+  /// Hosts the store or connects to it. It retries until the deadline, and logs now and then what it waits
+  /// for. To start over, drop the previous result and call it again.
   std::function<OpenedStore(TimePoint deadline, std::stop_token stop)> open;
 };
 
@@ -69,8 +54,8 @@ struct RendezvousPlan {
 /// value.
 RendezvousPlan plan_rendezvous(const RendezvousSettings& request);
 
-/// Tells `rollcall run`, if it started this process, that a rank is lost, so that it blames that rank and not
-/// the ones that fail in its wake. Call it before the loss shows to the application. Never blocks.
+/// Tells `rollcall run`, if it started this process, that a rank is lost. The launcher then blames that rank,
+/// not the workers that fail because of it. Call it before the application can see the loss. Never blocks.
 void report_lost_rank(int rank) noexcept;
 
 /// Connects to a job's store from outside the job: it hosts nothing and ignores the launcher. The result sees

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "net/socket.h"
 #include "rendezvous/announce.h"
+#include "rendezvous/timings.h"
 
 namespace rollcall::detail {
 namespace {
@@ -45,13 +46,14 @@ struct PmiSession {
   pid_t process;
 };
 
-// The launcher ends the job when a process that has used PMI exits without signing off. That is right after a
-// failure. Signing off sooner would break a later MPI_Init, and after MPI_Finalize the socket is just closed.
-void sign_off_pmi(int exit_status, void* argument) {
+// Runs at exit. The launcher ends the job if a process that has used PMI exits without `finalize`, so a
+// process that has failed leaves it out on purpose. Sending it before exit would break a later MPI_Init. If
+// MPI_Finalize has sent it already, the launcher has closed the socket, and the error is ignored.
+void finalize_pmi(int exit_status, void* argument) {
   const std::unique_ptr<PmiSession> session(static_cast<PmiSession*>(argument));
   if (exit_status != 0 || session->process != ::getpid()) return;
   try {
-    ask_pmi(session->socket.get(), "finalize", "finalize_ack", deadline_after(Duration(5)));
+    ask_pmi(session->socket.get(), "finalize", "finalize_ack", deadline_after(kPmiFinalizeTimeout));
   } catch (const Error&) {
     return;
   }
@@ -83,7 +85,7 @@ std::string exchange_through_pmi(const std::optional<std::string>& text) {
   if (text) ask_pmi(fd, concat("put ", key, " value=", *text), "put_result");
   ask_pmi(fd, "barrier_in", "barrier_out");
   std::string value = ask_pmi(fd, concat("get ", key), "get_result")["value"];
-  ::on_exit(sign_off_pmi, new PmiSession{std::move(socket), ::getpid()});
+  ::on_exit(finalize_pmi, new PmiSession{std::move(socket), ::getpid()});
   return value;
 }
 

@@ -3,9 +3,9 @@
 #include <rollcall/rendezvous.h>
 
 #include <algorithm>
-#include <mutex>
 #include <set>
 
+#include "base/mutex.h"
 #include "base/text.h"
 #include "rendezvous/discovery.h"
 #include "rendezvous/parallel.h"
@@ -42,12 +42,12 @@ Opener tcp_scheme(Url& url, const Participant& self) {
 
 Opener parallel_scheme(Url& url, const Participant& given) {
   Participant self = given;
-  self.store_clients = 0;  // One per host, and the hosts have not been counted.
+  self.store_clients = 0;  // There is one for each host, and their number is not known yet.
 
   const auto proxy = url.take("proxy");
   const bool hosted = take_hosted(url);
   const Endpoint endpoint = master_endpoint_in(url, self, hosted);
-  // A visitor must not become the proxy of a job, and rank 0 is next to the store that it hosts.
+  // An observer must not become a job's proxy, and a rank 0 that hosts the store needs none.
   if (self.rank < 0 || (self.rank == 0 && !hosted)) return direct(self, endpoint, hosted);
   return [=](TimePoint deadline, const std::stop_token& stop) {
     OpenedStore opened = proxy ? join_proxy(self, endpoint, proxy->value, deadline, stop)
@@ -84,7 +84,7 @@ Opener etcd_scheme(Url& url, const Participant& self) {
                            .cert_file = text_of("cert_file"),
                            .key_file = text_of("key_file"),
                            .silence_timeout = self.silence_timeout};
-  if (self.rank < 0) options.lease_ttl = forever;  // What a visitor sets should stay.
+  if (self.rank < 0) options.lease_ttl = forever;  // Keys that an observer sets must outlive it.
   if (const auto ttl = url.take("lease_ttl")) options.lease_ttl = ttl->as_duration();
   const auto tls = url.take("tls");
   const char* protocol = tls && tls->as_bool() ? "https://" : "";
@@ -94,7 +94,7 @@ Opener etcd_scheme(Url& url, const Participant& self) {
   for (const std::string_view member : split(std::string_view(url.location).substr(0, slash), ',')) {
     options.endpoints.push_back(protocol + members.emplace_back(url.endpoint(member)).to_string());
   }
-  // The run is part of etcd's own prefix, because a prefix is what has a lease.
+  // The run's key prefix goes into the EtcdStore's own prefix, because each such prefix has one lease.
   const std::string path = url.location.substr(slash);
   for (const std::string_view part : split(path, '/')) {
     if (!part.empty()) options.prefix += concat(options.prefix.empty() ? "" : "/", part);
@@ -107,7 +107,8 @@ Opener etcd_scheme(Url& url, const Participant& self) {
     timed.connect_timeout = timeout_until(deadline);
     timed.stop = stop;
     const auto store = std::make_shared<EtcdStore>(timed);
-    // If it was reached over loopback, the member on this host has the name that others know the host by.
+    // If etcd was reached over loopback, one of its members runs on this host. Other hosts know this host by
+    // that member's name.
     const auto local = std::find_if(members.begin(), members.end(),
                                     [](const Endpoint& member) { return is_this_host(member.host); });
     OpenedStore opened =
@@ -129,8 +130,8 @@ struct Schemes {
   const std::map<std::string, BuiltInScheme> built_in{{"c10d", c10d_scheme},         {"env", nullptr},
                                                       {"etcd", etcd_scheme},         {"file", file_scheme},
                                                       {"parallel", parallel_scheme}, {"tcp", tcp_scheme}};
-  std::mutex mutex;  // Guards `registered`.
-  std::map<std::string, RendezvousHandler> registered;
+  Mutex mutex;
+  std::map<std::string, RendezvousHandler> registered ROLLCALL_GUARDED_BY(mutex);
 };
 
 Schemes& schemes() {
@@ -139,13 +140,14 @@ Schemes& schemes() {
 }
 
 RendezvousHandler find_handler(const Url& url) {
-  const std::lock_guard lock(schemes().mutex);
-  if (const auto found = schemes().registered.find(url.scheme); found != schemes().registered.end()) {
+  Schemes& known = schemes();
+  const MutexLock lock(known.mutex);
+  if (const auto found = known.registered.find(url.scheme); found != known.registered.end()) {
     return found->second;
   }
   std::set<std::string> names;
-  for (const auto& entry : schemes().built_in) names.insert(entry.first);
-  for (const auto& entry : schemes().registered) names.insert(entry.first);
+  for (const auto& entry : known.built_in) names.insert(entry.first);
+  for (const auto& entry : known.registered) names.insert(entry.first);
   std::string list;
   for (const std::string& name : names) list += concat(list.empty() ? "" : ", ", name, "://");
   url.source.reject(concat("has an unknown scheme; the known ones are ", list));
@@ -203,7 +205,7 @@ void register_rendezvous_handler(std::string scheme, RendezvousHandler handler) 
   if (!detail::is_valid_scheme(name)) given.reject("must be a letter followed by letters, digits or +-._");
   if (!handler) given.reject("was given an empty handler");
   detail::Schemes& known = detail::schemes();
-  const std::lock_guard lock(known.mutex);
+  const detail::MutexLock lock(known.mutex);
   if (known.built_in.contains(name) || !known.registered.emplace(name, std::move(handler)).second) {
     given.reject("has a handler already");
   }
