@@ -8,12 +8,13 @@
 #include <set>
 
 #include "base/log.h"
+#include "cli/common/timings.h"
 #include "net/socket.h"
 
 namespace rollcall::detail {
 namespace {
 
-// A desk writes the token and a zero byte, which no variable can hold, and closes.
+// The protocol: the server writes the token and a zero byte, which no token can contain, and closes.
 std::string token_socket_name(std::string_view master) {
   return concat("rollcall-job-v1-", ::geteuid(), '-', master);
 }
@@ -29,7 +30,7 @@ bool is_same_user(int socket) {
 TokenServer::TokenServer(const std::string& master, std::string token)
     : token_(std::move(token)),
       listener_(listen_on(unix_address(token_socket_name(master)))),
-      thread_(start_thread("rollcall-desk", [this] { serve(); })) {}
+      thread_(start_thread("rollcall-token", [this] { serve(); })) {}
 
 TokenServer::~TokenServer() {
   closing_.ring();
@@ -40,24 +41,24 @@ void TokenServer::serve() const {
   std::array<pollfd, 2> entries{{{closing_.fd(), POLLIN, 0}, {listener_.get(), POLLIN, 0}}};
   while (::poll(entries.data(), entries.size(), -1) <= 0 || entries[0].revents == 0) {
     try {
-      const Fd visitor = accept_from(listener_.get());
-      if (visitor && is_same_user(visitor.get())) send_some(visitor.get(), token_.c_str(), token_.size() + 1);
+      const Fd client = accept_from(listener_.get());
+      if (client && is_same_user(client.get())) send_some(client.get(), token_.c_str(), token_.size() + 1);
     } catch (const Error& error) {
       log_debug("could not hand out the token: ", error.what());
-      ::poll(entries.data(), 1, 100);  // Descriptors may have run out.
+      ::poll(entries.data(), 1, static_cast<int>(kTokenServerRetryDelay.count()));
     }
   }
 }
 
 std::optional<std::string> fetch_token(const std::string& master, Duration timeout) {
   try {
-    const Fd desk = start_connect(unix_address(token_socket_name(master)));
-    if (!is_same_user(desk.get())) return std::nullopt;
+    const Fd server = start_connect(unix_address(token_socket_name(master)));
+    if (!is_same_user(server.get())) return std::nullopt;
     std::string token;
     for (const TimePoint deadline = deadline_after(timeout); !token.ends_with('\0');) {
-      if (!wait_until_ready(desk.get(), POLLIN, deadline)) return std::nullopt;
+      if (!wait_until_ready(server.get(), POLLIN, deadline)) return std::nullopt;
       std::array<char, 256> piece{};
-      token.append(piece.data(), receive_some(desk.get(), piece.data(), piece.size()));
+      token.append(piece.data(), receive_some(server.get(), piece.data(), piece.size()));
     }
     token.pop_back();
     return token;
@@ -75,8 +76,8 @@ std::vector<std::string> list_local_jobs() {
       masters.insert(line.substr(at + mark.size()));
     }
   }
-  // Anybody can take such a name.
-  std::erase_if(masters, [](const std::string& master) { return !fetch_token(master, Duration(1)); });
+  // Any user can bind such a name, so only those count where this user's server answers.
+  std::erase_if(masters, [](const std::string& master) { return !fetch_token(master, kTokenServerTimeout); });
   return {masters.begin(), masters.end()};
 }
 

@@ -11,9 +11,9 @@
 
 namespace rollcall::detail {
 
-/// Hands a job's token to the other commands of the same user on this host, so that it is never typed, shown
-/// or stored. It listens on an abstract Unix socket named after the user and the master, on a thread of its
-/// own, and each side asks the kernel who the other is.
+/// Gives a job's token to the same user's other commands on this host, such as `rollcall status`, so that the
+/// token is never typed, shown or stored. It listens, on a thread of its own, on an abstract Unix socket that
+/// is named after the user and the master. Each side checks the other's user id with the kernel.
 class TokenServer {
  public:
   /// Throws SystemError.
@@ -29,10 +29,11 @@ class TokenServer {
   std::thread thread_;
 };
 
-/// The token of this user's job at that HOST:PORT, which may be empty; nothing if no desk answers for it.
+/// The token of this user's job whose master is that HOST:PORT. It may be empty. Nothing if no server
+/// answers.
 std::optional<std::string> fetch_token(const std::string& master, Duration timeout);
 
-/// The masters that this user's desks are named after.
+/// The HOST:PORT of the master of each job that this user has started here with `rollcall run`.
 std::vector<std::string> list_local_jobs();
 
 }  // namespace rollcall::detail

@@ -7,19 +7,13 @@
 #include <charconv>
 
 #include "base/text.h"
+#include "cli/common/timings.h"
 #include "cli/run/processes.h"
 #include "net/socket.h"
 
 namespace rollcall::detail {
-namespace {
 
-// A worker's connections close before it has exited, so those that it drags down can exit sooner. This is how
-// long it gets to show how it ends.
-constexpr Duration kTimeToShowCause{2};
-
-}  // namespace
-
-Attempt::Attempt(const Job& job, Layout layout, int number, OutputRelay& output)
+Attempt::Attempt(const Job& job, NodeLayout layout, int number, OutputRelay& output)
     : job_(job),
       layout_(std::move(layout)),
       number_(number),
@@ -65,7 +59,8 @@ const Attempt::Worker* Attempt::local_worker(int rank) const {
   return index >= 0 && index < static_cast<int>(workers_.size()) ? &workers_[index] : nullptr;
 }
 
-// The first report is the one that matters, so it does no harm that a full queue drops later ones.
+// Workers send "lost RANK" to `reports_`; see report_lost_rank(). Only the first report is read, so it does
+// no harm that the socket drops later ones when it is full.
 std::optional<int> Attempt::read_lost_rank() {
   constexpr std::string_view kStart = "lost ";
   std::array<char, 32> report{};
@@ -76,19 +71,19 @@ std::optional<int> Attempt::read_lost_rank() {
   return rank >= 0 && rank < layout_.world_size ? std::optional(rank) : std::nullopt;
 }
 
-void Attempt::note_ending(pid_t pid, int wait_status) {
+void Attempt::note_exit(pid_t pid, int wait_status) {
   const auto worker = std::find_if(workers_.begin(), workers_.end(),
                                    [&](const Worker& each) { return each.pid == pid && !each.wait_status; });
   if (worker == workers_.end()) return;
   worker->wait_status = wait_status;
   --running_;
   if (wait_status == 0 || stopping_) return;
-  if (job_.keep_going) output_.say(concat(name_of(*worker), ' ', describe_ending(wait_status)));
+  if (job_.keep_going) output_.say(concat(name_of(*worker), ' ', describe_exit(wait_status)));
   if (first_to_exit_) return;
   first_to_exit_ = *worker;
   lost_before_ = read_lost_rank();
   if (lost_before_ == worker->rank) lost_before_.reset();
-  decide_at_ = lost_before_ ? deadline_after(kTimeToShowCause) : Clock::now();
+  decide_at_ = lost_before_ ? deadline_after(kLostWorkerExitTimeout) : Clock::now();
 }
 
 std::optional<Failure> Attempt::take_first_failure() {
@@ -99,7 +94,7 @@ std::optional<Failure> Attempt::take_first_failure() {
   decide_at_ = kNever;
   const auto failure_of = [this](const Worker& worker) {
     return Failure{shell_status(*worker.wait_status),
-                   concat(name_of(worker), ' ', describe_ending(*worker.wait_status))};
+                   concat(name_of(worker), ' ', describe_exit(*worker.wait_status))};
   };
   if (cause_is_known && lost->wait_status != 0) return failure_of(*lost);
   Failure failure = failure_of(*first_to_exit_);
@@ -125,7 +120,7 @@ void Attempt::stop(int number) {
   stopping_ = true;
   decide_at_ = kNever;
   was_killed_ = number == SIGKILL;
-  kill_at_ = deadline_after(was_killed_ ? kTimeToDie : job_.grace);
+  kill_at_ = deadline_after(was_killed_ ? kUnkillableReportInterval : job_.grace);
   signal(number);
   signal(SIGCONT);  // A stopped process would not act on it.
 }
@@ -136,7 +131,7 @@ TimePoint Attempt::advance() {
     for (const Worker& worker : workers_) {
       if (!worker.wait_status) ranks.push_back(worker.rank);
     }
-    output_.say(was_killed_ ? describe_undying(name_of(*local_worker(ranks.front())))
+    output_.say(was_killed_ ? describe_unkillable(name_of(*local_worker(ranks.front())))
                             : concat("killing ", format_ranks(ranks), ", still running ", job_.grace,
                                      " after being asked to stop"));
     stop(SIGKILL);

@@ -6,32 +6,34 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "cli/run/cluster.h"
+#include "cli/run/job.h"
 #include "cli/run/output_relay.h"
 
 namespace rollcall::detail {
 
-/// This node's workers, from one start until all have ended. Used by the supervisor's thread alone.
+/// This node's workers, from one start until all have exited. Each restart is a new attempt. For the
+/// supervisor's thread.
 class Attempt {
  public:
-  Attempt(const Job& job, Layout layout, int number, OutputRelay& output);
+  Attempt(const Job& job, NodeLayout layout, int number, OutputRelay& output);
 
   /// Starts the workers. After a SystemError, some may be running.
   void start();
 
   /// Takes note of a child that has been reaped, which need not be a worker.
-  void note_ending(pid_t pid, int wait_status);
+  void note_exit(pid_t pid, int wait_status);
 
   /// Sends a signal to every running worker and whatever it has started.
   void signal(int number) const;
 
-  /// Signals the workers to stop, and kills them once the grace has passed. How they end is then no failure.
+  /// Sends the workers this signal, and SIGKILL once the grace period has passed. From here on, no exit
+  /// counts as a failure.
   void stop(int number);
 
-  /// Does what is due, and returns when to call it again.
+  /// Kills the workers if their grace period has passed. Returns the time at which to call it again.
   TimePoint advance();
 
-  /// The failure that set the others off, once that is clear. It is returned once.
+  /// The failure that caused the others, as soon as it is known. It is returned only once.
   std::optional<Failure> take_first_failure();
 
   /// Whether every worker has ended and any failure has been taken.
@@ -49,7 +51,7 @@ class Attempt {
   std::optional<int> read_lost_rank();
 
   const Job& job_;
-  const Layout layout_;
+  const NodeLayout layout_;
   const int number_;
   OutputRelay& output_;
   const std::string report_name_;
@@ -60,9 +62,9 @@ class Attempt {
   bool was_killed_ = false;
   TimePoint kill_at_ = kNever;
 
-  std::optional<Worker> first_to_exit_;  // Of those that failed.
-  std::optional<int> lost_before_;       // The rank that the workers had lost by then.
-  TimePoint decide_at_ = kNever;         // kNever unless a failure waits to be taken.
+  std::optional<Worker> first_to_exit_;  // The first worker that exited with a failure.
+  std::optional<int> lost_before_;       // The rank that workers had reported lost by then.
+  TimePoint decide_at_ = kNever;         // When to stop waiting for that rank to exit, or kNever.
 };
 
 }  // namespace rollcall::detail

@@ -54,7 +54,7 @@ Job read_job(const RunArguments& arguments) {
   if (const auto timeout = read_variable("ROLLCALL_JOIN_TIMEOUT")) job.join_timeout = timeout->as_duration();
   if (const auto timeout = read_variable("ROLLCALL_PEER_TIMEOUT")) job.peer_timeout = timeout->as_duration();
 
-  // What an outer `rollcall run` has set is about its own job.
+  // Inside a worker of another `rollcall run`, ROLLCALL_MASTER names that outer job's store, and is ignored.
   const auto inherited = read_variable("ROLLCALL_ATTEMPT") ? std::nullopt : read_variable("ROLLCALL_MASTER");
   if (!arguments.master.empty()) {
     job.master = read_master({"--master", arguments.master}, job.nodes);

@@ -11,6 +11,8 @@ int number_in(std::string_view word, int highest) {
   return static_cast<int>(Setting{"a record in the store", std::string(word)}.as_integer(0, highest));
 }
 
+int node_of_record(std::string_view key) { return number_in(key.substr(key.find('/') + 1), kMaxWorldSize); }
+
 std::string encode_event(ClusterEvent::Kind kind, const Failure& failure) {
   return concat(static_cast<int>(kind), ' ', failure.status, ' ', failure.text);
 }

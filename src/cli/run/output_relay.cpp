@@ -9,13 +9,14 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdio>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <vector>
 
+#include "base/mutex.h"
 #include "base/text.h"
+#include "cli/common/timings.h"
+#include "cli/run/output_sink.h"
 #include "net/socket.h"
 
 namespace rollcall::detail {
@@ -23,65 +24,11 @@ namespace {
 
 // A longer line is passed on in pieces, between which other workers' lines may come.
 constexpr std::size_t kLongestHeldLine = std::size_t{1} << 20;
-constexpr std::chrono::milliseconds kUnfinishedLineDelay{100};
 
-/// Where the cursor stands in a terminal or file.
-struct Cursor {
-  /// The source whose line has not ended yet, or null.
-  const void* owner = nullptr;
-  bool at_left_edge = true;
-};
-
-struct Sink {
-  int fd;
-  Cursor* cursor;
-  bool is_terminal = ::isatty(fd) != 0;
-  bool has_no_reader = false;
-  bool has_complained = false;
-
-  void write(std::string_view text) {
-    while (!text.empty()) {
-      const ssize_t written = ::write(fd, text.data(), text.size());
-      if (written >= 0) {
-        text.remove_prefix(static_cast<std::size_t>(written));
-      } else if (errno == EAGAIN) {
-        wait_until_ready(fd, POLLOUT, kNever);
-      } else if (errno != EINTR) {
-        has_no_reader = errno == EPIPE;
-        // A full disk should not end the job, but neither should it go unmentioned.
-        if (!has_no_reader && !std::exchange(has_complained, true)) {
-          const SystemError problem("rollcall: the workers' output is being lost");
-          std::fprintf(stderr, "%s\n", problem.what());
-        }
-        return;
-      }
-    }
-  }
-
-  // A carriage return starts the line again, so the prefix is repeated after it.
-  void print(const void* source, std::string_view prefix, std::string_view text) {
-    if (text.empty()) return;
-    std::string out;
-    if (cursor->owner != nullptr && cursor->owner != source) {
-      out += '\n';
-      *cursor = {};
-    }
-    while (!text.empty()) {
-      const std::size_t end = text.find_first_of("\r\n");
-      const std::string_view piece = text.substr(0, end == std::string_view::npos ? end : end + 1);
-      const bool only_moves = piece == "\r" || (piece == "\n" && cursor->owner != nullptr);
-      if (cursor->at_left_edge && !only_moves) out += prefix;
-      out += piece;
-      *cursor = {piece.back() == '\n' ? nullptr : source, end != std::string_view::npos};
-      text.remove_prefix(piece.size());
-    }
-    write(out);
-  }
-};
-
+// One worker's standard output or error.
 struct Source {
   Fd fd;
-  Sink* sink;
+  OutputSink* sink;
   std::string prefix;
   std::string held{};    // The start of a line that has not ended.
   bool redraws = false;  // Whether that line began with a carriage return.
@@ -124,23 +71,25 @@ std::pair<Fd, Fd> open_terminal_like(int model, std::size_t columns_taken) {
 
 }  // namespace
 
-struct OutputRelay::State {
-  std::mutex mutex;  // Guards `tasks`. Everything below the doorbells belongs to the thread.
-  std::vector<std::function<void()>> tasks;
+// The relay's thread and its data. Other threads hand it tasks through post().
+struct OutputRelay::Copier {
+  Mutex mutex;
+  std::vector<std::function<void()>> tasks ROLLCALL_GUARDED_BY(mutex);
   Doorbell has_tasks;
   Doorbell finished;
 
+  // Only the relay's thread uses the rest.
   Fd epoll = checked_fd(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance");
-  std::array<Cursor, 2> cursors;
-  Sink output{STDOUT_FILENO, cursors.data()};
-  Sink errors{STDERR_FILENO, &cursors[is_same_file(STDOUT_FILENO, STDERR_FILENO) ? 0 : 1]};
+  std::array<OutputCursor, 2> cursors;
+  OutputSink output{STDOUT_FILENO, cursors[0]};
+  OutputSink errors{STDERR_FILENO, cursors[is_same_file(STDOUT_FILENO, STDERR_FILENO) ? 0 : 1]};
   std::map<int, std::shared_ptr<Source>> sources;
   std::vector<char> chunk = std::vector<char>(std::size_t{64} << 10);
   TimePoint release_at = kNever;
   bool running = true;
 
   void post(std::function<void()> task) {
-    const std::lock_guard lock(mutex);
+    const MutexLock lock(mutex);
     tasks.push_back(std::move(task));
     has_tasks.ring();
   }
@@ -153,18 +102,19 @@ struct OutputRelay::State {
   void close(int fd) {
     Source& source = *sources.at(fd);
     source.release(source.held.size());
-    if (source.sink->cursor->owner == &source) source.sink->print(&source, "", "\n");
+    source.sink->end_line_of(&source);
     ::epoll_ctl(epoll.get(), EPOLL_CTL_DEL, fd, nullptr);
     sources.erase(fd);
   }
 
   // Reads one chunk, and returns whether there may be more.
-  bool pump(int fd) {
+  bool copy_chunk(int fd) {
     Source& source = *sources.at(fd);
     const ssize_t got = ::read(fd, chunk.data(), chunk.size());
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) return false;
-    // With nobody reading, the worker gets the broken pipe that it would get alone.
-    if (got <= 0 || source.sink->has_no_reader) {
+    // If nobody reads our output, closing gives the worker the broken pipe that it would get without the
+    // relay.
+    if (got <= 0 || source.sink->has_no_reader()) {
       close(fd);
       return false;
     }
@@ -175,26 +125,28 @@ struct OutputRelay::State {
       source.release(source.held.size() - (text.size() - end - 1));
     }
     if (source.held.size() > kLongestHeldLine) source.release(source.held.size());
-    if (is_awaited(source) && release_at == kNever) release_at = Clock::now() + kUnfinishedLineDelay;
+    if (should_show_early(source) && release_at == kNever) release_at = Clock::now() + kUnfinishedLineDelay;
     return true;
   }
 
-  // A person wants to see a prompt or a progress line now. In a log, whole lines matter more.
-  static bool is_awaited(const Source& source) {
-    return !source.held.empty() && (source.redraws || source.sink->is_terminal);
+  // Whether an unfinished line is written without waiting for its end. A person wants to see a prompt or a
+  // progress line now, whereas in a log whole lines matter more.
+  static bool should_show_early(const Source& source) {
+    return !source.held.empty() && (source.redraws || source.sink->is_terminal());
   }
 
-  // Bounded, as a worker may write without end. A terminal gives 4 KiB at a time and holds up to 64 KiB.
-  void catch_up() {
+  // Copies what the workers have written so far. The number of reads is bounded, since a worker may write
+  // without end. It is enough for a terminal, which holds up to 64 KiB and gives 4 KiB at a time.
+  void drain_sources() {
     for (auto next = sources.begin(); next != sources.end();) {
       const int fd = (next++)->first;
-      for (int reads = 0; reads < 32 && pump(fd);) ++reads;
+      for (int reads = 0; reads < 32 && copy_chunk(fd);) ++reads;
     }
   }
 
   void run_tasks() {
     has_tasks.clear();
-    std::unique_lock lock(mutex);
+    MutexLock lock(mutex);
     const auto batch = std::exchange(tasks, {});
     lock.unlock();
     for (const auto& task : batch) task();
@@ -208,12 +160,12 @@ struct OutputRelay::State {
       const int count = ::epoll_wait(epoll.get(), events.data(), events.size(), timeout);
       for (int i = 0; i < count; ++i) {
         if (events[i].data.fd == has_tasks.fd()) run_tasks();
-        if (sources.contains(events[i].data.fd)) pump(events[i].data.fd);
+        if (sources.contains(events[i].data.fd)) copy_chunk(events[i].data.fd);
       }
       if (Clock::now() < release_at) continue;
       release_at = kNever;
       for (const auto& [fd, source] : sources) {
-        if (is_awaited(*source)) source->release(source->held.size());
+        if (should_show_early(*source)) source->release(source->held.size());
       }
     }
     finished.ring();
@@ -221,14 +173,14 @@ struct OutputRelay::State {
 };
 
 OutputRelay::OutputRelay()
-    : state_(std::make_shared<State>()),
-      thread_(start_thread("rollcall-output", [state = state_] { state->run(); })) {}
+    : copier_(std::make_shared<Copier>()),
+      thread_(start_thread("rollcall-output", [copier = copier_] { copier->run(); })) {}
 
 OutputRelay::~OutputRelay() {
-  if (wait_until_ready(finish(), POLLIN, deadline_after(Duration(0.2)))) {
+  if (wait_until_ready(finish(), POLLIN, deadline_after(kLastOutputTimeout))) {
     thread_.join();
   } else {
-    thread_.detach();  // It is stuck in a write, and owns its state.
+    thread_.detach();  // It is stuck in a write, and shares ownership of its data.
   }
 }
 
@@ -236,29 +188,29 @@ Fd OutputRelay::open(int destination, std::string prefix) {
   auto [reader, writer] =
       ::isatty(destination) != 0 ? open_terminal_like(destination, prefix.size()) : open_pipe();
   ::fcntl(reader.get(), F_SETFL, O_NONBLOCK);
-  Sink* sink = destination == STDOUT_FILENO ? &state_->output : &state_->errors;
-  state_->post([&state = *state_,
-                source = std::make_shared<Source>(Source{std::move(reader), sink, std::move(prefix)})] {
-    state.sources[source->fd.get()] = source;
-    state.watch(source->fd.get());
+  OutputSink* sink = destination == STDOUT_FILENO ? &copier_->output : &copier_->errors;
+  copier_->post([&copier = *copier_,
+                 source = std::make_shared<Source>(Source{std::move(reader), sink, std::move(prefix)})] {
+    copier.sources[source->fd.get()] = source;
+    copier.watch(source->fd.get());
   });
   return std::move(writer);
 }
 
 void OutputRelay::say(std::string line) {
-  state_->post([&state = *state_, line = std::move(line)] {
-    state.catch_up();
-    state.errors.print(&state, "rollcall: ", concat(escape(line), '\n'));
+  copier_->post([&copier = *copier_, line = std::move(line)] {
+    copier.drain_sources();
+    copier.errors.print(&copier, "rollcall: ", concat(escape(line), '\n'));
   });
 }
 
 int OutputRelay::finish() {
-  state_->post([&state = *state_] {
-    state.catch_up();
-    while (!state.sources.empty()) state.close(state.sources.begin()->first);
-    state.running = false;
+  copier_->post([&copier = *copier_] {
+    copier.drain_sources();
+    while (!copier.sources.empty()) copier.close(copier.sources.begin()->first);
+    copier.running = false;
   });
-  return state_->finished.fd();
+  return copier_->finished.fd();
 }
 
 }  // namespace rollcall::detail

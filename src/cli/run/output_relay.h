@@ -9,7 +9,7 @@
 namespace rollcall::detail {
 
 /// Copies the workers' output to this process's own, whole lines at a time, each after its prefix. It has a
-/// thread to itself, so that a reader who is slow holds up the workers but never their supervision.
+/// thread of its own, so a slow reader can block the workers but never the supervisor.
 class OutputRelay {
  public:
   OutputRelay();
@@ -17,8 +17,8 @@ class OutputRelay {
   /// Abandons what has not been written.
   ~OutputRelay();
 
-  /// A descriptor for a worker to write to, whose lines go to `destination`: 1 or 2. If that is a terminal
-  /// then so is this, and the worker flushes its lines as it would alone.
+  /// A descriptor for a worker to write to, whose lines go to `destination`: 1 or 2. If that is a terminal,
+  /// the descriptor is a pseudo-terminal, so that the worker flushes each line as it would without the relay.
   Fd open(int destination, std::string prefix);
 
   /// Writes a line of this command's own to standard error, after what the workers have written so far.
@@ -28,8 +28,8 @@ class OutputRelay {
   int finish();
 
  private:
-  struct State;
-  const std::shared_ptr<State> state_;
+  struct Copier;
+  const std::shared_ptr<Copier> copier_;
   std::thread thread_;
 };
 

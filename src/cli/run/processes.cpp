@@ -18,6 +18,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/common/process_setup.h"
+#include "cli/common/timings.h"
 
 namespace rollcall::detail {
 namespace {
@@ -41,11 +42,12 @@ std::vector<std::string> merged_environment(const std::map<std::string, std::str
 }
 
 void reap_killed(pid_t child) {
-  for (TimePoint next_line = deadline_after(kTimeToDie); ::waitpid(child, nullptr, WNOHANG) == 0;) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  for (TimePoint next_line = deadline_after(kUnkillableReportInterval);
+       ::waitpid(child, nullptr, WNOHANG) == 0;) {
+    std::this_thread::sleep_for(kReapPollInterval);
     if (Clock::now() < next_line) continue;
-    log_warn(describe_undying(concat("pid ", child)));
-    next_line = deadline_after(kTimeToDie);
+    log_warn(describe_unkillable(concat("pid ", child)));
+    next_line = deadline_after(kUnkillableReportInterval);
   }
 }
 
@@ -64,8 +66,8 @@ pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::s
   Fd exec_report(ends[1]);
   const pid_t parent = ::getpid();
   keep_all_on_fork();  // ThreadSanitizer and Valgrind turn vfork() into fork().
-  // Copying this process for each worker would be a twentieth of a short job. posix_spawn() cannot tie the
-  // child's life to ours.
+  // With fork(), copying this process for each worker takes a twentieth of a short job's time. posix_spawn()
+  // cannot set the signal that kills the child when its parent dies.
   // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
   const pid_t pid = ::vfork();
   if (pid < 0) throw SystemError("cannot start a process");
@@ -125,7 +127,7 @@ void kill_descendants(const std::set<pid_t>& spared) {
   }
 }
 
-std::string describe_undying(const std::string& who) {
+std::string describe_unkillable(const std::string& who) {
   return concat("waiting for ", who,
                 ", which SIGKILL has not ended; a driver, a file system or a debugger holds it");
 }
@@ -140,7 +142,7 @@ std::string signal_name(int number) {
   return found != names.end() ? found->second : concat("signal ", number);
 }
 
-std::string describe_ending(int wait_status) {
+std::string describe_exit(int wait_status) {
   if (WIFEXITED(wait_status)) return concat("exited with status ", WEXITSTATUS(wait_status));
   return concat("was killed by ", signal_name(WTERMSIG(wait_status)),
                 WCOREDUMP(wait_status) ? " (core dumped)" : "");

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <rollcall/duration.h>
 #include <sys/types.h>
 
 #include <csignal>
@@ -21,18 +20,20 @@ pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::s
 /// The processes whose parent this one is.
 std::set<pid_t> list_children();
 
-/// Kills and reaps children until only the spared ones are left. In a subreaper, that ends every descendant.
+/// Kills and reaps children until only the spared ones are left. A subreaper inherits the children of each
+/// process that it kills, so there this ends every descendant.
 void kill_descendants(const std::set<pid_t>& spared = {});
 
-/// How long a process may outlive SIGKILL before that is worth a line, and the line.
-inline constexpr Duration kTimeToDie{10};
-std::string describe_undying(const std::string& who);
+/// The line that reports a process which has survived SIGKILL.
+std::string describe_unkillable(const std::string& who);
 
-/// "SIGKILL".
+/// A signal's name, such as "SIGKILL".
 std::string signal_name(int number);
 
-/// From a waitpid() status: "exited with status 3" or "was killed by SIGSEGV", and what a shell would report.
-std::string describe_ending(int wait_status);
+/// Describes a status from waitpid(): "exited with status 3", or "was killed by SIGSEGV".
+std::string describe_exit(int wait_status);
+
+/// The status that a shell would report: the exit code, or 128 plus the signal.
 int shell_status(int wait_status);
 
 }  // namespace rollcall::detail

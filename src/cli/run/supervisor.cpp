@@ -12,25 +12,28 @@
 #include "cli/common/process_setup.h"
 #include "cli/common/token_server.h"
 #include "cli/run/attempt.h"
+#include "cli/run/cluster.h"
 #include "cli/run/processes.h"
 
 namespace rollcall::detail {
 namespace {
 
+// The main loop of `rollcall run`. It starts and stops attempts as the cluster's events, signals and the
+// exits of workers require.
 class Supervisor {
  public:
   Supervisor(const Job& job, int signals) : job_(job), signals_(signals), cluster_(job) {}
 
   int run() {
     for (TimePoint wake_at = advance(); !is_over_ || attempt_; wake_at = advance()) {
-      const auto ready = wait_for({child_endings_.get(), signals_, cluster_.fd()}, wake_at);
+      const auto ready = wait_for({child_exits_.get(), signals_, cluster_.fd()}, wake_at);
       if (ready[0]) reap();
       if (ready[1]) read_signal();
       for (const ClusterEvent& event : cluster_.take_events()) handle(event);
     }
-    // The workers' last words can be many, so the cause is repeated below them.
+    // The workers may have written much since the failure, so its cause is repeated as the last line.
     if (failure_ && !was_aborted_) output_.say(concat("the job failed; first, ", failure_->text));
-    // Only a signal cuts the output short.
+    // Wait until all output is written, however slow its reader, unless a signal comes.
     const int written = output_.finish();
     while (!was_signalled_ && !wait_for({written, signals_, -1}, kNever)[0]) read_signal();
     return failure_ ? failure_->status : 0;
@@ -51,13 +54,14 @@ class Supervisor {
   }
 
   void reap() {
-    // Pending signals merge into the earliest, whereas waitpid(-1) goes by the order of birth.
+    // The child that exited first must be reaped first, to get the blame. Pending SIGCHLDs merge into one
+    // that names it, whereas waitpid(-1) returns children in the order in which they were started.
     signalfd_siginfo earliest{};
-    if (::read(child_endings_.get(), &earliest, sizeof earliest) <= 0) return;
+    if (::read(child_exits_.get(), &earliest, sizeof earliest) <= 0) return;
     for (const pid_t which : {static_cast<pid_t>(earliest.ssi_pid), -1}) {
       int status = 0;
       for (pid_t pid = 0; (pid = ::waitpid(which, &status, WNOHANG)) > 0;) {
-        if (attempt_) attempt_->note_ending(pid, status);
+        if (attempt_) attempt_->note_exit(pid, status);
       }
     }
   }
@@ -65,7 +69,7 @@ class Supervisor {
   void read_signal() {
     char number = 0;
     if (::read(signals_, &number, 1) <= 0) {
-      signals_ = -1;
+      signals_ = -1;  // The watchdog has died, which only SIGKILL can do to it.
       number = SIGKILL;
     }
     if (number == SIGUSR1 || number == SIGUSR2 || number == SIGTSTP || number == SIGCONT) {
@@ -75,7 +79,7 @@ class Supervisor {
     const std::string who =
         job_.nodes > 1 ? concat("node ", job_.node_rank, " (host ", host_name(), ") ") : "";
     const Failure failure{128 + number, concat(who, "got ", signal_name(number))};
-    // A second signal ends the grace.
+    // A second signal kills the workers without waiting for the grace period.
     const int to_send = std::exchange(was_signalled_, true) ? SIGKILL : number;
     if (!is_over_) cluster_.abort(failure);
     abort(failure, to_send);
@@ -152,7 +156,7 @@ class Supervisor {
 
   const Job& job_;
   int signals_;
-  Fd child_endings_ = watch_children();
+  Fd child_exits_ = watch_children();
   OutputRelay output_;
   Cluster cluster_;
   std::optional<TokenServer> token_server_;

@@ -4,8 +4,8 @@
 
 namespace rollcall::detail {
 
-/// Runs this node's part of a job to its end, restarts included, and returns the exit status. It is the body
-/// of run_with_watchdog(), and `signals` is that function's descriptor.
+/// Runs this node's part of a job to its end, restarts included, and returns the exit status. It runs under
+/// run_with_watchdog(), which provides `signals`.
 int supervise(const Job& job, int signals);
 
 }  // namespace rollcall::detail

@@ -15,7 +15,8 @@
 namespace rollcall::detail {
 namespace {
 
-// Otherwise a pipe or socket could be given one of these numbers, and be taken for the terminal.
+// Opens /dev/null on each of 0, 1 and 2 that is closed. A pipe or socket could otherwise get that number, and
+// be used as a standard stream.
 void fill_standard_descriptors() {
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0)
@@ -29,8 +30,8 @@ sigset_t block_forwarded_signals() {
                         under_nohup ? SIGTERM : SIGHUP});
 }
 
-[[noreturn]] void run_inner(const std::function<int(int)>& body, int signals) {
-  ::setsid();  // Out of reach of whatever is sent to the outer process's group.
+[[noreturn]] void run_child(const std::function<int(int)>& body, int signals) {
+  ::setsid();  // Signals to the parent's process group must not reach the child directly.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   std::signal(SIGPIPE, SIG_IGN);
   int status = 1;
@@ -48,21 +49,21 @@ sigset_t block_forwarded_signals() {
 int run_with_watchdog(const std::function<int(int signals)>& body) {
   fill_standard_descriptors();
   const sigset_t forwarded = block_forwarded_signals();
-  const std::set<pid_t> inherited_children = list_children();  // Those of a shell that has exec'd this.
+  const std::set<pid_t> inherited_children = list_children();  // Left by a shell that exec'd this command.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw SystemError("cannot make a socket pair");
   }
-  const pid_t inner = ::fork();
-  if (inner < 0) throw SystemError("cannot start a process");
-  ::close(ends[inner == 0 ? 0 : 1]);
-  if (inner == 0) run_inner(body, ends[1]);
+  const pid_t child = ::fork();
+  if (child < 0) throw SystemError("cannot start a process");
+  ::close(ends[child == 0 ? 0 : 1]);
+  if (child == 0) run_child(body, ends[1]);
 
   const Fd signals(ends[0]);
   int status = 0;
   bool interrupted = false;
-  while (::waitpid(inner, &status, WNOHANG) == 0) {
+  while (::waitpid(child, &status, WNOHANG) == 0) {
     const int number = ::sigwaitinfo(&forwarded, nullptr);
     if (number <= 0 || number == SIGCHLD) continue;
     const auto byte = static_cast<char>(number);
@@ -72,7 +73,7 @@ int run_with_watchdog(const std::function<int(int signals)>& body) {
   }
   if (WIFSIGNALED(status)) {
     kill_descendants(inherited_children);
-    std::cerr << "rollcall: the workers' supervisor " << describe_ending(status) << ", so they were killed\n";
+    std::cerr << "rollcall: the workers' supervisor " << describe_exit(status) << ", so they were killed\n";
   }
   if (interrupted && shell_status(status) == 128 + SIGINT) {
     // A shell leaves a loop only if the command died of the signal.

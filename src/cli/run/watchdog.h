@@ -6,9 +6,10 @@ namespace rollcall::detail {
 
 /// Runs `body` in a child process, and returns its exit status. Call it while the process has one thread.
 ///
-/// A process cannot clean up after its own SIGKILL, so there are two, and whichever outlives the other kills
-/// every descendant. This one stays in the terminal's foreground and passes its signals on, a byte each,
-/// through the descriptor that `body` is given. That descriptor reaches its end when this process is gone.
+/// No process can clean up after its own SIGKILL, so the two watch each other: whichever survives kills every
+/// descendant. The parent stays in the terminal's foreground, and writes the number of each signal that it
+/// gets, as one byte, to the descriptor that `body` is given. End of file there means that the parent has
+/// died.
 int run_with_watchdog(const std::function<int(int signals)>& body);
 
 }  // namespace rollcall::detail

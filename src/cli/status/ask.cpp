@@ -10,19 +10,20 @@
 namespace rollcall::detail {
 namespace {
 
+// Each takes a descriptor, and the limit may be 1,024.
 constexpr std::size_t kMostAskedAtOnce = 900;
 
-struct Answer {
+struct StatusReply {
   Stats stats;
   std::vector<WorkerInfo> workers;
 };
 
 // Talks to workers as any Cap'n Proto client from outside the job would. For the loop's thread.
-class Asker {
+class StatusClient {
  public:
-  Asker(Loop& loop, const Access& access) : loop_(loop), access_(access) {}
+  StatusClient(Loop& loop, const Access& access) : loop_(loop), access_(access) {}
 
-  kj::Promise<Answer> ask(const std::vector<Address>& addresses, bool list_workers) {
+  kj::Promise<StatusReply> ask(const std::vector<Address>& addresses, bool list_workers) {
     auto answer = connect(addresses).then([this, list_workers](kj::Own<AsyncSocket> socket) {
       auto connection = kj::heap<RpcConnection>(kj::mv(socket));
       wire::Worker::Client& worker = connection->worker();
@@ -63,11 +64,11 @@ class Asker {
     return to_kj(Error(ErrorCode::unauthenticated, "it has another token; set ROLLCALL_TOKEN to the job's"));
   }
 
-  static kj::Promise<Answer> fetch(wire::Worker::Client& worker, bool list_workers) {
+  static kj::Promise<StatusReply> fetch(wire::Worker::Client& worker, bool list_workers) {
     auto request = worker.statusRequest();
     request.setListWorkers(list_workers);
     return request.send().then([](auto&& reply) {
-      Answer answer{read_stats(reply.getStats()), {}};
+      StatusReply answer{read_stats(reply.getStats()), {}};
       for (const auto info : reply.getWorkers()) answer.workers.push_back(read_worker_info(info));
       return answer;
     });
@@ -79,13 +80,13 @@ class Asker {
 
 // Runs the promise that `start` makes on a loop of its own, and waits for it.
 template <class Start>
-void run_asker(const Access& access, Start start) {
+void run_status_client(const Access& access, Start start) {
   std::promise<void> ended;
   Loop loop("rollcall-status");
   loop.run([&] {
-    auto asker = kj::heap<Asker>(loop, access);
-    kj::Promise<void> work = start(*asker);
-    loop.spawn(work.attach(kj::mv(asker))
+    auto client = kj::heap<StatusClient>(loop, access);
+    kj::Promise<void> work = start(*client);
+    loop.spawn(work.attach(kj::mv(client))
                    .then([&ended] { ended.set_value(); },
                          [&ended](kj::Exception&& failure) {
                            ended.set_exception(std::make_exception_ptr(to_error(failure)));
@@ -94,7 +95,7 @@ void run_asker(const Access& access, Start start) {
   ended.get_future().get();
 }
 
-struct Question {
+struct StatusTarget {
   WorkerView* worker;
   std::vector<Address> addresses;
 };
@@ -110,27 +111,28 @@ void take_answer(WorkerView& worker, Stats stats) {
   worker.stats = std::move(stats);
 }
 
-kj::Promise<void> ask_in_turn(Asker& asker, std::vector<Question>& questions) {
-  if (questions.empty()) return kj::READY_NOW;
-  const Question question = std::move(questions.back());
-  questions.pop_back();
-  WorkerView& worker = *question.worker;
-  return asker.ask(question.addresses, false)
-      .then([&worker](Answer answer) { take_answer(worker, std::move(answer.stats)); },
+// Asks one worker after another until no target is left. Many such chains run at once on the same list.
+kj::Promise<void> ask_remaining(StatusClient& client, std::vector<StatusTarget>& targets) {
+  if (targets.empty()) return kj::READY_NOW;
+  const StatusTarget target = std::move(targets.back());
+  targets.pop_back();
+  WorkerView& worker = *target.worker;
+  return client.ask(target.addresses, false)
+      .then([&worker](StatusReply answer) { take_answer(worker, std::move(answer.stats)); },
             [&worker](kj::Exception&& failure) {
               if (error_number(failure) == ECONNREFUSED) worker.condition = WorkerView::Condition::dead;
               worker.problem = to_error(failure).what();
             })
-      .then([&] { return ask_in_turn(asker, questions); });
+      .then([&] { return ask_remaining(client, targets); });
 }
 
 }  // namespace
 
 JobView find_through_worker(const Endpoint& endpoint, const Access& access) {
-  Answer answer;
+  StatusReply answer;
   try {
-    run_asker(access, [&, addresses = resolve(endpoint)](Asker& asker) {
-      return asker.ask(addresses, true).then([&answer](Answer given) { answer = std::move(given); });
+    run_status_client(access, [&, addresses = resolve(endpoint)](StatusClient& client) {
+      return client.ask(addresses, true).then([&answer](StatusReply given) { answer = std::move(given); });
     });
   } catch (const Error& error) {
     throw Error(error.code(), concat("cannot ask the worker at ", endpoint.to_string(), ": ", error.what()));
@@ -148,19 +150,19 @@ JobView find_through_worker(const Endpoint& endpoint, const Access& access) {
 }
 
 void ask_workers(JobView& job, const Access& access) {
-  std::vector<Question> questions;
+  std::vector<StatusTarget> targets;
   for (WorkerView& worker : job.workers) {
     if (worker.condition != WorkerView::Condition::silent) continue;
     try {
-      questions.push_back({&worker, resolve({worker.info.ip, worker.info.port})});
+      targets.push_back({&worker, resolve({worker.info.ip, worker.info.port})});
     } catch (const Error& error) {
       worker.problem = error.what();
     }
   }
-  run_asker(access, [&](Asker& asker) {
-    auto turns = kj::heapArrayBuilder<kj::Promise<void>>(std::min(questions.size(), kMostAskedAtOnce));
-    while (!turns.isFull()) turns.add(ask_in_turn(asker, questions));
-    return kj::joinPromises(turns.finish());
+  run_status_client(access, [&](StatusClient& client) {
+    auto chains = kj::heapArrayBuilder<kj::Promise<void>>(std::min(targets.size(), kMostAskedAtOnce));
+    while (!chains.isFull()) chains.add(ask_remaining(client, targets));
+    return kj::joinPromises(chains.finish());
   });
 }
 

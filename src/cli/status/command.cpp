@@ -27,7 +27,7 @@ Setting choose_master(const StatusArguments& arguments) {
   throw Error(ErrorCode::invalid_argument, message);
 }
 
-// A desk knows its own job's token, whereas the variable may be meant for another job.
+// The job's token server is asked first, because ROLLCALL_TOKEN may be meant for another job.
 std::string choose_token(const std::optional<Setting>& master, Duration timeout) {
   if (master) {
     const Url url = parse_url(*master);
@@ -40,10 +40,10 @@ std::string choose_token(const std::optional<Setting>& master, Duration timeout)
   return read_variable("ROLLCALL_TOKEN").value_or(Setting{}).value;
 }
 
-// Looks at one job, again and again.
-class Survey {
+// Takes snapshots of one job. If the store stops answering, it goes on with the last list of workers.
+class JobInspector {
  public:
-  explicit Survey(const StatusArguments& arguments) {
+  explicit JobInspector(const StatusArguments& arguments) {
     if (arguments.worker.empty()) {
       master_ = choose_master(arguments);
     } else {
@@ -53,14 +53,14 @@ class Survey {
     access_.token = choose_token(master_, access_.timeout);
   }
 
-  /// Nothing once the job has ended.
-  std::optional<JobView> look() {
-    bool is_recalled = false;
+  /// Returns nothing once the job has ended.
+  std::optional<JobView> snapshot() {
+    bool list_is_stale = false;
     try {
       listed_ = master_ ? list_from_store() : find_through_worker(worker_, access_);
     } catch (const Error& error) {
       if (!listed_) throw;
-      is_recalled = true;
+      list_is_stale = true;
       listed_->note = concat("the list of workers is an earlier one, as ", error.what());
       for (WorkerView& worker : listed_->workers) worker.has_arrived = false;
     }
@@ -69,7 +69,7 @@ class Survey {
     const auto may_live = [](const WorkerView& worker) {
       return worker.answers() || worker.condition == WorkerView::Condition::silent;
     };
-    if (is_recalled && std::ranges::none_of(job.workers, may_live)) return std::nullopt;
+    if (list_is_stale && std::ranges::none_of(job.workers, may_live)) return std::nullopt;
     explain_waits(job);
     return job;
   }
@@ -98,8 +98,8 @@ int status_command(const StatusArguments& arguments) {
   const Setting interval{"--interval", arguments.interval};
   if (interval.as_duration() <= Duration(0)) interval.reject("must be more than 0");
   raise_descriptor_limit();
-  Survey survey(arguments);
-  while (const std::optional<JobView> job = survey.look()) {
+  JobInspector inspector(arguments);
+  while (const std::optional<JobView> job = inspector.snapshot()) {
     if (arguments.json) {
       std::cout << as_json(*job);
     } else if (arguments.prometheus) {

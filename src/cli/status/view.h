@@ -16,7 +16,7 @@ struct WorkerView {
     answers,  ///< Only then is `stats` filled in.
     silent,   ///< It is frozen or cannot be reached from here.
     dead,     ///< Its port is closed, or is another process's.
-    lost,     ///< The job has given it up.
+    lost,     ///< The job has declared it lost.
     left,     ///< It is done with the job.
   };
 
@@ -25,7 +25,7 @@ struct WorkerView {
   int pid = 0;  ///< 0 if unknown.
   Condition condition = Condition::absent;
   std::string problem{};
-  bool has_arrived = false;  ///< At the open barrier, by the store's word.
+  bool has_arrived = false;  ///< The store shows it at the current barrier.
   Stats stats{};
 
   bool answers() const { return condition == Condition::answers; }
@@ -36,6 +36,7 @@ struct WorkerView {
   std::string address() const { return info.port != 0 ? Endpoint{info.ip, info.port}.to_string() : ""; }
 };
 
+/// Some workers that wait for some others.
 struct Wait {
   std::string kind;  ///< "join", "barrier", "shutdown", "collective" or "call".
   std::vector<int> waiters{};

@@ -23,13 +23,14 @@ std::vector<int> ranks_where(const JobView& job, Test test) {
   return ranks;
 }
 
-// Rank 0's word is the job's. Another's counts only against a worker that cannot speak for itself.
+// A loss that rank 0 reports always counts. One that another worker reports counts only if the worker in
+// question does not answer.
 void mark_lost(JobView& job) {
-  for (const WorkerView& witness : job.workers) {
-    for (const LostWorker& loss : witness.stats.lost) {
+  for (const WorkerView& reporter : job.workers) {
+    for (const LostWorker& loss : reporter.stats.lost) {
       if (!has_rank(job, loss.rank)) continue;
       WorkerView& worker = job.workers[loss.rank];
-      if (worker.condition == Condition::lost || (worker.answers() && witness.info.rank != 0)) continue;
+      if (worker.condition == Condition::lost || (worker.answers() && reporter.info.rank != 0)) continue;
       worker.condition = Condition::lost;
       worker.problem = loss.reason;
     }
@@ -82,7 +83,7 @@ void add_waits_for_calls(JobView& job) {
   for (auto& [key, wait] : waits) job.waits.push_back(std::move(wait));
 }
 
-// Empty if the worker is only waiting in its turn.
+// Why this worker keeps others waiting. Empty if it is only waiting for yet another worker.
 std::string find_cause(const JobView& job, const WorkerView& worker) {
   switch (worker.condition) {
     case Condition::absent:
@@ -99,7 +100,7 @@ std::string find_cause(const JobView& job, const WorkerView& worker) {
       break;
   }
   std::vector<CallInFlight> calls = worker.stats.oldest_calls;
-  // These only show that others wait for it.
+  // A collective's incoming calls show only that others wait for this worker, not what it is doing.
   std::erase_if(
       calls, [](const CallInFlight& call) { return call.is_incoming() && call.function == kTakeFunction; });
   const auto running = std::ranges::find(calls, CallInFlight::Stage::running, &CallInFlight::stage);
