@@ -3,6 +3,7 @@
 
 #include "careless/fixtures.h"
 #include "support/command.h"
+#include "support/network.h"
 
 namespace rollcall::test {
 namespace {
@@ -66,6 +67,32 @@ TEST_P(AJob, SurvivesEveryKindOfCallAtOnceWithinItsMemory) {
   EXPECT_TRUE(
       passes("stress", 4,
              {{"STRESS_SEED", seed != nullptr ? seed : std::to_string(GetParam().size() + GetParam()[0])}}));
+}
+
+class ASlowLink : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Over, ASlowLink, testing::Values("tcp", "capnp"), name_of_transport);
+
+TEST_P(ASlowLink, CarriesNoResultsThatWereCancelled) {
+  REQUIRE_NETWORK();
+  const Network network(2);
+  try {
+    network.shell(0, "tc qdisc add dev eth0 root tbf rate 200mbit burst 256kb latency 50ms");
+  } catch (const std::runtime_error& error) {
+    SKIP_FOR_LACK_OF(error.what())
+  }
+  const auto start = [&](int rank) {
+    return Process(network.on(rank, {built_program("careless_worker"), "cancelled_results"}),
+                   {{"ROLLCALL_MASTER", Network::address(0) + ":29500"},
+                    {"ROLLCALL_RANK", std::to_string(rank)},
+                    {"ROLLCALL_WORLD_SIZE", "2"},
+                    {"ROLLCALL_TRANSPORT", GetParam()},
+                    {"ROLLCALL_WINDOW_BYTES", "16GiB"}});  // So that every result is made and queued.
+  };
+  Process callee = start(0);
+  Process caller = start(1);
+  caller.wait(120s);
+  EXPECT_TRUE(ends_with(caller, 0));
+  EXPECT_TRUE(ends_with(callee, 0));
 }
 
 }  // namespace
