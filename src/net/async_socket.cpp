@@ -2,9 +2,11 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/log.h"
+#include "net/timings.h"
 
 namespace rollcall::detail {
 namespace {
@@ -21,7 +23,7 @@ class Acceptor {
   kj::Promise<void> run() {
     auto again = [this] { return run(); };
     try {
-      if (has_room_ && !has_room_()) return loop_.sleep(std::chrono::milliseconds(10)).then(kj::mv(again));
+      if (has_room_ && !has_room_()) return loop_.sleep(kAcceptPauseWithoutRoom).then(kj::mv(again));
       if (Fd fd = accept_from(listener_.fd())) {
         accepted_(kj::heap<AsyncSocket>(loop_, std::move(fd)));
         // Asking is much cheaper than an accept that fails, which first builds a socket.
@@ -31,7 +33,7 @@ class Acceptor {
       return listener_.when_readable().then(kj::mv(again));
     } catch (const std::exception& error) {
       if (!std::exchange(failing_, true)) log_error(error.what(), "; will keep trying");
-      return loop_.sleep(std::chrono::milliseconds(100)).then(kj::mv(again));
+      return loop_.sleep(kAcceptPauseAfterFailure).then(kj::mv(again));
     }
   }
 
@@ -64,7 +66,15 @@ kj::Promise<kj::Own<AsyncSocket>> AsyncSocket::connect(Loop& loop, const Address
   });
 }
 
-void AsyncSocket::break_when_unreachable(Duration timeout) { detail::break_when_unreachable(fd(), timeout); }
+void AsyncSocket::break_when_unreachable(Duration timeout) {
+  if (timeout <= forever) return;
+  // The kernel sends little more than a hundred probes, and they have to span the timeout.
+  set_timeouts({timeout, std::max(std::min<Duration>(timeout / 7, kLongestWorkerKeepalive), timeout / 100)});
+}
+
+void AsyncSocket::set_timeouts(const TcpTimeouts& timeouts) {
+  if (connection_.set_timeouts(timeouts)) loop_.keep_checking(connection_.watchdog());
+}
 
 net::Connection AsyncSocket::release() {
   observer_ = nullptr;

@@ -24,9 +24,12 @@ class AsyncSocket {
   net::Connection& connection() { return connection_; }
   const net::Connection& connection() const { return connection_; }
 
-  /// Breaks a TCP connection once its other host has been unreachable for about this long. This goes on after
-  /// release().
+  /// Breaks a TCP connection once its other host has been unreachable for about this long, and lets it go on
+  /// promptly after a shorter outage. The loop sees to that, even after release(). `forever` changes nothing.
   void break_when_unreachable(Duration timeout);
+
+  /// The same, with a keepalive interval of the caller's choice. Call only one of the two, once.
+  void set_timeouts(const TcpTimeouts& timeouts);
 
   /// Takes the socket off the loop.
   net::Connection release();

@@ -9,14 +9,14 @@ Connection::Connection(Fd socket) : shared_(std::make_shared<Shared>()) {
 }
 
 std::size_t Connection::send(const void* data, std::size_t size) {
-  return count_or_throw(::send(fd(), data, size, MSG_NOSIGNAL | MSG_DONTWAIT));
+  return note_send(::send(fd(), data, size, MSG_NOSIGNAL | MSG_DONTWAIT));
 }
 
 std::size_t Connection::send(std::span<const iovec> parts) {
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
   message.msg_iovlen = parts.size();
-  return count_or_throw(::sendmsg(fd(), &message, MSG_NOSIGNAL | MSG_DONTWAIT));
+  return note_send(::sendmsg(fd(), &message, MSG_NOSIGNAL | MSG_DONTWAIT));
 }
 
 std::size_t Connection::peek(void* data, std::size_t size) { return read(data, size, MSG_PEEK); }
@@ -39,6 +39,11 @@ std::size_t Connection::count_or_throw(ssize_t result) {
   if (number == EAGAIN || number == EINTR) return 0;
   note_end(Ending::broken);
   throw SystemError("the connection broke", number);
+}
+
+std::size_t Connection::note_send(ssize_t result) {
+  if (result > 0) shared_->watchdog.note_send();
+  return count_or_throw(result);
 }
 
 // Only the first ending counts: the kernel reports a reset once, and later reads look like an orderly close.

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "base/system.h"
+#include "net/tcp_watchdog.h"
 
 namespace rollcall::detail::net {
 
@@ -40,16 +41,24 @@ class Connection {
   /// Whether receiving has met the peer's orderly close (FIN), with no reset, error or shut_down() before it.
   bool closed_in_order() const { return shared_->ending == Ending::orderly; }
 
+  /// Turns on keepalive and the watchdog, which the caller must then check. False if this is not TCP.
+  bool set_timeouts(const TcpTimeouts& timeouts) { return shared_->watchdog.start(fd(), timeouts); }
+
+  /// The socket stays open for as long as this pointer is held.
+  std::shared_ptr<TcpWatchdog> watchdog() const { return {shared_, &shared_->watchdog}; }
+
  private:
   enum class Ending { none, orderly, broken };
 
   struct Shared {
     Fd socket;
     std::atomic<Ending> ending{Ending::none};
+    TcpWatchdog watchdog;
   };
 
   std::size_t read(void* data, std::size_t size, int flags);
   std::size_t count_or_throw(ssize_t result);
+  std::size_t note_send(ssize_t result);
   void note_end(Ending ending);
 
   std::shared_ptr<Shared> shared_;

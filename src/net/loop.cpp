@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "net/timings.h"
 
 namespace rollcall::detail {
 namespace {
@@ -100,6 +101,7 @@ struct Loop::Context final : kj::TaskSet::ErrorHandler {
   kj::EventLoop loop{*port};
   kj::WaitScope wait_scope{loop};
   kj::UnixEventPort::FdObserver doorbell;
+  std::vector<std::weak_ptr<TcpWatchdog>> watchdogs;
   kj::TaskSet tasks{*this};
 };
 
@@ -202,6 +204,22 @@ kj::Promise<void> Loop::sleep(Duration delay) {
 }
 
 void Loop::spawn(kj::Promise<void> promise) { context_->tasks.add(kj::mv(promise)); }
+
+void Loop::keep_checking(std::weak_ptr<TcpWatchdog> watchdog) {
+  context_->watchdogs.push_back(std::move(watchdog));
+  if (context_->watchdogs.size() == 1) spawn(check_watchdogs());
+}
+
+kj::Promise<void> Loop::check_watchdogs() {
+  return sleep(kTcpCheckInterval).then([this]() -> kj::Promise<void> {
+    std::erase_if(context_->watchdogs, [](const auto& watchdog) { return watchdog.expired(); });
+    for (const std::weak_ptr<TcpWatchdog>& entry : context_->watchdogs) {
+      if (const auto watchdog = entry.lock()) watchdog->check();
+    }
+    if (context_->watchdogs.empty()) return kj::READY_NOW;
+    return check_watchdogs();
+  });
+}
 
 kj::Exception Loop::took_too_long(const char* what, Duration timeout) {
   return to_kj(Error(ErrorCode::timeout, concat(what, " took more than ", timeout)));

@@ -13,6 +13,7 @@
 
 #include "base/background.h"
 #include "base/system.h"
+#include "net/tcp_watchdog.h"
 
 namespace rollcall::detail {
 
@@ -52,12 +53,16 @@ class Loop {
   /// Keeps a promise going until it ends or the loop stops. A failure is logged at debug level.
   void spawn(kj::Promise<void> promise);
 
+  /// Checks a watchdog periodically for as long as its connection lives. One timer serves them all.
+  void keep_checking(std::weak_ptr<TcpWatchdog> watchdog);
+
  private:
   struct Context;
 
   static kj::Exception took_too_long(const char* what, Duration timeout);
   void serve(std::promise<void>& started);
   kj::Promise<void> run_posted();
+  kj::Promise<void> check_watchdogs();
 
   Doorbell doorbell_;
   Context* context_ = nullptr;  // Lives on the loop thread's stack.

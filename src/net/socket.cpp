@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cmath>
 #include <cstring>
 
 #include "base/log.h"
@@ -196,15 +195,6 @@ void finish_connect(int fd, const Address& address) {
     number = ECONNREFUSED;
   }
   if (number != 0) throw SystemError(concat("cannot connect to ", address.endpoint().to_string()), number);
-}
-
-void break_when_unreachable(int fd, Duration timeout) {
-  if (timeout <= forever) return;
-  const int seconds = static_cast<int>(std::ceil(std::min(timeout.count(), 24.0 * 3600)));
-  set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, std::max(1, seconds / 3));
-  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, std::max(1, seconds / 10));
-  set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, seconds * 1000);
 }
 
 bool wait_until_ready(int fd, short events, TimePoint deadline) {

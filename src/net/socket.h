@@ -65,9 +65,6 @@ Fd start_connect(const Address& address);
 /// A socket that connected to itself, as can happen on a free port in the ephemeral range, counts as refused.
 void finish_connect(int fd, const Address& address);
 
-/// Makes the kernel break a TCP connection whose other host has been unreachable for about this long.
-void break_when_unreachable(int fd, Duration timeout);
-
 /// Sleeps until one of the poll() `events` or an error is reported. False if the deadline came first.
 bool wait_until_ready(int fd, short events, TimePoint deadline);
 

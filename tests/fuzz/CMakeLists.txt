@@ -22,7 +22,7 @@ endfunction()
 
 rollcall_add_fuzzed_library(rollcall_fuzz_common SCHEMAS handshake SOURCES base/background.cpp base/error.cpp
                             base/exit.cpp base/fork.cpp base/log.cpp base/settings.cpp base/system.cpp base/text.cpp
-                            net/connection.cpp net/endpoint.cpp net/framing.cpp)
+                            net/connection.cpp net/endpoint.cpp net/framing.cpp net/tcp_watchdog.cpp)
 target_include_directories(rollcall_fuzz_common PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(rollcall_fuzz_common PUBLIC CapnProto::capnp spdlog::spdlog Threads::Threads)
 

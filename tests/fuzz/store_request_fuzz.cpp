@@ -14,7 +14,7 @@ namespace {
 
 constexpr StoreLimits kFuzzLimits{.key_bytes = 8, .value_bytes = 2000};
 
-struct FuzzClient : ReplySink {
+struct FuzzClient : SessionOutput {
   OutputQueue& output() override { return replies; }
 
   void feed(std::string_view input) {

@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -24,6 +25,32 @@ TEST(AnRpcConnection, IsClosedOnceAWriteFailsThoughNoReadHas) {
     loop.spawn(noticed.attach(kj::mv(connection)));
   });
   EXPECT_EQ(has_closed.wait_for(test::kPatience), std::future_status::ready);
+}
+
+TEST(AnRpcConnection, TellsAnOrderlyCloseFromAReset) {
+  const Fd listener = listen_on(Endpoint{"127.0.0.1", 0});
+  for (const bool resets : {false, true}) {
+    Fd client = start_connect(local_address(listener.get()));
+    ASSERT_TRUE(wait_until_ready(listener.get(), POLLIN, deadline_after(test::kPatience)));
+    Fd peer = accept_from(listener.get());
+    if (resets) {
+      const linger at_once{1, 0};
+      ::setsockopt(peer.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+      peer = Fd();
+    } else {
+      ::shutdown(peer.get(), SHUT_WR);
+    }
+    std::promise<bool> in_order;
+    std::future<bool> answer = in_order.get_future();
+    Loop loop("test");
+    loop.run([&] {
+      auto connection = kj::heap<RpcConnection>(kj::heap<AsyncSocket>(loop, std::move(client)));
+      auto noticed = connection->when_closed().then(
+          [&in_order, &closed = *connection] { in_order.set_value(closed.closed_in_order()); });
+      loop.spawn(noticed.attach(kj::mv(connection)));
+    });
+    EXPECT_EQ(answer.get(), !resets);
+  }
 }
 
 }  // namespace

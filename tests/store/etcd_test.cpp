@@ -1,8 +1,13 @@
 #include "support/etcd.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
 #include <array>
 
 #include "servers.h"
+#include "support/connections.h"
 #include "support/requirements.h"
 
 namespace rollcall::test {
@@ -128,6 +133,21 @@ TEST_P(EtcdLeaderLoss, LosesNoAddAndNoWait) {
 }
 
 INSTANTIATE_TEST_SUITE_P(BySignal, EtcdLeaderLoss, testing::Values(SIGKILL, SIGSTOP));
+
+TEST(Etcd, IdleConnectionsAreKeptAlive) {
+  REQUIRE_PROGRAMS("etcd");
+  EtcdServers servers;
+  const EtcdStore store({.endpoints = servers.endpoints(), .silence_timeout = 10s});
+  const auto probes_after_five_seconds = [](int fd) {
+    int is_on = 0;
+    int idle = 0;
+    socklen_t size = sizeof(int);
+    ::getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &is_on, &size);
+    ::getsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, &size);
+    return is_on != 0 && idle == 5;
+  };
+  EXPECT_TRUE(std::ranges::any_of(own_connections(), probes_after_five_seconds));
+}
 
 TEST(Etcd, NoCallHangsOnAFrozenCluster) {
   REQUIRE_PROGRAMS("etcd");

@@ -47,7 +47,7 @@ INSTANTIATE_TEST_SUITE_P(Proxy, StoreConformance,
 // The merging and a store without sockets, where the test decides when bytes move.
 class Merging : public testing::Test, protected detail::MergingService {
  protected:
-  struct Client : detail::ReplySink {
+  struct Client : detail::SessionOutput {
     explicit Client(detail::StoreService& service) : session(service.open(*this)) {}
 
     detail::OutputQueue& output() override { return replies; }

@@ -64,7 +64,7 @@ struct C10dStore::State {
     if (const std::lock_guard lock(mutex); failure) failure->raise();
     if (auto connection = pool.take()) return {*this, std::move(connection)};
     C10dStoreOptions once = options;
-    once.connect_timeout = std::chrono::seconds(5);
+    once.connect_timeout = detail::kC10dExtraConnectTimeout;
     try {
       return {*this, std::make_unique<C10dConnection>(once)};
     } catch (const Error& error) {

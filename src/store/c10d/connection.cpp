@@ -34,7 +34,9 @@ C10dConnection::C10dConnection(const C10dStoreOptions& options, const std::optio
       stop_(options.stop),
       server_(dial_c10d(options, redial)),
       silence_(options.silence_timeout),
-      on_stop_(stop_, [this] { alarm_.ring(); }) {}
+      on_stop_(stop_, [this] { alarm_.ring(); }) {
+  server_.connection.set_timeouts(store_client_timeouts(options.silence_timeout));
+}
 
 std::string C10dConnection::local_ip() const {
   return local_address(server_.connection.fd()).endpoint().host;
@@ -104,6 +106,7 @@ void C10dConnection::pump(TimePoint deadline) {
   if (stop_.stop_requested()) throw store_stopped(endpoint_);
   input_.erase(0, std::exchange(read_, 0));
   if (!output_.empty() && transfer()) return;
+  deadline = std::min(deadline, server_.connection.watchdog()->check_if_due());
   const bool ready = alarm_.sleep(server_.connection.fd(), output_.empty() ? POLLIN : POLLIN | POLLOUT,
                                   silence_.start_sleep(deadline));
   silence_.end_sleep();

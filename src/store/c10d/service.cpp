@@ -25,7 +25,7 @@ std::int64_t read_c10d_counter(const std::string& key, std::string_view value) {
 // The protocol has no error replies, so a request that fails closes the connection.
 class C10dService::Session final : public StoreSession {
  public:
-  Session(C10dService& service, ReplySink& sink)
+  Session(C10dService& service, SessionOutput& sink)
       : service_(service), table_(service.table_), sink_(sink), reader_(service.limits_) {}
   ~Session() override { stop_waiting(); }
 
@@ -167,14 +167,14 @@ class C10dService::Session final : public StoreSession {
 
   C10dService& service_;
   KeyTable& table_;
-  ReplySink& sink_;
+  SessionOutput& sink_;
   C10dRequestReader reader_;
   bool waiting_ = false;  // In one of the two ways below.
   std::optional<KeyTable::Wait> wait_;
   std::optional<BarrierWaiters::iterator> barrier_place_;
 };
 
-std::unique_ptr<StoreSession> C10dService::open(ReplySink& sink) {
+std::unique_ptr<StoreSession> C10dService::open(SessionOutput& sink) {
   return std::make_unique<Session>(*this, sink);
 }
 

@@ -14,7 +14,7 @@ class C10dService {
   C10dService(KeyTable& table, const StoreLimits& limits, StoreStats& stats)
       : table_(table), limits_(limits), stats_(stats) {}
 
-  std::unique_ptr<StoreSession> open(ReplySink& sink);
+  std::unique_ptr<StoreSession> open(SessionOutput& sink);
 
  private:
   class Session;

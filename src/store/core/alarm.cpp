@@ -8,6 +8,7 @@
 
 #include "base/fork.h"
 #include "base/system.h"
+#include "store/core/timings.h"
 
 namespace rollcall::detail {
 
@@ -55,11 +56,10 @@ class StoreAlarm::Belfry {
 StoreAlarm::StoreAlarm() : belfry_(Belfry::get()) {}
 
 bool StoreAlarm::sleep(int fd, short events, TimePoint deadline) {
-  constexpr std::chrono::milliseconds kSleepWithoutBell{50};
   std::unique_lock lock(mutex_);
   if (std::exchange(rung_, false)) return false;
   bell_ = belfry_->lend();
-  if (!bell_) deadline = std::min(deadline, Clock::now() + kSleepWithoutBell);
+  if (!bell_) deadline = std::min(deadline, Clock::now() + kAlarmPollInterval);
   std::array<pollfd, 2> watched{{{fd, events, 0}, {bell_ ? bell_->doorbell.fd() : -1, POLLIN, 0}}};
   lock.unlock();
 

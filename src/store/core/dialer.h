@@ -9,6 +9,7 @@
 #include "net/connection.h"
 #include "net/socket.h"
 #include "store/core/alarm.h"
+#include "store/core/timings.h"
 
 namespace rollcall::detail {
 
@@ -20,6 +21,11 @@ struct DialedStore {
   net::Connection connection;
   Address address;  ///< The one of the endpoint's addresses that answered.
 };
+
+/// The timeouts of a client's connection. Only a pending call checks its watchdog.
+inline TcpTimeouts store_client_timeouts(Duration silence_timeout) {
+  return {store_unreachable_timeout(silence_timeout), store_keepalive_interval(silence_timeout), true};
+}
 
 /// Connects to a store's server, which may not have started yet. Each object is for one connection.
 class StoreDialer {

@@ -11,9 +11,9 @@
 namespace rollcall::detail {
 
 /// A session's way back to its client.
-class ReplySink {
+class SessionOutput {
  public:
-  virtual ~ReplySink() = default;
+  virtual ~SessionOutput() = default;
 
   /// What is put here is sent soon, together with whatever else is by then.
   virtual OutputQueue& output() = 0;
@@ -32,10 +32,10 @@ class StoreSession {
 class StoreService {
  public:
   virtual ~StoreService() = default;
-  virtual std::unique_ptr<StoreSession> open(ReplySink& sink) = 0;
+  virtual std::unique_ptr<StoreSession> open(SessionOutput& sink) = 0;
 
   /// A session in PyTorch's protocol, past its opening bytes. Null if the service does not speak it.
-  virtual std::unique_ptr<StoreSession> open_c10d(ReplySink&) { return nullptr; }
+  virtual std::unique_ptr<StoreSession> open_c10d(SessionOutput&) { return nullptr; }
 
   /// The server counts connections and bytes, and the sessions the rest.
   StoreStats stats;

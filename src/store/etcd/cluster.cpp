@@ -24,11 +24,6 @@ enum GrpcCode {
   kGrpcUnauthenticated = 16,
 };
 
-// A member that has passed a write on to a dead leader takes 7 s to say so, and a new leader is there sooner.
-constexpr Duration kFirstEtcdAttempt{2};
-constexpr Duration kLongestEtcdAttempt{8};
-constexpr Duration kEtcdRetryPause{0.05};
-
 bool says(const EtcdAnswer& answer, std::string_view words) {
   return answer.error.find(words) != std::string::npos;
 }
@@ -169,13 +164,12 @@ bool EtcdCluster::tidy_up(const EtcdTransaction& transaction, TimePoint deadline
 
 void EtcdCluster::watch(std::string_view first, std::string_view last, const EtcdBounds& bounds,
                         const std::function<bool(const EtcdAnswer&)>& wants_more) {
-  constexpr Duration kLongestWatch{5};
   HttpClient client(options_);  // Only closing its connection ends a watch, so there is nothing to reuse.
   client.post(urls_[member_] + "/v3/watch",
               concat(R"({"create_request":{"filters":["NODELETE"],"key":)", etcd_bytes(first),
                      R"(,"range_end":)", etcd_bytes(concat(last, '\0')), "}}"));
   bool broken = false;
-  pump(client, std::min(bounds.deadline, deadline_after(kLongestWatch)), bounds.stop, [&] {
+  pump(client, std::min(bounds.deadline, deadline_after(kLongestEtcdWatch)), bounds.stop, [&] {
     std::string& stream = client.received();
     for (std::size_t end = stream.find('\n'); end != std::string::npos; end = stream.find('\n')) {
       const std::optional<EtcdAnswer> answer = parse_etcd_answer(std::string_view(stream).substr(0, end));
@@ -185,7 +179,7 @@ void EtcdCluster::watch(std::string_view first, std::string_view last, const Etc
     }
     return true;
   });
-  if (broken || client.has_ended()) pause(kEtcdRetryPause, bounds);
+  if (broken || client.has_ended()) pause(kEtcdWatchPause, bounds);
 }
 
 void EtcdCluster::pump(HttpClient& client, TimePoint deadline, const std::stop_token& stop,

@@ -10,6 +10,7 @@
 #include "base/exit.h"
 #include "base/fork.h"
 #include "base/text.h"
+#include "store/core/timings.h"
 
 namespace rollcall::detail {
 namespace {
@@ -139,6 +140,10 @@ HttpClient::HttpClient(const EtcdStoreOptions& options) : handles_(std::make_uni
   h.set(CURLOPT_HTTPHEADER, h.headers);
   h.set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
   h.set(CURLOPT_NOSIGNAL, 1L);
+  const auto keepalive = static_cast<long>(store_keepalive_interval(options.silence_timeout).count());
+  h.set(CURLOPT_TCP_KEEPALIVE, 1L);
+  h.set(CURLOPT_TCP_KEEPIDLE, keepalive);
+  h.set(CURLOPT_TCP_KEEPINTVL, keepalive);
   h.set(CURLOPT_PROXY, "");  // A site's web proxy is no way to its cluster.
   h.set(CURLOPT_ERRORBUFFER, h.details.data());
   h.set(CURLOPT_OPENSOCKETFUNCTION, open_curl_socket);

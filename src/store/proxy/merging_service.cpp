@@ -33,12 +33,13 @@ bool answers_for_one_moment(StoreOperation operation, const Keys& keys) {
 
 class MergingService::Session final : public RequestSession {
  public:
-  Session(MergingService& service, ReplySink& sink)
+  Session(MergingService& service, SessionOutput& sink)
       : RequestSession(sink, service.stats, service.limits_),
         number(++service.last_session_),
+        failure(service.failure_),
         service_(service) {
-    service_.sessions_.emplace(number, this);
-    service_.sessions_changed(service_.sessions_.size());
+    if (!failure) service_.sessions_.emplace(number, this);
+    service_.sessions_changed(++service_.open_sessions_);
   }
 
   ~Session() override {
@@ -46,10 +47,11 @@ class MergingService::Session final : public RequestSession {
     if (!pending.empty()) --service_.busy_sessions_;
     service_.sessions_.erase(number);
     if (!service_.awaits_an_arrival()) service_.release_arrivals();
-    service_.sessions_changed(service_.sessions_.size());
+    service_.sessions_changed(--service_.open_sessions_);
   }
 
   const std::uint64_t number;
+  std::optional<StoreFailure> failure;
   std::set<std::uint64_t> pending;
   std::uint64_t barriers = 0;  // How many it has arrived at.
 
@@ -66,14 +68,14 @@ MergingService::MergingService(const StoreLimits& limits) : limits_(limits) {}
 
 MergingService::~MergingService() = default;
 
-std::unique_ptr<StoreSession> MergingService::open(ReplySink& sink) {
+std::unique_ptr<StoreSession> MergingService::open(SessionOutput& sink) {
   return std::make_unique<Session>(*this, sink);
 }
 
 void MergingService::handle(Session& session, StoreRequest& request) {
   const Ticket ticket{session.number, request.id};
   if (request.operation == StoreOperation::cancel) return cancel(ticket, true);
-  if (failure_) failure_->raise();
+  if (session.failure) session.failure->raise();
   if (request.operation == StoreOperation::address)
     return session.reply(request.id, {.strings = {share(local_ip())}});
   if (!session.pending.insert(request.id).second) {
@@ -84,7 +86,7 @@ void MergingService::handle(Session& session, StoreRequest& request) {
   if (request.operation == StoreOperation::set) {
     HeldSet set{ticket, std::move(request.keys), std::move(request.values)};
     // Who else will arrive is known only from the second barrier on.
-    const bool is_expected = request.number == kArrival && ++session.barriers > 1;
+    const bool is_expected = holds_arrivals_ && request.number == kArrival && ++session.barriers > 1;
     return is_expected ? hold_arrival(session, std::move(set)) : hold_set(std::move(set));
   }
   if (is_read(request.operation)) {
@@ -266,13 +268,24 @@ void MergingService::fail(const Error& error) {
   const StoreReply reply = StoreReply::failure(error);
   for (const auto& [number, session] : sessions_) {
     while (!session->pending.empty()) answer({number, *session->pending.begin()}, reply);
+    session->failure = failure_;
   }
+  sessions_.clear();
   unanswered_.clear();
   open_reads_.clear();
   read_of_.clear();
   held_.clear();
   arrivals_.clear();
   kept_.clear();
+  kept_bytes_ = 0;
+  needs_fence_ = false;
+}
+
+// Some of the clients that come back repeat their last arrival and some do not, so counting arrivals no
+// longer tells who is at which barrier. From now on arrivals are merged like other sets.
+void MergingService::resume() {
+  failure_.reset();
+  holds_arrivals_ = false;
 }
 
 }  // namespace rollcall::detail

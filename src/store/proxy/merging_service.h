@@ -19,7 +19,7 @@ class MergingService : public StoreService {
   explicit MergingService(const StoreLimits& limits);
   ~MergingService() override;
 
-  std::unique_ptr<StoreSession> open(ReplySink& sink) override;
+  std::unique_ptr<StoreSession> open(SessionOutput& sink) override;
 
   /// Takes the store's next reply.
   void receive(const StoreReply& reply);
@@ -33,8 +33,12 @@ class MergingService : public StoreService {
   void ping();
   bool has_unanswered() const { return !unanswered_.empty(); }
 
-  /// Gives every pending and later request this answer.
+  /// The connection to the store has broken. Every pending and later request of the present clients gets this
+  /// answer, as it would on a connection of their own, and the cache is dropped.
   void fail(const Error& error);
+
+  /// There is a new connection, so clients that come from now on are served.
+  void resume();
 
  protected:
   /// Where requests to the store go.
@@ -93,7 +97,8 @@ class MergingService : public StoreService {
 
   const StoreLimits limits_;
   std::optional<StoreFailure> failure_;
-  std::unordered_map<std::uint64_t, Session*> sessions_;
+  std::unordered_map<std::uint64_t, Session*> sessions_;  // Without those that have failed.
+  std::size_t open_sessions_ = 0;                         // With them.
   std::uint64_t last_session_ = 0;
   std::size_t busy_sessions_ = 0;  // Those with a request pending.
 
@@ -107,6 +112,7 @@ class MergingService : public StoreService {
   bool needs_fence_ = false;
   std::uint64_t lone_setter_ = 0;  // The session whose set last waited for others in vain.
 
+  bool holds_arrivals_ = true;
   std::vector<HeldSet> arrivals_;
   std::uint64_t barrier_ = 0;  // Which one they are for, counted from 1.
 

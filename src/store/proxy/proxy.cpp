@@ -3,7 +3,7 @@
 #include <array>
 #include <condition_variable>
 
-#include "base/text.h"
+#include "base/log.h"
 #include "net/async_socket.h"
 #include "store/core/silence_meter.h"
 #include "store/proxy/merging_service.h"
@@ -15,9 +15,9 @@
 namespace rollcall::detail {
 
 // Says whether the proxy takes clients, and how many it has. For any thread.
-class StoreProxy::Gate {
+class StoreProxy::Admission {
  public:
-  explicit Gate(const TcpStoreOptions& options)
+  explicit Admission(const TcpStoreOptions& options)
       : refusal_(std::in_place, ErrorCode::overloaded,
                  concat("this host's proxy has yet to reach ", options.endpoint)) {
     jobs_.add(options.run_id);
@@ -57,29 +57,21 @@ class StoreProxy::Gate {
   bool closing_ = false;
 };
 
-// Gives the merging its connection to the store and its clock. For the loop's thread only.
+// Gives the merging logic its connection to the store and its timers. For the loop's thread only.
 class StoreProxy::Service final : public MergingService {
  public:
-  Service(Loop& loop, Gate& gate, const TcpStoreOptions& options)
+  Service(Loop& loop, Admission& admission, const TcpStoreOptions& options)
       : MergingService(options.limits),
         loop_(loop),
-        gate_(gate),
-        endpoint_(options.endpoint),
+        admission_(admission),
+        options_(options),
         silence_(options.silence_timeout) {}
   ~Service() noexcept override { tasks_.cancel("the proxy is closing"); }
 
-  void start(net::Connection connection) {
-    local_ip_ = local_address(connection.fd()).endpoint().host;
-    socket_ = kj::heap<AsyncSocket>(loop_, std::move(connection));
-    gate_.set_refusal({});
-    auto running = read().exclusiveJoin(write()).exclusiveJoin(watch());
-    loop_.spawn(tasks_.wrap(running.catch_([this](kj::Exception&& exception) {
-      const Error lost = store_lost(endpoint_, exception.getDescription().cStr());
-      gate_.set_refusal(lost);
-      silence_.has_expired() ? fail(SilentStoreError(lost)) : fail(lost);
-      output_ = {};
-      socket_ = nullptr;
-    })));
+  void start(DialedStore store) {
+    address_ = store.address;
+    local_ip_ = local_address(store.connection.fd()).endpoint().host;
+    serve(kj::heap<AsyncSocket>(loop_, std::move(store.connection)));
   }
 
  private:
@@ -89,22 +81,81 @@ class StoreProxy::Service final : public MergingService {
   }
 
   void release_soon() override {
-    constexpr std::chrono::milliseconds kHoldTime{5};
     if (std::exchange(release_due_, true)) return;
-    loop_.spawn(tasks_.wrap(loop_.sleep(kHoldTime).then([this] {
+    loop_.spawn(tasks_.wrap(loop_.sleep(kProxySetHoldTime).then([this] {
       release_due_ = false;
       release();
     })));
   }
 
-  // The limit keeps the logs of a long wait from naming workers that have come.
   void release_arrivals_later() override {
-    constexpr std::chrono::seconds kLongestWait{1};
-    arrivals_timer_ = loop_.sleep(kLongestWait).then([this] { release_arrivals(); }).eagerlyEvaluate(nullptr);
+    arrivals_timer_ =
+        loop_.sleep(kProxyArrivalHoldTime).then([this] { release_arrivals(); }).eagerlyEvaluate(nullptr);
   }
 
-  void sessions_changed(std::size_t count) override { gate_.set_clients(count); }
+  void sessions_changed(std::size_t count) override { admission_.set_clients(count); }
   std::string local_ip() const override { return local_ip_; }
+
+  void serve(kj::Own<AsyncSocket> socket) {
+    socket_ = kj::mv(socket);
+    socket_->set_timeouts(
+        {store_unreachable_timeout(silence_.limit()), store_keepalive_interval(silence_.limit())});
+    silence_.heard();
+    admission_.set_refusal({});
+    auto running = read().exclusiveJoin(write()).exclusiveJoin(time_silence());
+    loop_.spawn(tasks_.wrap(running.catch_([this](kj::Exception&& exception) { on_break(exception); })));
+  }
+
+  void on_break(const kj::Exception& exception) {
+    const Error lost = store_lost(options_.endpoint, exception.getDescription().cStr());
+    silence_.has_expired() ? fail(SilentStoreError(lost)) : fail(lost);
+    output_ = {};
+    reader_ = {};
+    socket_ = nullptr;
+    if (error_number(exception) == 0)
+      return admission_.set_refusal(lost);  // It was silent, or sent nonsense.
+    admission_.set_refusal(
+        Error(ErrorCode::overloaded, concat("this host's proxy is reconnecting to ", options_.endpoint)));
+    loop_.spawn(tasks_.wrap(redial(0)));
+  }
+
+  // Tries until the store answers, has refused for a while, or has had the rest of its silence_timeout. In
+  // the last two cases the proxy turns clients away for good.
+  kj::Promise<void> redial(int refusals) {
+    const Duration allowed = timeout_until(silence_.start_sleep(deadline_after(kLongestStoreConnect)));
+    auto attempt = loop_.sleep(kProxyRedialPause).then([this, allowed] {
+      return loop_.within(allowed, "connecting again", dial());
+    });
+    return attempt.then(
+        [this](kj::Own<AsyncSocket> socket) -> kj::Promise<void> {
+          log_info("this host's proxy has reconnected to the store at ", options_.endpoint);
+          resume();
+          serve(kj::mv(socket));
+          return kj::READY_NOW;
+        },
+        [this, refusals](kj::Exception&& exception) -> kj::Promise<void> {
+          silence_.end_sleep();
+          const Error error = to_error(exception);
+          const int number = error_number(exception);
+          const bool was_refused = number == ECONNREFUSED || number == ECONNRESET || number == EPIPE;
+          const bool may_pass = was_refused ? refusals * kProxyRedialPause < kProxyRefusalTime
+                                            : number != 0 || error.code() == ErrorCode::timeout ||
+                                                  error.code() == ErrorCode::overloaded;
+          if (may_pass && !silence_.has_expired()) return redial(was_refused ? refusals + 1 : 0);
+          admission_.set_refusal(store_lost(options_.endpoint, error.what()));
+          return kj::READY_NOW;
+        });
+  }
+
+  kj::Promise<kj::Own<AsyncSocket>> dial() {
+    auto connected =
+        loop_.within(kProxyConnectTimeout, "connecting again", AsyncSocket::connect(loop_, address_));
+    return connected.then([this](kj::Own<AsyncSocket> socket) {
+      auto handshake = kj::heap(Handshake::client(options_.token, {.job = options_.run_id}));
+      auto shaken = socket->shake_hands(*handshake).attach(kj::mv(handshake));
+      return shaken.then([socket = kj::mv(socket)]() mutable { return kj::mv(socket); });
+    });
+  }
 
   kj::Promise<void> read() {
     return socket_->read_some(std::as_writable_bytes(std::span(buffer_))).then([this](std::size_t got) {
@@ -134,7 +185,7 @@ class StoreProxy::Service final : public MergingService {
   }
 
   // The proxy answers its clients' pings itself, so it is the one to notice a silent store.
-  kj::Promise<void> watch() {
+  kj::Promise<void> time_silence() {
     if (silence_.limit() <= forever) return kj::NEVER_DONE;
     const bool was_waiting = has_unanswered();
     const TimePoint until = silence_.start_sleep(deadline_after(silence_.limit() / 20));
@@ -145,13 +196,14 @@ class StoreProxy::Service final : public MergingService {
         return to_kj(Error(ErrorCode::unavailable, concat("it has been silent for ", silence_.limit())));
       }
       if (silence_.take_ping()) ping();
-      return watch();
+      return time_silence();
     });
   }
 
   Loop& loop_;
-  Gate& gate_;
-  const std::string endpoint_;
+  Admission& admission_;
+  const TcpStoreOptions options_;
+  Address address_;
   std::string local_ip_;
   kj::Own<AsyncSocket> socket_;
   std::array<char, 64 << 10> buffer_{};
@@ -167,29 +219,29 @@ class StoreProxy::Service final : public MergingService {
 
 struct StoreProxy::State {
   State(const std::string& name, const TcpStoreOptions& options)
-      : gate(options),
+      : admission(options),
         server(
             listen_on(unix_address(name)), options.token,
-            [this](const Greeting& greeting) { gate.admit(greeting); },
+            [this](const Greeting& greeting) { admission.admit(greeting); },
             [&](Loop& loop) {
-              auto made = std::make_unique<Service>(loop, gate, options);
+              auto made = std::make_unique<Service>(loop, admission, options);
               service = made.get();
               return made;
             }) {}
 
-  Gate gate;
+  Admission admission;
   Service* service = nullptr;  // The server owns it.
   StoreServer server;
 };
 
 StoreProxy::StoreProxy(const std::string& name, const TcpStoreOptions& upstream)
     : state_(std::make_unique<State>(name, upstream)) {
-  net::Connection connection = dial_store(upstream).connection;
-  state_->server.run([&] { state_->service->start(std::move(connection)); });
+  DialedStore store = dial_store(upstream);
+  state_->server.run([&] { state_->service->start(std::move(store)); });
 }
 
 StoreProxy::~StoreProxy() = default;
 
-bool StoreProxy::wait_until_unused(Duration timeout) { return state_->gate.close(timeout); }
+bool StoreProxy::wait_until_unused(Duration timeout) { return state_->admission.close(timeout); }
 
 }  // namespace rollcall::detail

@@ -8,8 +8,10 @@
 namespace rollcall::detail {
 
 /// Stands in for a store on one host, over one connection to it and on a thread of its own. Its clients are
-/// TcpStores with the endpoint "unix:<name>", and the proxy's token and run id. When the store is lost, or
-/// the proxy goes, their calls fail as `unavailable`.
+/// TcpStores with the endpoint "unix:<name>", and the proxy's token and run id. When that connection breaks,
+/// or the proxy goes, their calls fail as `unavailable` from then on. The proxy then connects again, and
+/// serves new clients once it has. Meanwhile it refuses them as `overloaded`, and as `unavailable` once it
+/// has given up.
 class StoreProxy {
  public:
   /// First takes `name` in Linux's abstract socket namespace, and throws a SystemError with EADDRINUSE if
@@ -22,7 +24,7 @@ class StoreProxy {
   bool wait_until_unused(Duration timeout);
 
  private:
-  class Gate;
+  class Admission;
   class Service;
   struct State;
   const std::unique_ptr<State> state_;

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "net/loop.h"
+#include "store/core/timings.h"
 
 namespace rollcall::detail {
 
@@ -21,7 +22,7 @@ class BusyPoller {
       --requests_to_sit_out_;
       return;
     }
-    until_ = Clock::now() + kPollingTime;
+    until_ = Clock::now() + kStoreBusyPollTime;
     if (std::exchange(is_polling_, true)) {
       next_rest_ /= 2;
     } else {
@@ -31,7 +32,6 @@ class BusyPoller {
   }
 
  private:
-  static constexpr std::chrono::microseconds kPollingTime{80};
   static constexpr int kLongestRest = 256;
 
   // A loop with work queued does not sleep, but left to itself it seldom looks at its sockets.

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "base/text.h"
-#include "net/socket.h"
+#include "store/core/dialer.h"
 
 namespace rollcall::detail {
 
@@ -18,7 +18,9 @@ StoreChannel::StoreChannel(net::Connection connection, std::string endpoint, Dur
         if (process.is_inherited()) return;
         const std::lock_guard lock(mutex_);
         fail(store_stopped(endpoint_));
-      }) {}
+      }) {
+  connection_.set_timeouts(store_client_timeouts(silence_timeout));
+}
 
 StoreReply StoreChannel::call(const StoreRequestView& request, Duration timeout,
                               const std::stop_token& stop) {
@@ -72,11 +74,12 @@ Error StoreChannel::misfit() const {
 void StoreChannel::await(std::unique_lock<std::mutex>& lock, Call& call, TimePoint deadline,
                          const std::stop_token& stop) {
   while (!call.reply && !failure_ && !stop.stop_requested() && Clock::now() < deadline) {
+    const TimePoint until = std::min(deadline, connection_.watchdog()->check_if_due());
     if (attendant_ != nullptr) {
-      call.changed.wait_until(lock, waitable(deadline));
+      call.changed.wait_until(lock, waitable(until));
     } else {
       attendant_ = &call;
-      attend(lock, deadline);
+      attend(lock, until);
       attendant_ = nullptr;
     }
   }

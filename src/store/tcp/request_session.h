@@ -11,7 +11,7 @@ class RequestSession : public StoreSession {
   /// A client that asks for more is answered with `overloaded`.
   static constexpr std::size_t kMostPending = 65536;
 
-  RequestSession(ReplySink& sink, StoreStats& stats, const StoreLimits& limits)
+  RequestSession(SessionOutput& sink, StoreStats& stats, const StoreLimits& limits)
       : sink_(sink), stats_(stats), reader_(limits) {}
 
   void consume(std::string_view& input) final;
@@ -25,7 +25,7 @@ class RequestSession : public StoreSession {
   static void check_room(std::size_t pending);
 
  private:
-  ReplySink& sink_;
+  SessionOutput& sink_;
   StoreStats& stats_;
   StoreRequestReader reader_;
 };

@@ -35,7 +35,7 @@ struct StoreServer::State {
 
 // Reads a client's requests and writes its replies. It stops reading while much is unsent, so a client that
 // does not read its replies takes little memory.
-class StoreServer::Client final : public ReplySink {
+class StoreServer::Client final : public SessionOutput {
  public:
   Client(State& server, kj::Own<AsyncSocket> socket) : server_(server), socket_(kj::mv(socket)) {}
   ~Client() noexcept override {}  // NOLINT(modernize-use-equals-default): kj's destructors may throw.
@@ -147,6 +147,7 @@ class StoreServer::Client final : public ReplySink {
 };
 
 void StoreServer::State::accept(kj::Own<AsyncSocket> socket) {
+  socket->set_timeouts({kStoreClientUnreachableTimeout, kLongestStoreKeepalive});
   ++service->stats.connections;
   ++service->stats.open_connections;
   const auto connection = connections.emplace(connections.end(), *this, kj::mv(socket));
@@ -185,7 +186,7 @@ void StoreServer::State::admit_c10d_client(int fd) {
 
 void StoreServer::State::flush_all() {
   constexpr int kPollMilliseconds = 100;
-  const TimePoint deadline = Clock::now() + std::chrono::seconds(2);
+  const TimePoint deadline = Clock::now() + kStoreClosingTime;
   for (;;) {
     std::vector<pollfd> unfinished;
     for (Client& connection : connections) {
@@ -206,7 +207,6 @@ StoreServer::StoreServer(Fd listener, std::string token, Handshake::Admit admit,
                          const MakeService& make_service)
     : loop_(std::make_unique<Loop>("rollcall-store")) {
   warn_if_unprotected(listener.get(), token);
-  break_when_unreachable(listener.get(), std::chrono::minutes(10));  // Its connections inherit this.
   const HandshakeLimits handshake_limits = HandshakeLimits::from_environment();
   loop_->run([&] {
     std::unique_ptr<State> state(

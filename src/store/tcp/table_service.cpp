@@ -9,7 +9,7 @@ namespace rollcall::detail {
 
 class TableService::Session final : public RequestSession {
  public:
-  Session(TableService& service, ReplySink& sink)
+  Session(TableService& service, SessionOutput& sink)
       : RequestSession(sink, service.stats, service.limits_), service_(service), table_(service.table_) {}
   ~Session() override { service_.stats.pending_waits -= waits_.size(); }
 
@@ -119,7 +119,7 @@ class TableService::Session final : public RequestSession {
   std::unordered_map<std::uint64_t, KeyTable::Wait> waits_;
 };
 
-std::unique_ptr<StoreSession> TableService::open(ReplySink& sink) {
+std::unique_ptr<StoreSession> TableService::open(SessionOutput& sink) {
   return std::make_unique<Session>(*this, sink);
 }
 

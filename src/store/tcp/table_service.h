@@ -11,8 +11,8 @@ class TableService final : public StoreService {
  public:
   explicit TableService(const StoreLimits& limits) : limits_(limits) {}
 
-  std::unique_ptr<StoreSession> open(ReplySink& sink) override;
-  std::unique_ptr<StoreSession> open_c10d(ReplySink& sink) override { return c10d_.open(sink); }
+  std::unique_ptr<StoreSession> open(SessionOutput& sink) override;
+  std::unique_ptr<StoreSession> open_c10d(SessionOutput& sink) override { return c10d_.open(sink); }
 
  private:
   class Session;
