@@ -26,7 +26,8 @@ class Acceptor {
       if (has_room_ && !has_room_()) return loop_.sleep(kAcceptPauseWithoutRoom).then(kj::mv(again));
       if (Fd fd = accept_from(listener_.fd())) {
         accepted_(kj::heap<AsyncSocket>(loop_, std::move(fd)));
-        // Asking is much cheaper than an accept that fails, which first builds a socket.
+        // Polling for another connection is much cheaper than an accept() that fails, which first builds a
+        // socket.
         if (wait_until_ready(listener_.fd(), POLLIN, Clock::now())) return kj::evalLater(kj::mv(again));
       }
       failing_ = false;

@@ -38,7 +38,8 @@ class AsyncSocket {
   kj::Promise<void> when_readable() { return observer_->whenBecomesReadable(); }
   kj::Promise<void> when_writable() { return observer_->whenBecomesWritable(); }
 
-  /// Whether the loop has been told that the peer has closed. That comes as one edge with its last bytes.
+  /// Whether the loop has been told that the peer has closed. If the close arrives together with the last
+  /// bytes, when_readable() fires only once for both.
   bool has_seen_end() { return observer_->atEndHint().orDefault(false); }
 
   /// Reads at least one byte.

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "net/timings.h"
 
 namespace rollcall::detail {
@@ -37,53 +38,53 @@ class KjLogRelay final : public kj::ExceptionCallback {
 // back. The library does not need it ignored: its threads block it, and its writes ask for no signal.
 kj::Own<kj::UnixEventPort> make_event_port() {
   struct Sigpipe {
-    std::mutex mutex;
+    Mutex mutex;
   };
-  const std::lock_guard lock(per_process<Sigpipe>().mutex);
+  const MutexLock lock(per_process<Sigpipe>().mutex);
   struct sigaction previous {};
   ::sigaction(SIGPIPE, nullptr, &previous);
   KJ_DEFER(::sigaction(SIGPIPE, &previous, nullptr));
   return kj::heap<kj::UnixEventPort>();
 }
 
-// Holds every loop still during exit(). kj 1.x keeps some promises in statics, and a loop that turns after
-// they have been destroyed aborts the process.
+// Parks every loop's thread for good during exit(). kj 1.x keeps some promises in statics, and a loop that
+// runs after they have been destroyed aborts the process.
 class RunningLoops {
  public:
   void add(Loop& loop) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     loops_.push_back(&loop);
   }
 
   void remove(Loop& loop) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     std::erase(loops_, &loop);
   }
 
-  void hold_still() {
-    std::unique_lock lock(mutex_);
-    const auto hold = [this] {
-      std::unique_lock held(mutex_);
-      --turning_;
+  void park_all() {
+    MutexLock lock(mutex_);
+    const auto park = [this] {
+      MutexLock held(mutex_);
+      --unparked_;
       changed_.notify_all();
       changed_.wait(held, [] { return false; });
     };
-    for (Loop* const loop : loops_) turning_ += loop->post(hold) ? 1 : 0;
-    changed_.wait_for(lock, std::chrono::milliseconds(500), [this] { return turning_ == 0; });
+    for (Loop* const loop : loops_) unparked_ += loop->post(park) ? 1 : 0;
+    changed_.wait_for(lock, kTimeToParkLoops, [this]() ROLLCALL_REQUIRES(mutex_) { return unparked_ == 0; });
   }
 
  private:
-  std::mutex mutex_;  // Guards the rest.
-  std::vector<Loop*> loops_;
-  int turning_ = 0;
+  Mutex mutex_;
+  std::vector<Loop*> loops_ ROLLCALL_GUARDED_BY(mutex_);
+  int unparked_ ROLLCALL_GUARDED_BY(mutex_) = 0;
   std::condition_variable changed_;
 };
 
 // Runs before the application's statics are made, so the loops serve until those have been destroyed.
-[[gnu::constructor(101)]] void hold_loops_at_exit() {
+[[gnu::constructor(101)]] void park_loops_at_exit() {
   [[maybe_unused]] const std::array<kj::Promise<void>, 4> making_the_statics{
       kj::READY_NOW, kj::NEVER_DONE, kj::evalLater([] {}), kj::evalLast([] {})};
-  std::atexit([] { per_process<RunningLoops>().hold_still(); });
+  std::atexit([] { per_process<RunningLoops>().park_all(); });
 }
 
 }  // namespace
@@ -126,7 +127,7 @@ Loop::~Loop() { stop(); }
 
 void Loop::stop() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (std::exchange(stopping_, true)) return;
   }
   per_process<RunningLoops>().remove(*this);
@@ -153,7 +154,7 @@ kj::Promise<void> Loop::run_posted() {
   std::vector<std::function<void()>> tasks;
   bool stopping = false;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     tasks.swap(posted_);
     stopping = stopping_;
   }
@@ -167,7 +168,7 @@ kj::Promise<void> Loop::run_posted() {
 }
 
 bool Loop::post(std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (stopping_) return false;
   if (posted_.empty()) doorbell_.ring();
   posted_.push_back(std::move(task));

@@ -7,11 +7,11 @@
 
 #include <functional>
 #include <future>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "base/background.h"
+#include "base/mutex.h"
 #include "base/system.h"
 #include "net/tcp_watchdog.h"
 
@@ -66,9 +66,9 @@ class Loop {
 
   Doorbell doorbell_;
   Context* context_ = nullptr;  // Lives on the loop thread's stack.
-  std::mutex mutex_;            // Guards the two below.
-  std::vector<std::function<void()>> posted_;
-  bool stopping_ = false;
+  Mutex mutex_;
+  std::vector<std::function<void()>> posted_ ROLLCALL_GUARDED_BY(mutex_);
+  bool stopping_ ROLLCALL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 

@@ -25,4 +25,8 @@ inline constexpr std::chrono::milliseconds kAcceptPauseWithoutRoom{10};
 /// How soon a listener tries again after accept() has failed, which is usually for want of descriptors.
 inline constexpr std::chrono::milliseconds kAcceptPauseAfterFailure{100};
 
+/// How long exit() waits for the event loops to park. The exiting thread may be one of them, so there is a
+/// limit.
+inline constexpr std::chrono::milliseconds kTimeToParkLoops{500};
+
 }  // namespace rollcall::detail

@@ -1,6 +1,6 @@
 target_sources(rollcall_store PRIVATE
-  core/alarm.cpp core/barrier.cpp core/dialer.cpp core/key_table.cpp core/memory_store.cpp core/output_queue.cpp
-  core/rules.cpp core/silence_meter.cpp core/store.cpp
+  core/barrier.cpp core/dialer.cpp core/interruptible_poll.cpp core/key_table.cpp core/memory_store.cpp
+  core/output_queue.cpp core/rules.cpp core/silence_meter.cpp core/store.cpp
   c10d/c10d_store.cpp c10d/connection.cpp c10d/protocol.cpp c10d/service.cpp
   tcp/channel.cpp tcp/dial.cpp tcp/hosting.cpp tcp/protocol.cpp tcp/request_session.cpp tcp/server.cpp
   tcp/table_service.cpp tcp/tcp_store.cpp

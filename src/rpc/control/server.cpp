@@ -243,7 +243,7 @@ kj::Promise<void> ControlServer::serve_worker(kj::Own<AsyncSocket> socket, bool 
 kj::Promise<void> ControlServer::serve_rpc(kj::Own<AsyncSocket> socket, int rank, Duration time_left) {
   auto served = kj::heap<Served>(*this, rank);
   served->standing->has_proved_token = rank >= 0 || state_.dialer.token.empty();
-  std::optional<RpcConnection::Probation> probation;
+  std::optional<RpcConnection::PreAuthLimit> probation;
   if (rank < 0) {
     probation = {state_.config.handshake.bytes,
                  [&self = *served] { return self.connection.get() != nullptr && self.is_admitted(); }};

@@ -1,19 +1,14 @@
 #include "net/message.h"
 #include "rpc/exec/spin.h"
 #include "rpc/transports/lane.h"
+#include "rpc/transports/timings.h"
 #include "rpc/transports/transports.h"
 
 namespace rollcall::detail {
 namespace {
 
-// A call that follows the last write more closely than this is part of a burst.
-constexpr std::chrono::microseconds kBurstGap{100};
-
-// After a burst this long, the next call is taken for the start of another, and is not written alone.
+// After a burst of this many calls, the next call probably starts another burst, so it is not written alone.
 constexpr std::uint64_t kLongBurst = 16;
-
-// After this a waiter leaves the lane to the pool. It also bounds how late it sees a failure from elsewhere.
-constexpr std::chrono::milliseconds kLongestBorrow{1};
 
 class CallingLane final : public Lane, public Transport {
  public:
@@ -88,7 +83,7 @@ class CallingLane final : public Lane, public Transport {
       }
       if (now >= std::min(deadline, leave_at)) return;
       if (moved || (now - idle_since < kSpinTime && spin_once(now, idle_since))) continue;
-      const bool woken = nap(state, std::min(deadline, leave_at));
+      const bool woken = sleep_until_ready(state, std::min(deadline, leave_at));
       borrowed.renew();
       if (!woken) return;
     }
@@ -106,7 +101,8 @@ class CallingLane final : public Lane, public Transport {
     const auto self = std::static_pointer_cast<CallingLane>(shared_from_this());
     poller().add(self);
     link_->connected(self);
-    // If it closed before the link knew of it, the link has not heard yet.
+    // The link ignores the failure of a transport that it does not know yet, so an early one is reported
+    // again.
     if (is_closed()) on_closed(Error(ErrorCode::unavailable, "the connection closed"));
   }
 
@@ -145,7 +141,7 @@ class CallingLane final : public Lane, public Transport {
   const std::shared_ptr<Link> link_;
   std::atomic<bool> polling_requested_{false};
 
-  // Hints only, so threads may race on them.
+  // These only guide the batching of calls, so races between threads do no harm.
   std::atomic<bool> in_burst_{false};
   std::atomic<TimePoint> last_flush_{};
   std::atomic<std::uint64_t> last_id_{0};

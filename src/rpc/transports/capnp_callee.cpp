@@ -4,6 +4,7 @@
 
 #include "net/message.h"
 #include "rpc/transports/capnp_transport.h"
+#include "rpc/transports/timings.h"
 
 namespace rollcall::detail {
 
@@ -22,13 +23,13 @@ class CapnpCallee::Sink final : public ReplySink {
   bool is_full() const override { return posted_bytes + bytes_on_loop > window_; }
 
   void grant_credit(SizeClass size_class, std::uint64_t bytes) override {
-    News news;
-    news.credit[size_class] = bytes;
-    on_loop([news](CapnpCallee& callee) { callee.add_news(news); });
+    CreditUpdate update;
+    update.credit[size_class] = bytes;
+    on_loop([update](CapnpCallee& callee) { callee.add_update(update); });
   }
 
   void ask_to_close() override {
-    on_loop([](CapnpCallee& callee) { callee.add_news({.please_close = true}); });
+    on_loop([](CapnpCallee& callee) { callee.add_update({.please_close = true}); });
   }
 
   // The unsent results that the loop has not taken yet, and those that it has.
@@ -77,7 +78,7 @@ kj::Promise<void> CapnpCallee::call(
     if (reply.error) return write_failure(results.initFailure(), *reply.error);
     results.setResultSize(size);
     reply.payload.copy_to(start_of(results.initResult(first)), 0, first);
-    if (first < size) self->keep(self->downloads_, id, {std::move(reply.payload), first, {}});
+    if (first < size) self->add_transfer(self->downloads_, id, {std::move(reply.payload), first, {}});
     self->measure_unsent(first);
     self->sink_->posted_bytes -= size;
     if (!self->sink_->is_full()) self->session_->release_held_back();
@@ -87,7 +88,7 @@ kj::Promise<void> CapnpCallee::call(
 kj::Promise<CapnpCallee::Answer> CapnpCallee::dispatch(std::uint64_t id,
                                                        wire::Worker::CallParams::Reader params) {
   const ByteSpan last_piece = bytes_of(params.getArguments());
-  std::optional<Transfer> earlier = take(uploads_, id);
+  std::optional<Transfer> earlier = take_transfer(uploads_, id);
   Transfer upload = earlier ? std::move(*earlier) : start_upload(last_piece.size());
   add_piece(upload, last_piece);
   std::optional<Reply>& refusal = upload.refusal;
@@ -123,27 +124,27 @@ void CapnpCallee::answer(std::uint64_t id, Answer reply) {
 
 kj::Promise<void> CapnpCallee::credit(
     capnp::CallContext<wire::Worker::CreditParams, wire::Worker::CreditResults> context) {
-  if (!news_) {
+  if (!update_) {
     auto awaited = kj::newPromiseAndFulfiller<void>();
-    news_awaited_ = kj::mv(awaited.fulfiller);
+    update_awaited_ = kj::mv(awaited.fulfiller);
     return awaited.promise.then([self = shared_from_this(), context] { return self->credit(context); });
   }
   auto results = context.getResults();
-  results.setSmall(news_->credit[kSmallCalls]);
-  results.setLarge(news_->credit[kLargeCalls]);
-  results.setPleaseClose(news_->please_close);
-  news_.reset();
+  results.setSmall(update_->credit[kSmallCalls]);
+  results.setLarge(update_->credit[kLargeCalls]);
+  results.setPleaseClose(update_->please_close);
+  update_.reset();
   return kj::READY_NOW;
 }
 
-void CapnpCallee::add_news(const News& news) {
-  News& all = news_ ? *news_ : news_.emplace(News{});
-  for (const SizeClass size_class : kSizeClasses) all.credit[size_class] += news.credit[size_class];
-  all.please_close = all.please_close || news.please_close;
-  if (news_awaited_.get() != nullptr) news_awaited_->fulfill();
+void CapnpCallee::add_update(const CreditUpdate& update) {
+  CreditUpdate& all = update_ ? *update_ : update_.emplace(CreditUpdate{});
+  for (const SizeClass size_class : kSizeClasses) all.credit[size_class] += update.credit[size_class];
+  all.please_close = all.please_close || update.please_close;
+  if (update_awaited_.get() != nullptr) update_awaited_->fulfill();
 }
 
-// Cap'n Proto does not say when its queue has shrunk, so while it is long this looks again and again.
+// Cap'n Proto does not say when its queue has shrunk, so this polls while the queue is long.
 void CapnpCallee::measure_unsent(std::size_t being_queued) {
   if (closed_ || !sink_) return;
   const std::uint64_t queued = connection_.unsent_bytes() + being_queued;
@@ -151,7 +152,7 @@ void CapnpCallee::measure_unsent(std::size_t being_queued) {
   if (!sink_->is_full()) session_->release_held_back();
   if (queued == 0 || download_bytes_ + queued <= dispatcher_.limits().window_bytes / 2) return;
   if (std::exchange(measures_again_, true)) return;
-  loop_->spawn(loop_->sleep(std::chrono::milliseconds(2)).then([self = shared_from_this()] {
+  loop_->spawn(loop_->sleep(kCapnpQueuePollInterval).then([self = shared_from_this()] {
     self->measures_again_ = false;
     self->measure_unsent();
   }));
@@ -182,14 +183,14 @@ void CapnpCallee::add_piece(Transfer& upload, ByteSpan piece) {
   upload.position += piece.size();
 }
 
-void CapnpCallee::keep(Transfers& transfers, std::uint64_t id, Transfer&& transfer) {
-  take(transfers, id);
+void CapnpCallee::add_transfer(Transfers& transfers, std::uint64_t id, Transfer&& transfer) {
+  take_transfer(transfers, id);
   credit_used_ += credit_for(transfer.payload.size());
   if (&transfers == &downloads_) download_bytes_ += transfer.payload.size();
   transfers.emplace(id, std::move(transfer));
 }
 
-std::optional<CapnpCallee::Transfer> CapnpCallee::take(Transfers& transfers, std::uint64_t id) {
+std::optional<CapnpCallee::Transfer> CapnpCallee::take_transfer(Transfers& transfers, std::uint64_t id) {
   auto taken = transfers.extract(id);
   if (!taken) return std::nullopt;
   credit_used_ -= credit_for(taken.mapped().payload.size());
@@ -198,12 +199,12 @@ std::optional<CapnpCallee::Transfer> CapnpCallee::take(Transfers& transfers, std
 }
 
 void CapnpCallee::put(wire::Worker::PutParams::Reader params) {
-  // A refusal is kept until its call comes, so even those must end somewhere.
+  // Even a refused upload is remembered until its call comes, so their number needs a limit.
   constexpr std::size_t kMostUploads = std::size_t{1} << 16;
   if (caller_.rank < 0 && uploads_.size() > kMostUploads) close();
   KJ_REQUIRE(!closed_, "this connection has too many unfinished calls, or has closed");
   const std::uint64_t id = params.getId();
-  if (!uploads_.contains(id)) keep(uploads_, id, start_upload(params.getSize()));
+  if (!uploads_.contains(id)) add_transfer(uploads_, id, start_upload(params.getSize()));
   add_piece(uploads_.at(id), bytes_of(params.getPiece()));
 }
 
@@ -215,13 +216,13 @@ void CapnpCallee::fetch(std::uint64_t id, wire::Worker::FetchResults::Builder re
       std::min<std::size_t>(download.payload.size() - download.position, wire::PIECE_SIZE);
   download.payload.copy_to(start_of(results.initPiece(count)), download.position, count);
   download.position += count;
-  if (download.position == download.payload.size()) take(downloads_, id);
+  if (download.position == download.payload.size()) take_transfer(downloads_, id);
   measure_unsent(count);
 }
 
 void CapnpCallee::cancel(std::uint64_t id) {
-  take(uploads_, id);
-  take(downloads_, id);
+  take_transfer(uploads_, id);
+  take_transfer(downloads_, id);
   if (session_) session_->cancel(id);
   measure_unsent();
 }
@@ -230,7 +231,7 @@ void CapnpCallee::close() {
   closed_ = true;
   if (session_) session_->close();
   waiting_.clear();
-  news_awaited_ = nullptr;
+  update_awaited_ = nullptr;
 }
 
 }  // namespace rollcall::detail

@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "net/message.h"
 #include "rpc/transports/capnp_transport.h"
 
@@ -29,7 +29,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
   void send(const CallHeader& header, std::string_view name, const Signature& signature,
             Payload&& arguments) override {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       arguments_.emplace(header.id, std::move(arguments));
     }
     on_loop([this, call = Call{header, std::string(name), &signature}]() mutable {
@@ -82,15 +82,15 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
   }
 
   std::unordered_map<std::uint64_t, Payload>::node_type take_arguments(std::uint64_t id) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return arguments_.extract(id);
   }
 
   kj::Promise<void> await_credit() {
-    return open_->connection.worker().creditRequest().send().then([this](auto&& news) {
-      link_->add_credit(*this, kSmallCalls, news.getSmall());
-      link_->add_credit(*this, kLargeCalls, news.getLarge());
-      if (news.getPleaseClose()) link_->close_if_idle();
+    return open_->connection.worker().creditRequest().send().then([this](auto&& update) {
+      link_->add_credit(*this, kSmallCalls, update.getSmall());
+      link_->add_credit(*this, kLargeCalls, update.getLarge());
+      if (update.getPleaseClose()) link_->close_if_idle();
       return await_credit();
     });
   }
@@ -104,7 +104,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
   // Sends the piece of the arguments that starts at `offset`: with the call itself, if it is the last.
   kj::Promise<void> send_from(Call call, std::size_t offset) {
     const std::uint64_t id = call.header.id;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const auto found = arguments_.find(id);
     if (found == arguments_.end()) {
       lock.unlock();
@@ -171,8 +171,9 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
   const std::shared_ptr<Loop> loop_;
   const std::shared_ptr<Link> link_;
   Open* open_ = nullptr;  // The loop thread's.
-  std::mutex mutex_;      // Guards the arguments that have not all been sent.
-  std::unordered_map<std::uint64_t, Payload> arguments_;
+  Mutex mutex_;
+  std::unordered_map<std::uint64_t, Payload> arguments_
+      ROLLCALL_GUARDED_BY(mutex_);  // Those not yet sent whole.
 };
 
 }  // namespace

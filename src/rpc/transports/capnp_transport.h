@@ -20,8 +20,8 @@ void open_capnp_transport(const std::shared_ptr<Loop>& loop, kj::Own<AsyncSocket
 /// The callee's side of one connection.
 class CapnpCallee : public std::enable_shared_from_this<CapnpCallee> {
  public:
-  /// A caller that is no worker keeps no credit, so its calls fail as `overloaded` where a worker's would
-  /// wait. The connection is not used after close().
+  /// A caller that is not a worker does not track its credit, so its calls fail as `overloaded` where a
+  /// worker's would wait. The connection is not used after close().
   CapnpCallee(std::shared_ptr<Loop> loop, RpcConnection& connection, Dispatcher& dispatcher,
               WorkerInfo caller);
 
@@ -54,21 +54,21 @@ class CapnpCallee : public std::enable_shared_from_this<CapnpCallee> {
   };
 
   /// What the caller has yet to be told through credit().
-  struct News {
+  struct CreditUpdate {
     std::array<std::uint64_t, 2> credit{};  // By size class.
     bool please_close = false;
   };
 
-  // A transfer takes credit from the first of these to the second.
-  void keep(Transfers& transfers, std::uint64_t id, Transfer&& transfer);
-  std::optional<Transfer> take(Transfers& transfers, std::uint64_t id);
+  // A transfer uses up the caller's credit from when it is added until it is taken.
+  void add_transfer(Transfers& transfers, std::uint64_t id, Transfer&& transfer);
+  std::optional<Transfer> take_transfer(Transfers& transfers, std::uint64_t id);
 
   Transfer start_upload(std::uint64_t size);
   static void add_piece(Transfer& upload, ByteSpan piece);
   kj::Promise<Answer> dispatch(std::uint64_t id, wire::Worker::CallParams::Reader params);
   void answer(std::uint64_t id, Answer reply);
   Session& session();
-  void add_news(const News& news);
+  void add_update(const CreditUpdate& update);
 
   /// Tells the sink how much is unsent here, and the session if that is little.
   void measure_unsent(std::size_t being_queued = 0);
@@ -79,8 +79,8 @@ class CapnpCallee : public std::enable_shared_from_this<CapnpCallee> {
   const WorkerInfo caller_;
   std::shared_ptr<Sink> sink_;
   std::shared_ptr<Session> session_;  // Opened by the first call.
-  std::optional<News> news_;
-  kj::Own<kj::PromiseFulfiller<void>> news_awaited_;
+  std::optional<CreditUpdate> update_;
+  kj::Own<kj::PromiseFulfiller<void>> update_awaited_;
   std::uint64_t download_bytes_ = 0;
   bool measures_again_ = false;
   bool closed_ = false;

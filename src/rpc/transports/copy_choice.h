@@ -18,8 +18,8 @@ class CopyChoice {
  public:
   enum Way { single_copy, ring };
 
-  /// The way for the next array. Each period begins with a streak of either way, as one trial would find its
-  /// caches cold, and takes the faster for the rest.
+  /// The way for the next array. Each period begins by timing several arrays in a row each way, since a
+  /// single trial would find the caches cold, and uses the faster way for the rest.
   Way choose() const { return turn_ < kStreak ? ring : turn_ < 2 * kStreak ? single_copy : faster_; }
 
   /// For an array that went the way that choose() gave.

@@ -4,21 +4,22 @@
 
 namespace rollcall::detail {
 
-class Lane::ReadTurn {
+// A try-lock on the reading side of the lane.
+class Lane::ReadLock {
  public:
-  explicit ReadTurn(Lane& lane)
+  explicit ReadLock(Lane& lane)
       : reading_(lane.reading_),
-        won_(!reading_.load(std::memory_order_relaxed) &&
-             !reading_.exchange(true, std::memory_order_acquire)) {}
-  ReadTurn(const ReadTurn&) = delete;
-  ~ReadTurn() {
-    if (won_) reading_.store(false, std::memory_order_release);
+        acquired_(!reading_.load(std::memory_order_relaxed) &&
+                  !reading_.exchange(true, std::memory_order_acquire)) {}
+  ReadLock(const ReadLock&) = delete;
+  ~ReadLock() {
+    if (acquired_) reading_.store(false, std::memory_order_release);
   }
-  explicit operator bool() const { return won_; }
+  explicit operator bool() const { return acquired_; }
 
  private:
   std::atomic<bool>& reading_;
-  const bool won_;
+  const bool acquired_;
 };
 
 Lane::Lane(std::unique_ptr<Stream> stream, std::shared_ptr<Pool> pool, const CallLimits& limits)
@@ -29,8 +30,8 @@ Lane::Lane(std::unique_ptr<Stream> stream, std::shared_ptr<Pool> pool, const Cal
 
 bool Lane::poll() {
   const bool wrote = writer_.has_backlog() && try_write();
-  const ReadTurn turn(*this);
-  if (!turn || is_closed()) return wrote;
+  const ReadLock reading(*this);
+  if (!reading || is_closed()) return wrote;
   bool read = true;
   try {
     read = reader_.read_some();
@@ -43,13 +44,13 @@ bool Lane::poll() {
 }
 
 short Lane::prepare_to_sleep() {
-  const ReadTurn turn(*this);
-  return turn ? stream_->prepare_to_sleep(writer_.has_backlog()) : short{0};
+  const ReadLock reading(*this);
+  return reading ? stream_->prepare_to_sleep(writer_.has_backlog()) : short{0};
 }
 
-bool Lane::nap(const FutureState& state, TimePoint deadline) {
-  const ReadTurn turn(*this);
-  if (!turn) return false;
+bool Lane::sleep_until_ready(const FutureState& state, TimePoint deadline) {
+  const ReadLock reading(*this);
+  if (!reading) return false;
   if (state.is_done()) return true;
   const short events = stream_->prepare_to_sleep(writer_.has_backlog());
   try {
@@ -70,7 +71,7 @@ void Lane::write_queued(Urgency urgency) {
 bool Lane::try_write() {
   try {
     const bool wrote = writer_.write_some();
-    if (writer_.take_news_of_room()) on_room();
+    if (writer_.take_made_room()) on_room();
     return wrote;
   } catch (const std::exception& error) {
     shut(Error(ErrorCode::unavailable, error.what()));

@@ -36,7 +36,7 @@ class Lane : public Source, private LaneReader::Listener {
 
   /// Sleeps on the lane, as its reader, until it has something to do or the deadline. False if the deadline
   /// came, or another thread is reading. It does not sleep if `state` is done.
-  bool nap(const FutureState& state, TimePoint deadline);
+  bool sleep_until_ready(const FutureState& state, TimePoint deadline);
 
   /// The one path for every failure.
   void shut(const Error& cause);
@@ -52,7 +52,7 @@ class Lane : public Source, private LaneReader::Listener {
   Poller& poller() { return pool_->poller(); }
 
  private:
-  class ReadTurn;
+  class ReadLock;
 
   bool try_write();
 

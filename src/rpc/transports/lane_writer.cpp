@@ -47,7 +47,7 @@ void append_lane_frame(std::vector<std::byte>& out, std::span<const LaneEntry> e
 
 }  // namespace
 
-void LaneWriter::give_last_entry(Payload&& payload) {
+void LaneWriter::attach_payload(Payload&& payload) {
   LaneEntry& entry = batch_.back();
   entry.size = payload.size();
   const bool is_large = entry.in_pieces = entry.size >= Payload::kLarge;
@@ -110,7 +110,7 @@ bool LaneWriter::start_next_write(bool with_piece) {
 
 bool LaneWriter::write_some() {
   std::list<Large> finished;  // Freed after the lock, since a Buffer's owner is user code.
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   if (writing_ || closed_) return false;  // The thread that is writing looks again before it leaves.
   bool moved = false;
   bool piece_allowed = true;
@@ -153,18 +153,18 @@ void LaneWriter::advance(std::size_t count) {
   parts_.erase(parts_.begin(), part);
 }
 
-void LaneWriter::wait_for_writer(Lock& lock) {
+void LaneWriter::wait_for_writer(SpinMutexLock& lock) {
   ++waiting_for_writer_;
-  writer_left_.wait(lock, [this] { return !writing_; });
+  writer_left_.wait(lock, [this]() ROLLCALL_REQUIRES(mutex_) { return !writing_; });
   --waiting_for_writer_;
 }
 
 void LaneWriter::withdraw(std::uint64_t id) {
-  const auto find = [&] {
+  const auto find = [&]() ROLLCALL_REQUIRES(mutex_) {
     return std::ranges::find(large_, id, [](const Large& large) { return large.entry.id; });
   };
   std::list<Large> withdrawn;
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   if (find() == large_.end()) return;
   wait_for_writer(lock);
   const auto large = find();
@@ -189,7 +189,7 @@ void LaneWriter::withdraw(std::uint64_t id) {
 
 void LaneWriter::close() {
   std::list<Large> dropped;
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   closed_ = true;
   wait_for_writer(lock);
   stream_.recall();

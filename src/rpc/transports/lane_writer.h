@@ -1,15 +1,14 @@
 #pragma once
 
 #include <rollcall/detail/payload.h>
-#include <rollcall/detail/spin_lock.h>
 
 #include <atomic>
 #include <condition_variable>
 #include <list>
-#include <mutex>
 #include <new>
 #include <vector>
 
+#include "base/mutex.h"
 #include "rpc/transports/lane_message.h"
 #include "rpc/transports/stream.h"
 
@@ -22,13 +21,14 @@ class LaneWriter {
  public:
   explicit LaneWriter(Stream& stream, std::uint64_t window = UINT64_MAX) : stream_(stream), window_(window) {}
 
-  /// Inline, so that the entry is built in its place. A copy would stall on the fields just written.
+  /// Inline, so that the compiler builds the entry right in the queue. Copying fields that have only just
+  /// been written would stall the CPU.
   void enqueue(const LaneEntry& entry, Payload&& payload = {}) {
-    const Lock lock(mutex_);
+    const SpinMutexLock lock(mutex_);
     if (closed_) return;
     try {
       batch_.emplace_back() = entry;
-      give_last_entry(std::move(payload));
+      attach_payload(std::move(payload));
     } catch (const std::bad_alloc&) {
       out_of_memory_ = true;
     }
@@ -47,32 +47,28 @@ class LaneWriter {
   /// True from when the unsent bytes exceed the window until they are down to half of it.
   bool is_over_window() const { return over_window_; }
 
-  /// Whether that has turned false since the last time that this was asked.
-  bool take_news_of_room() {
-    return made_room_.load(std::memory_order_relaxed) && made_room_.exchange(false);
-  }
+  /// Whether is_over_window() has turned false since the last call.
+  bool take_made_room() { return made_room_.load(std::memory_order_relaxed) && made_room_.exchange(false); }
 
-  /// Stops reading a large payload. If it was not all sent, the other side is told to drop it.
+  /// Stops reading the caller's memory for a large payload. If it was not all sent, the other side is told to
+  /// drop it.
   void withdraw(std::uint64_t id);
 
   /// Drops everything, now and from now on.
   void close();
 
  private:
-  using Lock = std::unique_lock<SpinLock>;
-
   struct Large {
     LaneEntry entry;
     Payload payload;
     std::size_t framed = 0;  // How many of its bytes have been given a piece.
   };
 
-  // These need the lock.
-  void give_last_entry(Payload&& payload);
-  void seal_batch();
-  void measure_unsent();
-  bool start_next_write(bool with_piece);
-  void wait_for_writer(Lock& lock);
+  void attach_payload(Payload&& payload) ROLLCALL_REQUIRES(mutex_);
+  void seal_batch() ROLLCALL_REQUIRES(mutex_);
+  void measure_unsent() ROLLCALL_REQUIRES(mutex_);
+  bool start_next_write(bool with_piece) ROLLCALL_REQUIRES(mutex_);
+  void wait_for_writer(SpinMutexLock& lock) ROLLCALL_REQUIRES(mutex_);
 
   void advance(std::size_t count);
 
@@ -83,19 +79,20 @@ class LaneWriter {
   std::atomic<bool> backlog_{false};
   std::atomic<bool> full_batch_{false};
 
-  SpinLock mutex_;  // Guards the next block. It is not held while writing.
-  std::vector<LaneEntry> batch_;
-  std::vector<std::byte> batch_data_;
-  std::vector<std::byte> sealed_;  // Frames that wait their turn.
-  std::list<Large> large_;
-  std::uint64_t large_bytes_ = 0;
-  bool out_of_memory_ = false;
-  bool writing_ = false;
-  int waiting_for_writer_ = 0;
-  bool closed_ = false;
+  SpinMutex mutex_;  // It is not held while writing.
+  std::vector<LaneEntry> batch_ ROLLCALL_GUARDED_BY(mutex_);
+  std::vector<std::byte> batch_data_ ROLLCALL_GUARDED_BY(mutex_);
+  std::vector<std::byte> sealed_ ROLLCALL_GUARDED_BY(mutex_);  // Frames that wait their turn.
+  std::list<Large> large_ ROLLCALL_GUARDED_BY(mutex_);
+  std::uint64_t large_bytes_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  bool out_of_memory_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  bool writing_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  int waiting_for_writer_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  bool closed_ ROLLCALL_GUARDED_BY(mutex_) = false;
   std::condition_variable_any writer_left_;
 
-  // The write under way, which belongs to the thread that set writing_, or else to the lock.
+  // The write under way. While writing_ is set, the thread that set it uses these without the lock. At other
+  // times the lock guards them.
   std::vector<std::byte> frames_;
   std::vector<ByteSpan> parts_;  // What is left of frames_, and of the piece behind them.
   bool parts_hold_piece_ = false;

@@ -10,8 +10,8 @@ class RpcConnection::Messages final : public capnp::MessageStream {
   using Segments = kj::ArrayPtr<const kj::ArrayPtr<const capnp::word>>;
   using Incoming = kj::Promise<kj::Maybe<capnp::MessageReaderAndFds>>;
 
-  Messages(kj::Own<AsyncSocket> socket, std::optional<Probation> probation)
-      : socket_(kj::mv(socket)), probation_(std::move(probation)) {}
+  Messages(kj::Own<AsyncSocket> socket, std::optional<PreAuthLimit> pre_auth_limit)
+      : socket_(kj::mv(socket)), pre_auth_limit_(std::move(pre_auth_limit)) {}
 
   Incoming tryReadMessage(kj::ArrayPtr<kj::AutoCloseFd>, capnp::ReaderOptions options,
                           kj::ArrayPtr<capnp::word>) override {
@@ -52,15 +52,15 @@ class RpcConnection::Messages final : public capnp::MessageStream {
 
   Incoming read_next(capnp::ReaderOptions options) {
     return catch_errors([&]() -> Incoming {
-      if (probation_ && probation_->has_ended()) probation_.reset();
-      const ByteSpan frame = buffer_.take_frame(probation_ ? probation_->bytes : kLargestMessage);
+      if (pre_auth_limit_ && pre_auth_limit_->is_lifted()) pre_auth_limit_.reset();
+      const ByteSpan frame = buffer_.take_frame(pre_auth_limit_ ? pre_auth_limit_->bytes : kLargestMessage);
       if (frame.empty()) {
         return socket_->read_some(buffer_.space()).then([this, options](std::size_t got) {
           buffer_.commit(got);
           return read_next(options);
         });
       }
-      if (probation_) probation_->bytes -= frame.size();
+      if (pre_auth_limit_) pre_auth_limit_->bytes -= frame.size();
       received_message_ = true;
       auto words = kj::heapArray<capnp::word>(frame.size() / sizeof(capnp::word));
       std::memcpy(words.asBytes().begin(), frame.data(), frame.size());
@@ -70,7 +70,7 @@ class RpcConnection::Messages final : public capnp::MessageStream {
   }
 
   kj::Own<AsyncSocket> socket_;
-  std::optional<Probation> probation_;
+  std::optional<PreAuthLimit> pre_auth_limit_;
   FrameBuffer buffer_;
   bool received_message_ = false;
   kj::PromiseFulfillerPair<void> ended_ = kj::newPromiseAndFulfiller<void>();
@@ -88,8 +88,8 @@ RpcConnection::RpcConnection(kj::Own<AsyncSocket> socket)
 }
 
 RpcConnection::RpcConnection(kj::Own<AsyncSocket> socket, wire::Worker::Client server,
-                             std::optional<Probation> probation)
-    : messages_(kj::heap<Messages>(kj::mv(socket), std::move(probation))),
+                             std::optional<PreAuthLimit> pre_auth_limit)
+    : messages_(kj::heap<Messages>(kj::mv(socket), std::move(pre_auth_limit))),
       network_(*messages_, capnp::rpc::twoparty::Side::SERVER),
       system_(capnp::makeRpcServer(network_, kj::mv(server))),
       closed_(messages_->when_ended().fork()) {}

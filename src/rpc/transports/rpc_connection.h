@@ -15,10 +15,10 @@ namespace rollcall::detail {
 /// what has arrived, and checks each message's framing before Cap'n Proto sees it.
 class RpcConnection {
  public:
-  /// How many bytes a peer that has not proved itself may send in all.
-  struct Probation {
+  /// Limits the bytes that a peer may send, in all, until it has proved that it has the token.
+  struct PreAuthLimit {
     std::size_t bytes;
-    std::function<bool()> has_ended;  ///< Asked before each message.
+    std::function<bool()> is_lifted;  ///< Asked before each message.
   };
 
   /// The client's end.
@@ -26,7 +26,7 @@ class RpcConnection {
 
   /// The server's end.
   RpcConnection(kj::Own<AsyncSocket> socket, wire::Worker::Client server,
-                std::optional<Probation> probation = {});
+                std::optional<PreAuthLimit> pre_auth_limit = {});
   ~RpcConnection();
 
   /// On the client's end, the worker at the other.

@@ -25,15 +25,15 @@ struct ShmChannel {
 
   alignas(128) std::atomic<std::uint64_t> consumed;
 
-  /// Set by a side that is going to sleep. The other clears it and rings the doorbell.
+  /// Set by a side that is going to sleep. The other side clears it and sends a byte on the socket.
   alignas(128) std::atomic<std::uint32_t> reader_sleeps;
   std::atomic<std::uint32_t> writer_sleeps;
 
   /// Set by a reader that cannot reach the writer's memory.
   std::atomic<std::uint32_t> loans_refused;
 
-  /// Where the writer has the region's cookie. Reading it with each loan proves that the pid is still its
-  /// own.
+  /// Where the writer has the region's cookie. The reader copies it with each loan, which proves that the
+  /// pid has not passed to another process.
   std::atomic<std::uint64_t> cookie_address;
 
   alignas(128) std::array<std::byte, kRingSize> ring;

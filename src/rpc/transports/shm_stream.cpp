@@ -45,7 +45,7 @@ class ShmStream final : public Stream {
   }
 
   std::size_t read(std::span<std::byte> space) override {
-    const std::uint64_t loan = in_.loan;  // First, so that all that came before it is seen in the ring.
+    const std::uint64_t loan = in_.loan;  // Read first, so that the ring shows all that came before the loan.
     const std::uint64_t waiting = in_.written - consumed_;
     if (waiting > kRingSize) throw_corrupt();
     if (waiting != 0) return read_ring(space.first(std::min({space.size(), waiting, kRingStep})));
@@ -182,8 +182,8 @@ class ShmStream final : public Stream {
       if (count == left) wake(in_.writer_sleeps);
       return count;
     }
-    if (in_.loan ==
-        loan) {  // It was not recalled, so the kernel forbids this. The writer goes on by the ring.
+    // If the writer has not recalled the loan, the kernel forbids the copy. The writer then uses the ring.
+    if (in_.loan == loan) {
       in_.loans_refused = 1;
       wake(in_.writer_sleeps);
     }

@@ -20,11 +20,13 @@ class Stream {
   /// Returns how many bytes it read, which may be none.
   virtual std::size_t read(std::span<std::byte> space) = 0;
 
-  /// Returns how many bytes it took. It may go on looking at the rest, so the next write must start with
-  /// them, at the same addresses, unless recall() comes first.
+  /// Returns how many bytes it took. With shared memory the peer may go on copying the rest straight from
+  /// the caller's memory, so the next write must start with those bytes, at the same addresses, unless
+  /// recall() comes first.
   virtual std::size_t write(std::span<const ByteSpan> parts) = 0;
 
-  /// Stops looking at what the last write left over, and returns how much of it has been taken since.
+  /// Ends the peer's access to what the last write left over, and returns how much of that it has taken
+  /// since.
   virtual std::size_t recall() { return 0; }
 
   /// The poll() events on descriptor() that announce input, or also room; 0 if there is no need to wait.
@@ -48,8 +50,8 @@ enum class SingleCopy { never, when_faster, always };
 
 std::unique_ptr<Stream> make_tcp_stream(net::Connection connection);
 
-/// Makes the memory of a shared-memory lane and hands it over the Unix socket, which then serves as its
-/// doorbell.
+/// Makes the memory of a shared-memory lane and hands it over the Unix socket, which from then on only
+/// wakes the peer and reports its death.
 std::unique_ptr<Stream> offer_shm_stream(net::Connection connection, SingleCopy single_copy);
 
 /// Takes that memory from a socket that is readable.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/fork.h"
+#include "base/mutex.h"
 #include "base/text.h"
 #include "store/c10d/connection.h"
 #include "store/core/idle_pool.h"
@@ -46,10 +47,10 @@ struct C10dStore::State {
   }
 
   // A connection for one call. It goes back to the pool only if the call has left it in order.
-  struct Loan {
+  struct PooledConnection {
     C10dConnection* operator->() const { return connection.get(); }
 
-    ~Loan() {
+    ~PooledConnection() {
       if (std::uncaught_exceptions() == exceptions && connection->is_idle())
         state.pool.put(std::move(connection));
     }
@@ -59,9 +60,9 @@ struct C10dStore::State {
     const int exceptions = std::uncaught_exceptions();
   };
 
-  Loan borrow() {
+  PooledConnection borrow() {
     if (options.stop.stop_requested()) throw detail::store_stopped(options.endpoint);
-    if (const std::lock_guard lock(mutex); failure) failure->raise();
+    if (const detail::MutexLock lock(mutex); failure) failure->raise();
     if (auto connection = pool.take()) return {*this, std::move(connection)};
     C10dStoreOptions once = options;
     once.connect_timeout = detail::kC10dExtraConnectTimeout;
@@ -77,12 +78,12 @@ struct C10dStore::State {
   template <class Exchange>
   auto with_connection(Exchange exchange) {
     try {
-      const Loan loan = borrow();
+      const PooledConnection loan = borrow();
       return exchange(*loan.connection);
     } catch (const detail::SystemError&) {
       throw;  // This process is out of descriptors, which may pass.
     } catch (const Error& error) {
-      const std::lock_guard lock(mutex);
+      const detail::MutexLock lock(mutex);
       if (error.code() == ErrorCode::unavailable && !failure) failure.emplace(error);
       throw;
     }
@@ -152,8 +153,8 @@ struct C10dStore::State {
   detail::Address address;
   std::string local_ip;
   detail::IdlePool<C10dConnection> pool;
-  std::mutex mutex;  // Guards the failure.
-  std::optional<detail::StoreFailure> failure;
+  detail::Mutex mutex;
+  std::optional<detail::StoreFailure> failure ROLLCALL_GUARDED_BY(mutex);
   detail::ProcessTag process;
 };
 
@@ -216,7 +217,8 @@ Store::Keys C10dStore::do_missing(const Keys& keys) {
 }
 
 std::int64_t C10dStore::do_add(const std::string& key, std::int64_t delta) {
-  // Looks first, because the server would wrap around, skip junk or hang up.
+  // Checks the value first, because PyTorch's server would wrap around on an overflow, ignore text after the
+  // number, and hang up on a value that is no number.
   const std::optional<std::string> value = state().peek(key);
   detail::checked_sum(key, value ? &*value : nullptr, delta);
   return state().with_connection([&](C10dConnection& connection) {
@@ -230,7 +232,7 @@ CompareSetResult C10dStore::do_compare_set(const std::string& key, const std::st
   if (!expected.empty() && !check({key})) return {};  // See peek().
   return state().with_connection([&](C10dConnection& connection) -> CompareSetResult {
     // The reply does not say whether the value was there already. The server carries out requests that arrive
-    // together with nothing in between, so one that goes just ahead does.
+    // together with nothing in between, so a peek that is sent just ahead of it tells.
     const Keys wire_key = c10d_keys({&key, 1});
     state().request_peek(connection, wire_key);
     connection.request(C10dOperation::compare_set, wire_key, std::array{expected, desired});
@@ -264,7 +266,7 @@ std::int64_t C10dStore::do_delete(const Keys& keys) {
 
 // An older server hangs up on this request, so a failure here does not count as the loss of the store.
 Store::Keys C10dStore::do_list(const std::string& prefix) {
-  const State::Loan connection = state().borrow();
+  const State::PooledConnection connection = state().borrow();
   try {
     connection->request(C10dOperation::list_keys);
     Keys keys;

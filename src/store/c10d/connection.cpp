@@ -34,7 +34,7 @@ C10dConnection::C10dConnection(const C10dStoreOptions& options, const std::optio
       stop_(options.stop),
       server_(dial_c10d(options, redial)),
       silence_(options.silence_timeout),
-      on_stop_(stop_, [this] { alarm_.ring(); }) {
+      on_stop_(stop_, [this] { poll_.interrupt(); }) {
   server_.connection.set_timeouts(store_client_timeouts(options.silence_timeout));
 }
 
@@ -60,7 +60,7 @@ void C10dConnection::confirm() {
 
 C10dConnection::Waited C10dConnection::wait(std::span<const std::string> keys, TimePoint deadline,
                                             const std::stop_token& stop) {
-  const std::stop_callback on_stop(stop, [this] { alarm_.ring(); });
+  const std::stop_callback on_stop(stop, [this] { poll_.interrupt(); });
   waiting_ = true;
   request(C10dOperation::wait, keys);
   std::optional<char> reply = read_wait_reply(deadline, stop);
@@ -107,8 +107,8 @@ void C10dConnection::pump(TimePoint deadline) {
   input_.erase(0, std::exchange(read_, 0));
   if (!output_.empty() && transfer()) return;
   deadline = std::min(deadline, server_.connection.watchdog()->check_if_due());
-  const bool ready = alarm_.sleep(server_.connection.fd(), output_.empty() ? POLLIN : POLLIN | POLLOUT,
-                                  silence_.start_sleep(deadline));
+  const bool ready = poll_.sleep(server_.connection.fd(), output_.empty() ? POLLIN : POLLIN | POLLOUT,
+                                 silence_.start_sleep(deadline));
   silence_.end_sleep();
   if (ready) {
     transfer();

@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "store/c10d/protocol.h"
-#include "store/core/alarm.h"
 #include "store/core/dialer.h"
+#include "store/core/interruptible_poll.h"
 #include "store/core/silence_meter.h"
 
 namespace rollcall::detail {
@@ -51,7 +51,7 @@ class C10dConnection {
   const std::string endpoint_;
   const std::stop_token stop_;
   DialedStore server_;
-  StoreAlarm alarm_;
+  InterruptiblePoll poll_;
   SilenceMeter silence_;
   std::string output_;
   std::size_t sent_ = 0;

@@ -4,6 +4,7 @@
 #include "base/settings.h"
 #include "base/text.h"
 #include "base/wait.h"
+#include "store/core/timings.h"
 
 namespace rollcall {
 namespace {
@@ -46,7 +47,7 @@ class BarrierCall {
                                                             : " was cancelled",
                          " while waiting for ", awaited));
     }
-    if (rank_ == 0) see_others_out();
+    if (rank_ == 0) wait_until_others_left();
   }
 
  private:
@@ -93,10 +94,10 @@ class BarrierCall {
     }
   }
 
-  // Rank 0 may take the store with it, so it waits, though not for ever, until the others are done with it.
-  void see_others_out() {
+  // Rank 0 may host the store and close it next, so it waits a while for the others to finish with the store.
+  void wait_until_others_left() {
     try {
-      store_.wait(keys_of("left", round_), std::chrono::seconds(5), stop_);
+      store_.wait(keys_of("left", round_), detail::kBarrierLingerTime, stop_);
     } catch (const Error&) {
       // The barrier has opened, whatever has become of them or of the store since.
     }

@@ -16,7 +16,7 @@ StoreDialer::StoreDialer(Options options)
       retry_(concat("the store at ", options_.endpoint), deadline_, options_.stop, "store") {}
 
 DialedStore StoreDialer::connect(const Greet& greet) {
-  const std::stop_callback on_stop(options_.stop, [this] { alarm_.ring(); });
+  const std::stop_callback on_stop(options_.stop, [this] { poll_.interrupt(); });
   for (;;) {
     for (const Address& address : addresses()) {
       if (std::optional<DialedStore> dialed = attempt(address, greet)) return std::move(*dialed);
@@ -83,7 +83,7 @@ bool StoreDialer::await(int fd, short events, TimePoint until) {
   for (;;) {
     if (options_.stop.stop_requested()) throw store_stopped(options_.endpoint);
     const bool last_look = Clock::now() >= until;
-    if (alarm_.sleep(fd, events, std::min(until, retry_.next_line()))) return true;
+    if (poll_.sleep(fd, events, std::min(until, retry_.next_line()))) return true;
     if (last_look) return false;
     retry_.log_if_due(last_failure_.empty() ? "it does not answer" : last_failure_);
   }

@@ -8,7 +8,7 @@
 #include "base/retry.h"
 #include "net/connection.h"
 #include "net/socket.h"
-#include "store/core/alarm.h"
+#include "store/core/interruptible_poll.h"
 #include "store/core/timings.h"
 
 namespace rollcall::detail {
@@ -70,7 +70,7 @@ class StoreDialer {
   const TimePoint deadline_;
   Retry retry_;
   std::string last_failure_;
-  StoreAlarm alarm_;
+  InterruptiblePoll poll_;
 };
 
 }  // namespace rollcall::detail

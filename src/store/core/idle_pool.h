@@ -1,8 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
+
+#include "base/mutex.h"
 
 namespace rollcall::detail {
 
@@ -12,7 +13,7 @@ class IdlePool {
  public:
   /// Null if there is none.
   std::unique_ptr<T> take() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (idle_.empty()) return nullptr;
     std::unique_ptr<T> object = std::move(idle_.back());
     idle_.pop_back();
@@ -20,13 +21,13 @@ class IdlePool {
   }
 
   void put(std::unique_ptr<T> object) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     idle_.push_back(std::move(object));
   }
 
  private:
-  std::mutex mutex_;  // Guards the objects.
-  std::vector<std::unique_ptr<T>> idle_;
+  Mutex mutex_;
+  std::vector<std::unique_ptr<T>> idle_ ROLLCALL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rollcall::detail

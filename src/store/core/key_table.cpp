@@ -61,7 +61,7 @@ std::vector<std::string_view> KeyTable::list(std::string_view prefix) const {
 void KeyTable::offer(std::string_view key) {
   for (auto it = waiters_.lower_bound(key); it != waiters_.end() && it->first == key; ++it) {
     if (it->second.wait->until_ == Wait::Until::each_offered)
-      return it->second.wait->tick_off(it->second.index);
+      return it->second.wait->mark_seen(it->second.index);
   }
 }
 
@@ -69,7 +69,7 @@ void KeyTable::wake(std::string_view key) {
   // Looks the key up afresh each time, since ending one wait may remove others.
   for (auto it = waiters_.lower_bound(key); it != waiters_.end() && it->first == key;
        it = waiters_.lower_bound(key)) {
-    it->second.wait->tick_off(it->second.index);
+    it->second.wait->mark_seen(it->second.index);
   }
 }
 
@@ -79,7 +79,7 @@ KeyTable::Wait::Wait(KeyTable& table, Keys keys, Until until, std::function<void
       until_(until),
       on_over_(std::move(on_over)),
       places_(keys_.size(), table.waiters_.end()) {
-  enlist();
+  register_keys();
 }
 
 KeyTable::Wait::~Wait() {
@@ -97,7 +97,7 @@ std::vector<std::uint64_t> KeyTable::Wait::missing() const {
   return positions;
 }
 
-void KeyTable::Wait::enlist() {
+void KeyTable::Wait::register_keys() {
   for (std::size_t i = 0; i < keys_.size(); ++i) {
     if (table_.find(keys_[i]) != nullptr) continue;
     places_[i] = table_.waiters_.emplace(keys_[i], Waiter{this, i});
@@ -105,9 +105,9 @@ void KeyTable::Wait::enlist() {
   }
 }
 
-void KeyTable::Wait::tick_off(std::size_t index) {
+void KeyTable::Wait::mark_seen(std::size_t index) {
   table_.waiters_.erase(std::exchange(places_[index], table_.waiters_.end()));
-  if (--remaining_ == 0 && until_ == Until::all_present) enlist();
+  if (--remaining_ == 0 && until_ == Until::all_present) register_keys();
   if (remaining_ == 0) std::exchange(on_over_, nullptr)();
 }
 

@@ -33,7 +33,8 @@ class KeyTable {
 
   bool erase(std::string_view key);
 
-  /// Lets the oldest wait that takes offers count the key as present.
+  /// Lets the oldest `each_offered` wait for this key count it as present. It is for PyTorch's queues, where
+  /// a push wakes one client.
   void offer(std::string_view key);
 
   /// The keys that start with `prefix`, valid until the table changes.
@@ -79,8 +80,8 @@ class KeyTable::Wait {
  private:
   friend class KeyTable;
 
-  void enlist();
-  void tick_off(std::size_t index);
+  void register_keys();
+  void mark_seen(std::size_t index);
 
   KeyTable& table_;
   const Keys keys_;

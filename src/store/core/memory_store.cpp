@@ -1,9 +1,9 @@
 #include <rollcall/store.h>
 
 #include <condition_variable>
-#include <mutex>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "store/core/key_table.h"
 
 namespace rollcall {
@@ -15,17 +15,18 @@ struct MemoryStore::State {
   Values await(const Keys& keys, KeyTable::Wait::Until until, Duration timeout, const std::stop_token& stop) {
     std::condition_variable changed;
     const std::stop_callback on_stop(stop, [&] {
-      const std::lock_guard lock(mutex);
+      const detail::MutexLock lock(mutex);
       changed.notify_one();
     });
     Values values;
     const auto finish = [&] {
+      mutex.assume_held();  // It runs below, or inside a write to the table.
       if (until == KeyTable::Wait::Until::all_present) {
         for (const std::string& key : keys) values.push_back(*table.value(key));
       }
       changed.notify_one();
     };
-    std::unique_lock lock(mutex);
+    detail::MutexLock lock(mutex);
     const KeyTable::Wait wait(table, keys, until, finish);
     if (wait.is_over()) finish();
     changed.wait_until(lock, detail::waitable(detail::deadline_after(timeout)),
@@ -37,8 +38,8 @@ struct MemoryStore::State {
     throw detail::wait_timed_out(timeout, missing);
   }
 
-  std::mutex mutex;  // Guards the table and its waits.
-  KeyTable table;
+  detail::Mutex mutex;
+  KeyTable table ROLLCALL_GUARDED_BY(mutex);
 };
 
 MemoryStore::MemoryStore(const StoreLimits& limits) : Store(limits), state_(std::make_unique<State>()) {}
@@ -46,7 +47,7 @@ MemoryStore::MemoryStore(const StoreLimits& limits) : Store(limits), state_(std:
 MemoryStore::~MemoryStore() = default;
 
 void MemoryStore::do_set(const Keys& keys, const Values& values) {
-  const std::lock_guard lock(state_->mutex);
+  const detail::MutexLock lock(state_->mutex);
   state_->table.put(keys, values);
 }
 
@@ -59,7 +60,7 @@ void MemoryStore::do_wait(const Keys& keys, Duration timeout, std::stop_token st
 }
 
 Store::Keys MemoryStore::do_missing(const Keys& keys) {
-  const std::lock_guard lock(state_->mutex);
+  const detail::MutexLock lock(state_->mutex);
   Keys missing;
   for (const std::string& key : keys) {
     if (state_->table.find(key) == nullptr) missing.push_back(key);
@@ -68,7 +69,7 @@ Store::Keys MemoryStore::do_missing(const Keys& keys) {
 }
 
 std::int64_t MemoryStore::do_add(const std::string& key, std::int64_t delta) {
-  const std::lock_guard lock(state_->mutex);
+  const detail::MutexLock lock(state_->mutex);
   const std::int64_t sum = detail::checked_sum(key, state_->table.value(key), delta);
   state_->table.put(key, std::to_string(sum));
   return sum;
@@ -76,7 +77,7 @@ std::int64_t MemoryStore::do_add(const std::string& key, std::int64_t delta) {
 
 CompareSetResult MemoryStore::do_compare_set(const std::string& key, const std::string& expected,
                                              const std::string& desired) {
-  const std::lock_guard lock(state_->mutex);
+  const detail::MutexLock lock(state_->mutex);
   const std::string* value = state_->table.value(key);
   if (!detail::is_expected(value, expected)) return {false, value != nullptr ? *value : std::string()};
   state_->table.put(key, desired);
@@ -84,19 +85,19 @@ CompareSetResult MemoryStore::do_compare_set(const std::string& key, const std::
 }
 
 void MemoryStore::do_append(const std::string& key, const std::string& value) {
-  const std::lock_guard lock(state_->mutex);
+  const detail::MutexLock lock(state_->mutex);
   state_->table.append(key, value, limits());
 }
 
 std::int64_t MemoryStore::do_delete(const Keys& keys) {
-  const std::lock_guard lock(state_->mutex);
+  const detail::MutexLock lock(state_->mutex);
   std::int64_t count = 0;
   for (const std::string& key : keys) count += state_->table.erase(key) ? 1 : 0;
   return count;
 }
 
 Store::Keys MemoryStore::do_list(const std::string& prefix) {
-  const std::lock_guard lock(state_->mutex);
+  const detail::MutexLock lock(state_->mutex);
   const std::vector<std::string_view> keys = state_->table.list(prefix);
   return {keys.begin(), keys.end()};
 }

@@ -10,7 +10,7 @@
 // What a store server does with its connections, apart from all I/O. Everything here is for one thread.
 namespace rollcall::detail {
 
-/// A session's way back to its client.
+/// Where a session puts the replies to its client.
 class SessionOutput {
  public:
   virtual ~SessionOutput() = default;
@@ -19,7 +19,7 @@ class SessionOutput {
   virtual OutputQueue& output() = 0;
 };
 
-/// One client's conversation. Destroying it ends the client's waits.
+/// The server's state for one client. Destroying it ends the client's waits.
 class StoreSession {
  public:
   virtual ~StoreSession() = default;

@@ -18,12 +18,16 @@ inline constexpr std::chrono::milliseconds kShortestDialStep{500};
 /// How long one of a host's addresses is tried before the next gets its turn.
 inline constexpr std::chrono::seconds kLongestStoreConnect{5};
 
+/// How long rank 0 stays in store_barrier() for the others to leave it. One that has died must not hold it
+/// up.
+inline constexpr std::chrono::seconds kBarrierLingerTime{5};
+
 /// How long a further connection of a C10dStore may take. The server was there before, so it is not waited
 /// for.
 inline constexpr std::chrono::seconds kC10dExtraConnectTimeout{5};
 
 /// How often a sleeping client looks for a stop request when there is no descriptor to wake it with.
-inline constexpr std::chrono::milliseconds kAlarmPollInterval{50};
+inline constexpr std::chrono::milliseconds kPollIntervalWithoutEvent{50};
 
 /// The longest that a connection stays idle before a keepalive probe. Middleboxes forget a connection after
 /// as little as four minutes.

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/retry.h"
 #include "net/endpoint.h"
-#include "store/core/alarm.h"
+#include "store/core/interruptible_poll.h"
 #include "store/core/rules.h"
 #include "store/core/silence_meter.h"
 
@@ -28,7 +28,7 @@ bool says(const EtcdAnswer& answer, std::string_view words) {
   return answer.error.find(words) != std::string::npos;
 }
 
-bool may_pass(const EtcdAnswer& answer) {
+bool is_transient(const EtcdAnswer& answer) {
   const int code = answer.error_code;
   return code == kGrpcCancelled || code == kGrpcUnknown || code == kGrpcDeadlineExceeded ||
          code == kGrpcInternal || code == kGrpcUnavailable ||
@@ -140,7 +140,7 @@ std::optional<EtcdAnswer> EtcdCluster::attempt(HttpClient& client, std::string_v
   } else if (!client.problem().empty()) {
     problem = concat(url, ": ", client.problem());
   } else if (std::optional<EtcdAnswer> answer = parse_etcd_answer(client.received())) {
-    if (!may_pass(*answer)) return answer;
+    if (!is_transient(*answer)) return answer;
     problem = concat(url, ": ", escape(answer->error));
   } else {
     problem = concat("the program at ", url, " is not etcd's v3 gateway: it answered ", client.status(), ' ',
@@ -152,7 +152,7 @@ std::optional<EtcdAnswer> EtcdCluster::attempt(HttpClient& client, std::string_v
   return std::nullopt;
 }
 
-bool EtcdCluster::tidy_up(const EtcdTransaction& transaction, TimePoint deadline) {
+bool EtcdCluster::clean_up(const EtcdTransaction& transaction, TimePoint deadline) {
   std::unique_ptr<HttpClient> client = borrow();
   for (std::size_t i = 0; i < urls_.size(); ++i) {
     client->post(urls_[(member_ + i) % urls_.size()] + "/v3/kv/txn", transaction.to_json());
@@ -194,19 +194,19 @@ void EtcdCluster::pump(HttpClient& client, TimePoint deadline, const std::stop_t
 
 void EtcdCluster::pause(Duration duration, const EtcdBounds& bounds) {
   const TimePoint end = std::min(bounds.deadline, deadline_after(duration));
-  StoreAlarm alarm;
-  const std::stop_callback on_stop(bounds.stop, [&] { alarm.ring(); });
-  const std::stop_callback on_failure(failed_.get_token(), [&] { alarm.ring(); });
-  for (check_running(bounds.stop); Clock::now() < end; check_running(bounds.stop)) alarm.sleep(-1, 0, end);
+  InterruptiblePoll wait;
+  const std::stop_callback on_stop(bounds.stop, [&] { wait.interrupt(); });
+  const std::stop_callback on_failure(failed_.get_token(), [&] { wait.interrupt(); });
+  for (check_running(bounds.stop); Clock::now() < end; check_running(bounds.stop)) wait.sleep(-1, 0, end);
 }
 
 void EtcdCluster::fail(const Error& error) {
-  if (const std::lock_guard lock(mutex_); !failure_) failure_ = error;
+  if (const MutexLock lock(mutex_); !failure_) failure_ = error;
   failed_.request_stop();
 }
 
 void EtcdCluster::check_running(const std::stop_token& stop) {
-  if (const std::lock_guard lock(mutex_); failure_) throw Error(*failure_);
+  if (const MutexLock lock(mutex_); failure_) throw Error(*failure_);
   if (stop.stop_requested()) throw store_stopped(name_);
 }
 

@@ -2,8 +2,8 @@
 
 #include <atomic>
 #include <functional>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "store/core/idle_pool.h"
 #include "store/etcd/http.h"
 #include "store/etcd/messages.h"
@@ -40,7 +40,7 @@ class EtcdCluster {
 
   /// Gives each member one try until the deadline, even after fail() or a stop request. Whether one carried
   /// it out.
-  bool tidy_up(const EtcdTransaction& transaction, TimePoint deadline);
+  bool clean_up(const EtcdTransaction& transaction, TimePoint deadline);
 
   /// Watches a range of keys for writes, and gives each object of the stream to `wants_more` until that says
   /// no, the stream breaks or the deadline comes. A frozen member cannot be told from a quiet one, so it also
@@ -70,8 +70,8 @@ class EtcdCluster {
   std::string local_ip_;
   std::atomic<std::size_t> member_{0};  // The one in use.
   IdlePool<HttpClient> clients_;
-  std::mutex mutex_;  // Guards the failure.
-  std::optional<Error> failure_;
+  Mutex mutex_;
+  std::optional<Error> failure_ ROLLCALL_GUARDED_BY(mutex_);
   std::stop_source failed_;
   const std::stop_callback<std::function<void()>> on_stop_;
 };

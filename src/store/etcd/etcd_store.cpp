@@ -57,7 +57,7 @@ struct EtcdStore::State {
       while (const auto writer = writers.take()) markers.insert(writer->marker());
       const detail::TimePoint deadline = detail::Clock::now() + detail::kStoreGracePeriod;
       for_each_batch(markers, detail::etcd_delete, [&](const EtcdTransaction& deletions) {
-        if (!cluster.tidy_up(deletions, deadline)) throw Error(ErrorCode::unavailable, "no member answered");
+        if (!cluster.clean_up(deletions, deadline)) throw Error(ErrorCode::unavailable, "no member answered");
       });
     } catch (const Error& error) {
       detail::log_info("left a marker in etcd for the lease to remove: ", error.what());

@@ -73,8 +73,8 @@ std::unique_ptr<StoreSession> MergingService::open(SessionOutput& sink) {
 }
 
 void MergingService::handle(Session& session, StoreRequest& request) {
-  const Ticket ticket{session.number, request.id};
-  if (request.operation == StoreOperation::cancel) return cancel(ticket, true);
+  const ClientRequest client{session.number, request.id};
+  if (request.operation == StoreOperation::cancel) return cancel(client, true);
   if (session.failure) session.failure->raise();
   if (request.operation == StoreOperation::address)
     return session.reply(request.id, {.strings = {share(local_ip())}});
@@ -84,24 +84,24 @@ void MergingService::handle(Session& session, StoreRequest& request) {
   if (session.pending.size() == 1) ++busy_sessions_;
 
   if (request.operation == StoreOperation::set) {
-    HeldSet set{ticket, std::move(request.keys), std::move(request.values)};
+    HeldSet set{client, std::move(request.keys), std::move(request.values)};
     // Who else will arrive is known only from the second barrier on.
     const bool is_expected = holds_arrivals_ && request.number == kArrival && ++session.barriers > 1;
     return is_expected ? hold_arrival(session, std::move(set)) : hold_set(std::move(set));
   }
   if (is_read(request.operation)) {
-    share_read(ticket, {request.operation, std::move(request.keys)});
+    share_read(client, {request.operation, std::move(request.keys)});
   } else {
-    send({request.operation, request.keys, request.values, request.number}, {.tickets = {{ticket, 0}}});
+    send({request.operation, request.keys, request.values, request.number}, {.clients = {{client, 0}}});
   }
-  release_when_ripe(false);
+  schedule_release(false);
 }
 
 void MergingService::hold_set(HeldSet set) {
   if (is_long(set.keys, set.values)) return send_alone(set);
-  const bool was_alone = set.ticket.first == lone_setter_;
+  const bool was_alone = set.client.first == lone_setter_;
   held_.push_back(std::move(set));
-  release_when_ripe(was_alone || held_.size() >= kMostHeld);
+  schedule_release(was_alone || held_.size() >= kMostHeld);
 }
 
 void MergingService::hold_arrival(Session& session, HeldSet set) {
@@ -126,12 +126,12 @@ void MergingService::release_arrivals() {
 }
 
 void MergingService::send_alone(const HeldSet& set) {
-  send({StoreOperation::set, set.keys, set.values}, {.tickets = {{set.ticket, 0}}});
+  send({StoreOperation::set, set.keys, set.values}, {.clients = {{set.client, 0}}});
 }
 
 // Once every client is waiting for something, nobody is left to join in. So the last worker to arrive at a
 // barrier sends all the arrivals off, and holding the others has cost nothing.
-void MergingService::release_when_ripe(bool at_once) {
+void MergingService::schedule_release(bool at_once) {
   if (held_.empty() && !needs_fence_) return;
   at_once || busy_sessions_ == sessions_.size() ? release() : release_soon();
 }
@@ -139,7 +139,7 @@ void MergingService::release_when_ripe(bool at_once) {
 void MergingService::release() {
   const bool needs_fence = std::exchange(needs_fence_, false);
   if (held_.empty()) return needs_fence ? ping() : void();
-  lone_setter_ = held_.size() == 1 && busy_sessions_ < sessions_.size() ? held_.front().ticket.first : 0;
+  lone_setter_ = held_.size() == 1 && busy_sessions_ < sessions_.size() ? held_.front().client.first : 0;
   Keys keys;
   Values values;
   for (const HeldSet& set : held_) {
@@ -153,53 +153,54 @@ void MergingService::ping() {
   if (!failure_) send({StoreOperation::ping}, {});
 }
 
-void MergingService::share_read(Ticket ticket, Question question) {
-  if (!answers_for_one_moment(question.first, question.second)) {
-    send_read({.tickets = {{ticket, last_id_}}, .question = std::move(question)});
+void MergingService::share_read(ClientRequest client, ReadQuery query) {
+  if (!answers_for_one_moment(query.first, query.second)) {
+    send_read({.clients = {{client, last_id_}}, .query = std::move(query)});
     return;
   }
-  const auto found = open_reads_.find(question);
+  const auto found = open_reads_.find(query);
   if (found == open_reads_.end()) {
-    const std::uint64_t id = send_read({.tickets = {{ticket, last_id_}}, .question = question});
-    open_reads_.emplace(std::move(question), id);
+    const std::uint64_t id = send_read({.clients = {{client, last_id_}}, .query = query});
+    open_reads_.emplace(std::move(query), id);
     return;
   }
-  unanswered_.at(found->second).tickets.emplace(ticket, last_id_);
-  read_of_[ticket] = found->second;
-  needs_fence_ = needs_fence_ || question.first != StoreOperation::missing;
+  unanswered_.at(found->second).clients.emplace(client, last_id_);
+  read_of_[client] = found->second;
+  needs_fence_ = needs_fence_ || query.first != StoreOperation::missing;
 }
 
-// A client that wants to know what is missing gets a request of its own, which is cancelled at once.
-void MergingService::cancel(Ticket ticket, bool wants_answer) {
-  if (std::ranges::count(arrivals_, ticket, &HeldSet::ticket) != 0) return release_arrivals();
-  const auto found = read_of_.find(ticket);
+// The answer to a cancelled read lists the missing keys. Others may share that read, so a client that wants
+// the answer gets a read of its own, which is cancelled at once.
+void MergingService::cancel(ClientRequest client, bool wants_answer) {
+  if (std::ranges::count(arrivals_, client, &HeldSet::client) != 0) return release_arrivals();
+  const auto found = read_of_.find(client);
   if (found == read_of_.end()) return;
   const std::uint64_t id = found->second;
   read_of_.erase(found);
-  Errand& errand = unanswered_.at(id);
-  errand.tickets.erase(ticket);
-  if (errand.tickets.empty() && !errand.is_cancelled) {
-    open_reads_.erase(errand.question);
+  UpstreamRequest& pending = unanswered_.at(id);
+  pending.clients.erase(client);
+  if (pending.clients.empty() && !pending.is_cancelled) {
+    open_reads_.erase(pending.query);
     send_cancel(id);
   }
-  if (wants_answer) send_cancel(send_read({.tickets = {{ticket, last_id_}}, .question = errand.question}));
+  if (wants_answer) send_cancel(send_read({.clients = {{client, last_id_}}, .query = pending.query}));
 }
 
-std::uint64_t MergingService::send(const StoreRequestView& request, Errand errand) {
+std::uint64_t MergingService::send(const StoreRequestView& request, UpstreamRequest pending) {
   write_request(upstream(), ++last_id_, request);
-  unanswered_.emplace(last_id_, std::move(errand));
+  unanswered_.emplace(last_id_, std::move(pending));
   return last_id_;
 }
 
-std::uint64_t MergingService::send_read(Errand errand) {
-  const Question question = errand.question;
-  if (const auto found = kept_.find(question.second);
-      found != kept_.end() && question.first == StoreOperation::get) {
-    errand.known = found->second;
+std::uint64_t MergingService::send_read(UpstreamRequest pending) {
+  const ReadQuery query = pending.query;
+  if (const auto found = cache_.find(query.second);
+      found != cache_.end() && query.first == StoreOperation::get) {
+    pending.known = found->second;
   }
-  for (const auto& entry : errand.tickets) read_of_[entry.first] = last_id_ + 1;
-  const std::int64_t known_revision = errand.known ? errand.known->number : 0;
-  return send({question.first, question.second, {}, known_revision}, std::move(errand));
+  for (const auto& entry : pending.clients) read_of_[entry.first] = last_id_ + 1;
+  const std::int64_t known_revision = pending.known ? pending.known->number : 0;
+  return send({query.first, query.second, {}, known_revision}, std::move(pending));
 }
 
 void MergingService::send_cancel(std::uint64_t id) {
@@ -211,56 +212,57 @@ void MergingService::receive(const StoreReply& reply) {
   auto node = unanswered_.extract(reply.id);
   if (!node) return;
   last_seen_id_ = std::max(last_seen_id_, reply.id);
-  if (is_read(node.mapped().question.first)) return settle_read(std::move(node.mapped()), reply);
-  for (const auto& entry : node.mapped().tickets) answer(entry.first, reply);
+  if (is_read(node.mapped().query.first)) return settle_read(std::move(node.mapped()), reply);
+  for (const auto& entry : node.mapped().clients) answer(entry.first, reply);
   for (const HeldSet& set : node.mapped().sets) {
-    reply.outcome == StoreOutcome::failed ? send_alone(set) : answer(set.ticket, reply);
+    reply.outcome == StoreOutcome::failed ? send_alone(set) : answer(set.client, reply);
   }
 }
 
 // The store takes requests in order and answers in order. If it had seen a request that went up after a
 // client came, then this answer was made after the client came, too. For any other client it may be stale, so
-// the question is asked again. The fence that follows a client who joins a read is there to make that rare.
-void MergingService::settle_read(Errand errand, const StoreReply& reply) {
-  const auto& [operation, keys] = errand.question;
-  if (!errand.is_cancelled) open_reads_.erase(errand.question);
+// the read is sent again. To make that rare, some request (the fence) is sent after a client joins a read.
+void MergingService::settle_read(UpstreamRequest pending, const StoreReply& reply) {
+  const auto& [operation, keys] = pending.query;
+  if (!pending.is_cancelled) open_reads_.erase(pending.query);
   if (operation == StoreOperation::get && keys.size() == 1 && reply.outcome == StoreOutcome::done)
-    keep(keys, reply);
-  const StoreReply& result = errand.known && reply.outcome == StoreOutcome::unchanged ? *errand.known : reply;
+    add_to_cache(keys, reply);
+  const StoreReply& result =
+      pending.known && reply.outcome == StoreOutcome::unchanged ? *pending.known : reply;
 
-  Errand again{.question = errand.question};
-  for (const auto& [ticket, came_after] : errand.tickets) {
-    read_of_.erase(ticket);
+  UpstreamRequest again{.query = pending.query};
+  for (const auto& [client, came_after] : pending.clients) {
+    read_of_.erase(client);
     if (came_after < last_seen_id_) {
-      answer(ticket, result);
+      answer(client, result);
     } else {
-      again.tickets.emplace(ticket, came_after);
+      again.clients.emplace(client, came_after);
     }
   }
-  if (!again.tickets.empty()) open_reads_.emplace(std::move(errand.question), send_read(std::move(again)));
+  if (!again.clients.empty()) open_reads_.emplace(std::move(pending.query), send_read(std::move(again)));
 }
 
-void MergingService::keep(const Keys& keys, const StoreReply& reply) {
-  constexpr std::size_t kWorthKeeping = 1024;
-  constexpr std::size_t kMostKept = std::size_t{128} << 20;
+void MergingService::add_to_cache(const Keys& keys, const StoreReply& reply) {
+  constexpr std::size_t kWorthCaching = 1024;
+  constexpr std::size_t kCacheCapacity = std::size_t{128} << 20;
   std::size_t bytes = 0;
   for (const SharedBytes& string : reply.strings) bytes += string->size();
-  if (bytes < kWorthKeeping || bytes > kMostKept) return;
+  if (bytes < kWorthCaching || bytes > kCacheCapacity) return;
   for (const std::string& key : keys) bytes += key.size();
-  // What is worth keeping is read by all at about one time, so the past can go all at once.
-  if ((kept_bytes_ += bytes) > kMostKept) {
-    kept_.clear();
-    kept_bytes_ = bytes;
+  // All clients read a long value at about the same time, so a full cache can simply be emptied.
+  if ((cached_bytes_ += bytes) > kCacheCapacity) {
+    cache_.clear();
+    cached_bytes_ = bytes;
   }
-  kept_[keys] = std::make_shared<StoreReply>(reply);
+  cache_[keys] = std::make_shared<StoreReply>(reply);
 }
 
-void MergingService::answer(Ticket ticket, const StoreReply& reply) {
-  const auto found = sessions_.find(ticket.first);
+void MergingService::answer(ClientRequest client, const StoreReply& reply) {
+  const auto found = sessions_.find(client.first);
   if (found == sessions_.end()) return;
   Session& session = *found->second;
-  session.reply(ticket.second, reply);
-  if (session.pending.erase(ticket.second) > 0 && session.pending.empty()) --busy_sessions_;
+  session.reply(client.second, reply);
+  if (session.pending.erase(client.second) > 0 && session.pending.empty()) --busy_sessions_;
 }
 
 void MergingService::fail(const Error& error) {
@@ -276,8 +278,8 @@ void MergingService::fail(const Error& error) {
   read_of_.clear();
   held_.clear();
   arrivals_.clear();
-  kept_.clear();
-  kept_bytes_ = 0;
+  cache_.clear();
+  cached_bytes_ = 0;
   needs_fence_ = false;
 }
 

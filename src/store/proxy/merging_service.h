@@ -13,7 +13,7 @@ namespace rollcall::detail {
 ///
 /// - Sets are held for a moment, and go up as one. Arrivals at a barrier wait for the host's other arrivals.
 /// - Reads of the same keys share one request, where that cannot give anyone a stale answer.
-/// - Long values are kept, and sent again by the store only if they have changed.
+/// - Long values are cached, and sent again by the store only if they have changed.
 class MergingService : public StoreService {
  public:
   explicit MergingService(const StoreLimits& limits);
@@ -58,25 +58,25 @@ class MergingService : public StoreService {
  private:
   class Session;
 
-  /// Names a client's request: its session's number, and its id there.
-  using Ticket = std::pair<std::uint64_t, std::uint64_t>;
-  using Question = std::pair<StoreOperation, Keys>;
+  /// Identifies a client's request: its session's number, and its id there.
+  using ClientRequest = std::pair<std::uint64_t, std::uint64_t>;
+  using ReadQuery = std::pair<StoreOperation, Keys>;
 
   struct HeldSet {
-    Ticket ticket;
+    ClientRequest client;
     Keys keys;
     Values values;
   };
 
-  /// A request to the store, and the clients' requests that hang on it.
-  struct Errand {
-    /// For each, the id of the last request that went to the store before it came.
-    std::map<Ticket, std::uint64_t> tickets{};
-    Question question{};
-    std::shared_ptr<const StoreReply> known{};  ///< For a get, the answer that is kept.
+  /// A request to the store, and the clients' requests that its reply answers.
+  struct UpstreamRequest {
+    /// For each client request, the id of the last request that had gone to the store when it came.
+    std::map<ClientRequest, std::uint64_t> clients{};
+    ReadQuery query{};
+    std::shared_ptr<const StoreReply> known{};  ///< For a get, the cached answer.
     bool is_cancelled = false;
 
-    /// For merged sets, what each client asked, in case the store refuses the whole for the sake of one.
+    /// For merged sets, what each client asked, to send them one by one if the store refuses the whole.
     std::vector<HeldSet> sets{};
   };
 
@@ -85,15 +85,15 @@ class MergingService : public StoreService {
   void hold_arrival(Session& session, HeldSet set);
   bool awaits_an_arrival() const;
   void send_alone(const HeldSet& set);
-  void share_read(Ticket ticket, Question question);
-  void cancel(Ticket ticket, bool wants_answer);
-  void release_when_ripe(bool at_once);
-  std::uint64_t send(const StoreRequestView& request, Errand errand);
-  std::uint64_t send_read(Errand errand);
+  void share_read(ClientRequest client, ReadQuery query);
+  void cancel(ClientRequest client, bool wants_answer);
+  void schedule_release(bool at_once);
+  std::uint64_t send(const StoreRequestView& request, UpstreamRequest pending);
+  std::uint64_t send_read(UpstreamRequest pending);
   void send_cancel(std::uint64_t id);
-  void settle_read(Errand errand, const StoreReply& reply);
-  void keep(const Keys& keys, const StoreReply& reply);
-  void answer(Ticket ticket, const StoreReply& reply);
+  void settle_read(UpstreamRequest pending, const StoreReply& reply);
+  void add_to_cache(const Keys& keys, const StoreReply& reply);
+  void answer(ClientRequest client, const StoreReply& reply);
 
   const StoreLimits limits_;
   std::optional<StoreFailure> failure_;
@@ -104,20 +104,21 @@ class MergingService : public StoreService {
 
   std::uint64_t last_id_ = 0;
   std::uint64_t last_seen_id_ = 0;  // The highest that the store has answered.
-  std::unordered_map<std::uint64_t, Errand> unanswered_;
-  std::map<Question, std::uint64_t> open_reads_;  // Those that others may join.
-  std::map<Ticket, std::uint64_t> read_of_;
+  std::unordered_map<std::uint64_t, UpstreamRequest> unanswered_;
+  std::map<ReadQuery, std::uint64_t> open_reads_;   // The ids of the reads that other clients may join.
+  std::map<ClientRequest, std::uint64_t> read_of_;  // The id of the read that answers each client request.
 
   std::vector<HeldSet> held_;
-  bool needs_fence_ = false;
-  std::uint64_t lone_setter_ = 0;  // The session whose set last waited for others in vain.
+  bool needs_fence_ = false;  // Whether a request, if only a ping, must follow a read. See settle_read().
+  std::uint64_t lone_setter_ =
+      0;  // The session whose last set was held and merged with none. Its next goes at once.
 
   bool holds_arrivals_ = true;
   std::vector<HeldSet> arrivals_;
   std::uint64_t barrier_ = 0;  // Which one they are for, counted from 1.
 
-  std::map<Keys, std::shared_ptr<const StoreReply>> kept_;
-  std::size_t kept_bytes_ = 0;
+  std::map<Keys, std::shared_ptr<const StoreReply>> cache_;
+  std::size_t cached_bytes_ = 0;
 };
 
 }  // namespace rollcall::detail

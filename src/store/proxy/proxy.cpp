@@ -4,6 +4,7 @@
 #include <condition_variable>
 
 #include "base/log.h"
+#include "base/mutex.h"
 #include "net/async_socket.h"
 #include "store/core/silence_meter.h"
 #include "store/proxy/merging_service.h"
@@ -25,36 +26,37 @@ class StoreProxy::Admission {
 
   // A client that is refused as `overloaded` tries again.
   void set_refusal(std::optional<Error> refusal) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     refusal_ = std::move(refusal);
   }
 
   void admit(const Greeting& greeting) {
     jobs_.admit(greeting);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (closing_) throw Error(ErrorCode::overloaded, "this host's proxy is closing");
     if (refusal_) throw Error(*refusal_);
   }
 
   void set_clients(std::size_t count) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     clients_ = count;
     changed_.notify_all();
   }
 
   bool close(Duration timeout) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     closing_ = true;
-    return changed_.wait_until(lock, waitable(deadline_after(timeout)), [this] { return clients_ == 0; });
+    return changed_.wait_until(lock, waitable(deadline_after(timeout)),
+                               [this]() ROLLCALL_REQUIRES(mutex_) { return clients_ == 0; });
   }
 
  private:
   JobList jobs_;
-  std::mutex mutex_;  // Guards the rest.
+  Mutex mutex_;
   std::condition_variable changed_;
-  std::optional<Error> refusal_;
-  std::size_t clients_ = 0;
-  bool closing_ = false;
+  std::optional<Error> refusal_ ROLLCALL_GUARDED_BY(mutex_);
+  std::size_t clients_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  bool closing_ ROLLCALL_GUARDED_BY(mutex_) = false;
 };
 
 // Gives the merging logic its connection to the store and its timers. For the loop's thread only.
@@ -76,7 +78,7 @@ class StoreProxy::Service final : public MergingService {
 
  private:
   OutputQueue& upstream() override {
-    writer_.wake();
+    has_output_.notify();
     return output_;
   }
 
@@ -138,10 +140,10 @@ class StoreProxy::Service final : public MergingService {
           const Error error = to_error(exception);
           const int number = error_number(exception);
           const bool was_refused = number == ECONNREFUSED || number == ECONNRESET || number == EPIPE;
-          const bool may_pass = was_refused ? refusals * kProxyRedialPause < kProxyRefusalTime
-                                            : number != 0 || error.code() == ErrorCode::timeout ||
-                                                  error.code() == ErrorCode::overloaded;
-          if (may_pass && !silence_.has_expired()) return redial(was_refused ? refusals + 1 : 0);
+          const bool is_transient = was_refused ? refusals * kProxyRedialPause < kProxyRefusalTime
+                                                : number != 0 || error.code() == ErrorCode::timeout ||
+                                                      error.code() == ErrorCode::overloaded;
+          if (is_transient && !silence_.has_expired()) return redial(was_refused ? refusals + 1 : 0);
           admission_.set_refusal(store_lost(options_.endpoint, error.what()));
           return kj::READY_NOW;
         });
@@ -173,13 +175,13 @@ class StoreProxy::Service final : public MergingService {
     try {
       output_.send_to(socket_->connection());
     } catch (const SystemError&) {
-      // Replies that came before the break still count, so reading is left to report it.
+      // Replies that came before the break must still be delivered, so the next read reports the failure.
       socket_->connection().shut_down();
       return kj::NEVER_DONE;
     }
-    if (output_.empty()) return writer_.sleep().then([this] { return write(); });
+    if (output_.empty()) return has_output_.wait().then([this] { return write(); });
     return socket_->when_writable().then([this] {
-      heard_ = true;  // The store is taking a long request in.
+      heard_ = true;  // Room to write shows that the store is reading a long request.
       return write();
     });
   }
@@ -209,7 +211,7 @@ class StoreProxy::Service final : public MergingService {
   std::array<char, 64 << 10> buffer_{};
   StoreReplyReader reader_;
   OutputQueue output_;
-  LoopCondition writer_;
+  LoopCondition has_output_;
   SilenceMeter silence_;
   bool heard_ = false;
   bool release_due_ = false;

@@ -11,20 +11,21 @@
 
 namespace rollcall::detail {
 
-/// Keeps a loop polling for a moment after a request, since waking it for the next would take longer than
-/// answering. Each time that none comes, it sits out twice as many requests. For the loop's thread.
+/// Keeps a loop polling for a moment after a request, since waking it for the next one would take longer than
+/// answering that. Whenever no request comes in time, it backs off: it skips polling after the next few
+/// requests, twice as many each time. For the loop's thread.
 class BusyPoller {
  public:
   explicit BusyPoller(Loop& loop) : loop_(loop) {}
 
   void note_request() {
-    if (requests_to_sit_out_ > 0) {
-      --requests_to_sit_out_;
+    if (requests_to_skip_ > 0) {
+      --requests_to_skip_;
       return;
     }
     until_ = Clock::now() + kStoreBusyPollTime;
     if (std::exchange(is_polling_, true)) {
-      next_rest_ /= 2;
+      next_skip_ /= 2;
     } else {
       // Not at once: the caller is between reading its socket and waiting on it, and would miss an event.
       loop_.spawn(polling_.wrap(kj::evalLater([this] { return poll(); })));
@@ -32,24 +33,24 @@ class BusyPoller {
   }
 
  private:
-  static constexpr int kLongestRest = 256;
+  static constexpr int kMostSkipped = 256;
 
-  // A loop with work queued does not sleep, but left to itself it seldom looks at its sockets.
+  // Queued work keeps the loop awake, but it then seldom looks at its sockets unless it is told to.
   kj::Promise<void> poll() {
     if (Clock::now() < until_) {
       loop_.port().poll();
       return kj::evalLater([this] { return poll(); });
     }
     is_polling_ = false;
-    requests_to_sit_out_ = std::exchange(next_rest_, std::min(2 * next_rest_ + 1, kLongestRest));
+    requests_to_skip_ = std::exchange(next_skip_, std::min(2 * next_skip_ + 1, kMostSkipped));
     return kj::READY_NOW;
   }
 
   Loop& loop_;
   TimePoint until_{};
   bool is_polling_ = false;
-  int requests_to_sit_out_ = 0;
-  int next_rest_ = 0;
+  int requests_to_skip_ = 0;
+  int next_skip_ = 0;
   kj::Canceler polling_;
 };
 

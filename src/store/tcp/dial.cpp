@@ -16,7 +16,7 @@ DialedStore dial_store(const TcpStoreOptions& options, const std::optional<Addre
   if (options.is_master) {
     // Without a descriptor to accept with, this process's own server would wait for one and never answer.
     // Opening as many as are needed turns that into an error here.
-    [[maybe_unused]] const std::array<Doorbell, 3> both_ends_and_an_alarm;
+    [[maybe_unused]] const std::array<Doorbell, 3> both_ends_and_an_eventfd;
   }
   return dialer.connect([&](net::Connection& connection) {
     Handshake handshake = Handshake::client(options.token, {.job = options.run_id});

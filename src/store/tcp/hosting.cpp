@@ -45,17 +45,17 @@ bool overlap(const Address& one, const Address& other) {
 }  // namespace
 
 void JobList::add(const std::optional<std::string>& job) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   jobs_.insert(job);
 }
 
 void JobList::remove(const std::optional<std::string>& job) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   jobs_.erase(jobs_.find(job));
 }
 
 void JobList::admit(const Greeting& greeting) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!greeting.job || jobs_.contains(std::nullopt) || jobs_.contains(greeting.job)) return;
   throw Error(ErrorCode::join_conflict, concat("it serves another job, not the one with run id ",
                                                quote(*greeting.job), "; give each job a port of its own"));
@@ -78,16 +78,15 @@ struct Hosting::Hosted {
 };
 
 struct Hosting::Registry {
-  std::mutex
-      mutex;  // Guards the servers. It is held while one stops, so the next master finds the port free.
-  std::list<Hosted> servers;
+  Mutex mutex;  // It is held while a server stops, so that the next master finds the port free.
+  std::list<Hosted> servers ROLLCALL_GUARDED_BY(mutex);
 };
 
 Hosting::Hosting(const TcpStoreOptions& options)
     : job_(options.run_id), endpoint_(parse_endpoint({"endpoint", options.endpoint})) {
   const std::vector<Address> choices = listening_choices(endpoint_);
   Registry& registry = per_process<Registry>();
-  const std::lock_guard lock(registry.mutex);
+  const MutexLock lock(registry.mutex);
   const auto found = std::ranges::find_if(registry.servers, [&](const Hosted& hosted) {
     return std::ranges::any_of(choices,
                                [&](const Address& choice) { return overlap(choice, hosted.address); });
@@ -108,7 +107,7 @@ Hosting::Hosting(const TcpStoreOptions& options)
 
 Hosting::~Hosting() {
   Registry& registry = per_process<Registry>();
-  const std::lock_guard lock(registry.mutex);
+  const MutexLock lock(registry.mutex);
   if (--hosted_->shares > 0) {
     hosted_->jobs.remove(job_);
   } else {

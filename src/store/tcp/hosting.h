@@ -2,15 +2,15 @@
 
 #include <rollcall/store.h>
 
-#include <mutex>
 #include <set>
 
+#include "base/mutex.h"
 #include "net/endpoint.h"
 #include "net/handshake.h"
 
 namespace rollcall::detail {
 
-/// The jobs that a server is there for. Nothing, in place of a job, stands for any. For any thread.
+/// The run ids of the jobs that a server admits. An entry without a value admits every job. For any thread.
 class JobList {
  public:
   void add(const std::optional<std::string>& job);
@@ -20,11 +20,12 @@ class JobList {
   void admit(const Greeting& greeting) const;
 
  private:
-  mutable std::mutex mutex_;  // Guards the jobs.
-  std::multiset<std::optional<std::string>> jobs_;
+  mutable Mutex mutex_;
+  std::multiset<std::optional<std::string>> jobs_ ROLLCALL_GUARDED_BY(mutex_);
 };
 
-/// A master's share in the server that this process runs on a port. The last share to go stops the server.
+/// Keeps this process's server on a port running, for one master. Masters that name the same port share the
+/// server, which stops when the last of them is destroyed.
 class Hosting {
  public:
   explicit Hosting(const TcpStoreOptions& options);

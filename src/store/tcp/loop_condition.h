@@ -4,17 +4,18 @@
 
 namespace rollcall::detail {
 
-/// Where one chain of promises waits for other code on its loop.
+/// A condition variable for an event loop: one chain of promises waits until other code on that loop notifies
+/// it.
 class LoopCondition {
  public:
-  kj::Promise<void> sleep() {
+  kj::Promise<void> wait() {
     auto pair = kj::newPromiseAndFulfiller<void>();
     fulfiller_ = kj::mv(pair.fulfiller);
     return kj::mv(pair.promise);
   }
 
-  /// Does nothing if nobody sleeps.
-  void wake() {
+  /// Does nothing if nobody waits.
+  void notify() {
     if (fulfiller_.get() == nullptr) return;
     fulfiller_->fulfill();
     fulfiller_ = nullptr;

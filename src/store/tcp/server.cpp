@@ -27,8 +27,8 @@ struct StoreServer::State {
   const std::unique_ptr<StoreService> service;
   std::array<char, 64 << 10> buffer{};  // Every connection reads into this one.
   BusyPoller busy_poller{loop};  // For PyTorch's clients, which take several round trips for most calls.
-  bool said_full = false;
-  bool said_c10d_refused = false;
+  bool logged_full = false;
+  bool logged_c10d_refusal = false;
   std::list<Client> connections{};
   kj::Canceler tasks{};  // The acceptor's, and one for each connection.
 };
@@ -50,7 +50,7 @@ class StoreServer::Client final : public SessionOutput {
   }
 
   OutputQueue& output() override {
-    if (!consuming_) writer_.wake();
+    if (!consuming_) has_output_.notify();
     return output_;
   }
 
@@ -98,7 +98,7 @@ class StoreServer::Client final : public SessionOutput {
   kj::Promise<void> read() {
     return catch_errors([this] {
       auto again = [this] { return read(); };
-      if (output_.size() > kMostUnsent) return reader_.sleep().then(kj::mv(again));
+      if (output_.size() > kMostUnsent) return has_room_.wait().then(kj::mv(again));
       if (!unread_.empty()) {
         consume(std::exchange(unread_, {}));
         return kj::evalLater(kj::mv(again));
@@ -107,9 +107,9 @@ class StoreServer::Client final : public SessionOutput {
       server_.service->stats.bytes_received += got;
       consume({server_.buffer.data(), got});
       if (speaks_c10d_ && got != 0) server_.busy_poller.note_request();
-      // A short read has emptied the socket, so only its end could be left to find by reading again.
-      const bool is_dry = got == 0 || (got < server_.buffer.size() && !socket_->has_seen_end());
-      if (is_dry && unread_.empty()) return socket_->when_readable().then(kj::mv(again));
+      // A short read has emptied the socket, so another read is needed only to find that the peer has closed.
+      const bool is_drained = got == 0 || (got < server_.buffer.size() && !socket_->has_seen_end());
+      if (is_drained && unread_.empty()) return socket_->when_readable().then(kj::mv(again));
       return kj::evalLater(kj::mv(again));
     });
   }
@@ -124,14 +124,14 @@ class StoreServer::Client final : public SessionOutput {
     }
     consuming_ = false;
     unread_ = input;
-    if (!flush()) writer_.wake();
+    if (!flush()) has_output_.notify();
   }
 
   kj::Promise<void> write() {
     return catch_errors([this] {
       const bool flushed = flush();
-      if (output_.size() <= kMostUnsent) reader_.wake();
-      return (flushed ? writer_.sleep() : socket_->when_writable()).then([this] { return write(); });
+      if (output_.size() <= kMostUnsent) has_room_.notify();
+      return (flushed ? has_output_.wait() : socket_->when_writable()).then([this] { return write(); });
     });
   }
 
@@ -141,8 +141,8 @@ class StoreServer::Client final : public SessionOutput {
   std::string unread_;  // Requests that wait for room in the output.
   bool consuming_ = false;
   bool speaks_c10d_ = false;
-  LoopCondition reader_;
-  LoopCondition writer_;
+  LoopCondition has_room_;
+  LoopCondition has_output_;
   std::unique_ptr<StoreSession> session_;
 };
 
@@ -169,18 +169,18 @@ void StoreServer::State::admit_client(int fd, const Greeting& greeting) {
     throw Error(ErrorCode::join_conflict, "this port belongs to a store, not to a worker");
   }
   admit(greeting);
-  // Descriptors are given out lowest first.
+  // The kernel gives out the lowest free descriptor, so this one's number tells how many are in use.
   const std::uint64_t limit = descriptor_limit();
   if (fd + kSpareDescriptors < limit) return;
   const std::string problem = "the store has no room for another client: " + explain_descriptor_limit(limit);
-  if (!std::exchange(said_full, true)) log_error(problem);
+  if (!std::exchange(logged_full, true)) log_error(problem);
   throw Error(ErrorCode::overloaded, problem);
 }
 
 void StoreServer::State::admit_c10d_client(int fd) {
   if (token.empty()) return admit_client(fd, {});
   const std::string problem = "PyTorch's store protocol cannot prove a token, and this store has one";
-  if (!std::exchange(said_c10d_refused, true)) log_warn("refused ", describe_peer(fd), ": ", problem);
+  if (!std::exchange(logged_c10d_refusal, true)) log_warn("refused ", describe_peer(fd), ": ", problem);
   throw Error(ErrorCode::unauthenticated, problem);
 }
 

@@ -64,7 +64,7 @@ struct TcpStore::State {
   }
 
   Values strings_of(const detail::StoreReply& reply, std::size_t expected) const {
-    if (reply.strings.size() != expected) throw channel->misfit();
+    if (reply.strings.size() != expected) throw channel->unexpected_reply();
     Values strings;
     strings.reserve(expected);
     for (const detail::SharedBytes& string : reply.strings) strings.push_back(std::move(*string));

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <chrono>
+
+namespace rollcall::detail {
+
+// The tuned durations of the transports.
+
+/// A call that follows the last write more closely than this is part of a burst, and may wait to share a
+/// write.
+inline constexpr std::chrono::microseconds kBurstGap{100};
+
+/// How long a thread that waits for a reply reads the lane itself before it leaves that to the pool. This
+/// also bounds how late it sees a failure that does not come through the lane.
+inline constexpr std::chrono::milliseconds kLongestBorrow{1};
+
+/// How often the length of Cap'n Proto's write queue is measured while it is long. It has no notification.
+inline constexpr std::chrono::milliseconds kCapnpQueuePollInterval{2};
+
+}  // namespace rollcall::detail
