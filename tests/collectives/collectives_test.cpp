@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <netinet/in.h>
 #include <rollcall/rollcall.h>
 
 #include <atomic>
@@ -7,7 +8,9 @@
 #include <limits>
 #include <numeric>
 #include <random>
+#include <set>
 
+#include "support/connections.h"
 #include "support/errors.h"
 #include "support/job.h"
 
@@ -302,6 +305,97 @@ TEST(Collectives, CancellingFailsTheOthers) {
 
 TEST(Collectives, TheirFunctionNamesAreReserved) {
   EXPECT_ERROR(Agent().serve(Function<void()>("rollcall.mine"), [] {}), invalid_argument, "reserved");
+}
+
+// The recipe under "After a broken connection" in docs/collectives.md, for agents in one process.
+class ReliableSum {
+ public:
+  static constexpr std::string_view kFunction = "exchange_outcome";
+
+  explicit ReliableSum(Agent& rank_0) {
+    rank_0.serve(exchange_outcome_, [this](int attempt, bool failed) {
+      const std::lock_guard lock(mutex_);
+      if (failed) failed_attempts_.insert(attempt);
+      return failed_attempts_.contains(attempt);
+    });
+  }
+
+  /// Appends to `failures` whether each attempt failed on this worker.
+  std::vector<float> run(Agent& agent, const std::vector<float>& input, std::vector<bool>& failures) {
+    for (int attempt = 1;; ++attempt) {
+      std::vector<float> sum = input;
+      try {
+        agent.all_reduce(sum);
+        failures.push_back(false);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::unavailable) throw;
+        failures.push_back(true);
+        exchange(agent, attempt, true);
+      }
+      agent.barrier();
+      if (!exchange(agent, attempt, false)) return sum;
+    }
+  }
+
+ private:
+  bool exchange(Agent& agent, int attempt, bool failed) {
+    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
+      try {
+        return agent.rpc_sync(0, exchange_outcome_, attempt, failed);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::unavailable) throw;
+      }
+    }
+  }
+
+  const Function<bool(int, bool)> exchange_outcome_{"exchange_outcome"};
+  std::mutex mutex_;
+  std::set<int> failed_attempts_;
+};
+
+void await_one_call(Agent& callee, std::string_view function, std::uint64_t still_running) {
+  const auto is_it = [&](const FunctionStats& each) {
+    return each.name == function && each.calls == 1 && each.running == still_running;
+  };
+  while (std::ranges::none_of(callee.stats().functions, is_it))
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+void break_connections_to(int port) {
+  for (const int connection : own_connections()) {
+    sockaddr_in peer{};
+    socklen_t size = sizeof peer;
+    ::getpeername(connection, reinterpret_cast<sockaddr*>(&peer), &size);
+    if (peer.sin_family == AF_INET && ntohs(peer.sin_port) == port) ::shutdown(connection, SHUT_RDWR);
+  }
+}
+
+TEST(Collectives, MembersCanAgreeAfterABrokenConnectionHasFailedOnlyOne) {
+  const auto store = std::make_shared<MemoryStore>();
+  LocalJob job(3, [&](Options& options) {
+    options.transport = "tcp";
+    options.worker_endpoint = "127.0.0.1:0";
+    options.master_endpoint.clear();
+    options.store = store;
+  });
+  ReliableSum recipe(job[0]);
+  job.join();
+  std::array<std::vector<bool>, 3> failures;
+  job.each([&](Agent& agent) {
+    if (agent.rank() == 2) {
+      // Rank 0 has rank 1's numbers, and rank 1 waits for the total, when their connection breaks.
+      await_one_call(job[1], "rollcall.collective.take", 0);
+      await_one_call(job[0], "rollcall.collective.take", 1);
+      break_connections_to(agent.get_worker_info(0).port);
+      await_one_call(job[0], ReliableSum::kFunction, 0);
+    }
+    const std::vector<float> input(4, static_cast<float>(1 << agent.rank()));
+    EXPECT_EQ(recipe.run(agent, input, failures[agent.rank()]), std::vector<float>(4, 7));
+  });
+  EXPECT_EQ(failures[0], (std::vector{false, false}));
+  EXPECT_EQ(failures[1], (std::vector{true, false}));
+  EXPECT_EQ(failures[2], (std::vector{false, false}));
+  job.shutdown();
 }
 
 }  // namespace
