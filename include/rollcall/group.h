@@ -21,7 +21,8 @@ namespace detail {
 class Mailbox;
 struct GroupMembers;
 
-/// A contiguous range that knows its size. This says so without the cost of including <ranges>.
+/// A contiguous range that knows its size. The standard's concepts would need <ranges>, which is slow to
+/// compile.
 template <class Range>
 concept Contiguous = requires(Range& range) {
   std::span(range);
@@ -96,8 +97,8 @@ class Group {
   template <class T>
   T broadcast(T value, int root) const {
     if constexpr (detail::check_types<T>()) {
-      if (!is_self(root)) return detail::decode<T>(spread(detail::describe<T>(), {}, root));
-      spread(detail::describe<T>(), detail::encode_arguments<T>(true, value), root);
+      if (!is_self(root)) return detail::decode<T>(broadcast_encoded(detail::describe<T>(), {}, root));
+      broadcast_encoded(detail::describe<T>(), detail::encode_arguments<T>(true, value), root);
     }
     return value;
   }
@@ -108,7 +109,7 @@ class Group {
     std::vector<T> values;
     if constexpr (detail::check_types<T>()) {
       for (const detail::Payload& one :
-           gather(detail::describe<T>(), detail::encode_arguments<T>(true, value))) {
+           gather_encoded(detail::describe<T>(), detail::encode_arguments<T>(true, value))) {
         values.push_back(detail::decode<T>(one));
       }
     }
@@ -127,7 +128,7 @@ class Group {
     using Element = detail::ElementOf<Range>;
     std::string type;
     if constexpr (detail::can_travel<false, Element>()) type = detail::describe<Element>();
-    overwrite(detail::writable_bytes(data), sizeof(Element), type, root);
+    broadcast_bytes(detail::writable_bytes(data), sizeof(Element), type, root);
   }
 
   /// Combines the members' arrays, element by element and in place. Every member gets the same bits.
@@ -172,10 +173,10 @@ class Group {
   std::shared_ptr<detail::FutureState> send(int member, const detail::FunctionName& name,
                                             const detail::Signature& signature,
                                             detail::Payload&& arguments) const;
-  detail::Payload spread(const std::string& type, detail::Payload&& value, int root) const;
-  std::vector<detail::Payload> gather(const std::string& type, detail::Payload&& value) const;
-  void overwrite(std::span<std::byte> data, std::size_t element_size, const std::string& type,
-                 int root) const;
+  detail::Payload broadcast_encoded(const std::string& type, detail::Payload&& value, int root) const;
+  std::vector<detail::Payload> gather_encoded(const std::string& type, detail::Payload&& value) const;
+  void broadcast_bytes(std::span<std::byte> data, std::size_t element_size, const std::string& type,
+                       int root) const;
   Future<void> reduce(std::span<std::byte> data, detail::NumberType type, ReduceOp op, bool wait) const;
 
   std::weak_ptr<detail::Mailbox> mailbox_;  // It expires when the worker has left the job.

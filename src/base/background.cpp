@@ -2,10 +2,11 @@
 
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 
 #include "base/fork.h"
+#include "base/mutex.h"
 #include "base/system.h"
+#include "base/timings.h"
 
 namespace rollcall::detail {
 namespace {
@@ -17,7 +18,7 @@ thread_local const NeverBlock* innermost_never_block = nullptr;
 class BackgroundThreads {
  public:
   bool post(std::function<void()> task) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!keep_one_spare() && running_ == 0) return false;
     queue_.push_back(std::move(task));
     if (running_ < kUsualThreads) wanted_.notify_one();
@@ -26,30 +27,32 @@ class BackgroundThreads {
 
  private:
   static constexpr int kUsualThreads = 4;
-  static constexpr std::chrono::milliseconds kLongestStall{50};
 
-  bool keep_one_spare() try {
+  bool keep_one_spare() ROLLCALL_REQUIRES(mutex_) {
     if (spare_ > 0) return true;
-    start_thread("rollcall-spare", [this] { work(); }).detach();
+    try {
+      start_thread("rollcall-spare", [this] { work(); }).detach();
+    } catch (const SystemError&) {
+      return false;
+    }
     ++spare_;
     return true;
-  } catch (const SystemError&) {
-    return false;
   }
 
   void work() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     for (;;) {
       const std::uint64_t started = started_;
-      const bool has_room = wanted_.wait_for(lock, kLongestStall,
-                                             [this] { return !queue_.empty() && running_ < kUsualThreads; });
+      const bool has_room = wanted_.wait_for(
+          lock, kLongestBackgroundStall,
+          [this]() ROLLCALL_REQUIRES(mutex_) { return !queue_.empty() && running_ < kUsualThreads; });
       if (queue_.empty()) break;
       if (has_room || started == started_) run_next(lock);
     }
     --spare_;
   }
 
-  void run_next(std::unique_lock<std::mutex>& lock) {
+  void run_next(std::unique_lock<std::mutex>& lock) ROLLCALL_REQUIRES(mutex_) {
     std::function<void()> task = std::move(queue_.front());
     queue_.pop_front();
     ++started_;
@@ -65,12 +68,12 @@ class BackgroundThreads {
   }
 
   const ProcessTag process_;
-  std::mutex mutex_;  // Guards the rest.
-  std::deque<std::function<void()>> queue_;
+  Mutex mutex_;
+  std::deque<std::function<void()>> queue_ ROLLCALL_GUARDED_BY(mutex_);
   std::condition_variable wanted_;
-  int running_ = 0;
-  int spare_ = 0;
-  std::uint64_t started_ = 0;
+  int running_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  int spare_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  std::uint64_t started_ ROLLCALL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace

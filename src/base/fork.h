@@ -17,8 +17,9 @@ Error inherited_error(std::string_view what, ErrorCode code = ErrorCode::not_ini
 /// Ends a child that has returned from a handler or continuation, and would go on to do its parent's work.
 [[noreturn]] void end_forked_task();
 
-/// A child closes its copies of the descriptors that are listed, so that they do not keep a connection open
-/// once the parent has died. Take a descriptor off the list before closing it.
+/// These add a descriptor to a list, and take it off. A child closes its copies of those that are listed, so
+/// that they do not keep a connection open once the parent has died. Take a descriptor off the list before
+/// closing it.
 void close_on_fork(int fd);
 void keep_on_fork(int fd);
 
@@ -29,7 +30,7 @@ void keep_all_on_fork();
 int count_own_descriptors();
 int highest_own_descriptor();
 
-/// Lets go of what `owner` owns without destroying it.
+/// Empties a smart pointer or the like without destroying what it owns, which belongs to the parent process.
 template <class Owner>
 void leak(Owner& owner) {
   new Owner(std::move(owner));  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): that is the purpose.

@@ -12,14 +12,16 @@
 #include "base/background.h"
 #include "base/exit.h"
 #include "base/fork.h"
+#include "base/mutex.h"
 #include "base/settings.h"
+#include "base/timings.h"
 
 namespace rollcall::detail {
 namespace {
 
 constexpr const char* kLoggerName = "rollcall";
 
-// The logger's level when it was last used.
+// The logger's level when it was last used, for threads that must not block and so cannot look it up.
 constinit std::atomic<spdlog::level::level_enum> known_level{spdlog::level::debug};
 
 // Held across fork(), so that a child never finds spdlog's registry locked by one of the library's threads.
@@ -48,7 +50,6 @@ struct DefaultLogger {
     logger.set_level(spdlog::level::warn);
     find_registered_logger();  // Builds spdlog's registry, so that the gate closes before it is destroyed.
     protect_from_exit();
-    std::atexit(flush_log);
     const auto setting = read_variable("ROLLCALL_LOG");
     if (!setting) return;
     const std::string name = to_lower(setting->value);
@@ -62,7 +63,7 @@ struct DefaultLogger {
     }
   }
 
-  std::mutex mutex;  // Guards the logger's sink.
+  std::mutex mutex;  // Held while the logger writes, since its sink has no lock.
   spdlog::logger logger{kLoggerName, std::make_shared<spdlog::sinks::stderr_sink_st>()};
 };
 
@@ -83,7 +84,7 @@ void write_line(spdlog::level::level_enum level, std::string_view line) noexcept
 class LogQueue {
  public:
   void add(LogLevel level, std::string_view line) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (lines_.size() < kMostLines) {
       lines_.emplace_back(level, abbreviate(line, kLongestLine));
     } else {
@@ -93,9 +94,9 @@ class LogQueue {
   }
 
   void flush() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (is_writing_) {
-      written_.wait_for(lock, std::chrono::seconds(1), [this] { return !is_writing_; });
+      written_.wait_for(lock, kLongestLogFlush, [this]() ROLLCALL_REQUIRES(mutex_) { return !is_writing_; });
     } else if (!lines_.empty()) {  // There was no thread to be had.
       is_writing_ = true;
       lock.unlock();
@@ -108,7 +109,7 @@ class LogQueue {
   static constexpr std::size_t kLongestLine = 8192;
 
   void write_all() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     while (!lines_.empty()) {
       const auto [level, line] = std::move(lines_.front());
       lines_.pop_front();
@@ -125,10 +126,10 @@ class LogQueue {
     written_.notify_all();
   }
 
-  std::mutex mutex_;  // Guards the rest. It is never held while writing.
-  std::deque<std::pair<LogLevel, std::string>> lines_;
-  std::uint64_t dropped_ = 0;
-  bool is_writing_ = false;
+  Mutex mutex_;  // It is never held while writing.
+  std::deque<std::pair<LogLevel, std::string>> lines_ ROLLCALL_GUARDED_BY(mutex_);
+  std::uint64_t dropped_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  bool is_writing_ ROLLCALL_GUARDED_BY(mutex_) = false;
   std::condition_variable written_;
 };
 

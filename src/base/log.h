@@ -17,7 +17,7 @@ void log_line(LogLevel level, std::string_view line) noexcept;
 /// gives the count.
 void log_without_blocking(LogLevel level, std::string_view line) noexcept;
 
-/// Waits for those lines to be written, but not for long.
+/// Waits, for a second at most, until the queued lines have been written.
 void flush_log() noexcept;
 
 /// Looks up the logger's level, which threads that may not block cannot do. Call it before starting one.

@@ -37,6 +37,10 @@ std::string format_duration(Duration duration) {
   return text.data();
 }
 
+std::string describe_worker(std::string_view name, int rank) {
+  return concat(quote(name), " (rank ", rank, ')');
+}
+
 std::string format_ranks(const std::vector<int>& ranks) {
   constexpr int kMostRanges = 32;
   if (ranks.empty()) return "no rank";

@@ -30,6 +30,9 @@ std::string concat(const Parts&... parts) {
   return text;
 }
 
+/// "'ps' (rank 0)": the way messages name a worker.
+std::string describe_worker(std::string_view name, int rank);
+
 /// Ascending ranks as "rank 2" or "ranks 2, 5-9". A very long list is cut short, with a count of the rest.
 std::string format_ranks(const std::vector<int>& ranks);
 

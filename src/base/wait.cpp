@@ -3,6 +3,7 @@
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/timings.h"
 
 namespace rollcall::detail {
 namespace {
@@ -11,7 +12,7 @@ thread_local WaitList* default_wait_list = nullptr;
 
 Duration read_first_warning() {
   const auto setting = read_variable("ROLLCALL_WAIT_WARNING");
-  return setting ? setting->as_duration() : Duration(10);
+  return setting ? setting->as_duration() : Duration(kDefaultWaitWarning);
 }
 
 WaitList& choose_wait_list(WaitList* given) {
@@ -25,7 +26,7 @@ WaitList::WaitList(std::string who) : who_(std::move(who)), first_warning_(read_
 
 std::vector<Stats::Wait> WaitList::stats() const {
   std::vector<Stats::Wait> waits;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const TimePoint now = Clock::now();
   for (const auto& [awaited, since] : entries_) {
     auto same = std::ranges::find(waits, awaited.text, &Stats::Wait::text);
@@ -37,7 +38,7 @@ std::vector<Stats::Wait> WaitList::stats() const {
 }
 
 bool WaitList::has_handler_blocked_since(TimePoint time) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::ranges::any_of(
       entries_, [time](const Entry& entry) { return entry.awaited.blocks_handler && entry.since <= time; });
 }
@@ -50,17 +51,17 @@ BlockingWait::BlockingWait(Awaited awaited, WaitList* list, TimePoint since) : l
   if (const TimePoint due = deadline_after(list_.first_warning_); due != kNever) {
     next_line_ = due - (Clock::now() - since);
   }
-  const std::lock_guard lock(list_.mutex_);
+  const MutexLock lock(list_.mutex_);
   entry_ = list_.entries_.insert(list_.entries_.end(), {std::move(awaited), since});
 }
 
 BlockingWait::~BlockingWait() {
-  const std::lock_guard lock(list_.mutex_);
+  const MutexLock lock(list_.mutex_);
   list_.entries_.erase(entry_);
 }
 
 void BlockingWait::update(Awaited awaited) {
-  const std::lock_guard lock(list_.mutex_);
+  const MutexLock lock(list_.mutex_);
   entry_->awaited = std::move(awaited);
 }
 
@@ -73,7 +74,7 @@ void BlockingWait::log_as(std::string text) {
   const Clock::duration waited = now - entry_->since;
   next_line_ = now + 2 * waited;
   if (text.empty()) return;
-  std::unique_lock lock(list_.mutex_);
+  MutexLock lock(list_.mutex_);
   entry_->awaited.text = text;
   const int peer = entry_->awaited.peer;
   const auto is_for_peer = [peer](const WaitList::Entry& entry) {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <list>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 
 // The one way in which the library blocks a user's thread on somebody else, so that no such wait is silent.
 namespace rollcall::detail {
@@ -35,8 +35,8 @@ class WaitList {
 
   bool has_handler_blocked_since(TimePoint time) const;
 
-  /// While it lives, the waits of this thread that name no list go to this one. It is for joining, which
-  /// waits in layers that know of no worker.
+  /// While it lives, this thread's waits that name no list go to this one. Joining needs that, because it
+  /// waits in the store and the rendezvous, which know nothing of workers.
   class Default {
    public:
     explicit Default(WaitList& list);
@@ -57,8 +57,8 @@ class WaitList {
 
   const std::string who_;
   const Duration first_warning_;
-  mutable std::mutex mutex_;  // Guards the entries.
-  std::list<Entry> entries_;
+  mutable Mutex mutex_;
+  std::list<Entry> entries_ ROLLCALL_GUARDED_BY(mutex_);
 };
 
 /// One thread's wait, which is listed for as long as this object lives. The thread sleeps until next_line()
@@ -70,13 +70,13 @@ class BlockingWait {
   BlockingWait(const BlockingWait&) = delete;
   ~BlockingWait();
 
-  /// The same wait goes on, for something else.
+  /// Changes what the wait is for, and keeps the time at which it began.
   void update(Awaited awaited);
 
   TimePoint next_line() const { return next_line_; }
   bool is_due() const { return Clock::now() >= next_line_; }
 
-  /// Does not block.
+  /// Logs the wait if next_line() has come. It does not block.
   void log_if_due();
 
   /// The same with a fresh text, which `describe` is asked for only when it is due. With "", there is no
@@ -86,7 +86,7 @@ class BlockingWait {
     if (is_due()) log_as(describe());
   }
 
-  /// Writes the line now, for a wait whose lines something else paces.
+  /// Logs the wait now, with this text, whether or not a line is due.
   void log_as(std::string text);
 
   /// Waits on a condition variable, and logs meanwhile. False if the deadline came before `is_ready`.

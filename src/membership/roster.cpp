@@ -42,8 +42,6 @@ const WorkerInfo& Roster::find(const Target& worker) const {
               concat("no worker is named ", quote(worker.name()), "; the job has ", names), worker.name());
 }
 
-std::string Roster::describe(int rank) const {
-  return concat(quote(workers_[rank].name), " (rank ", rank, ')');
-}
+std::string Roster::describe(int rank) const { return describe_worker(workers_[rank].name, rank); }
 
 }  // namespace rollcall::detail

@@ -42,8 +42,9 @@ std::shared_ptr<Task> make_task(Body body) {
   return std::make_shared<BodyTask>(std::move(body));
 }
 
-/// An outcome that is set once. Whoever wins claim() stores it and calls publish(); after that it is
-/// constant, apart from the value being moved out under lock_value().
+/// The state that the copies of a Future share: an outcome that is set once. The thread that wins claim()
+/// stores the outcome and calls publish(). After that it is constant, except that the value may be moved out
+/// under lock_value().
 class FutureState {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
@@ -62,7 +63,7 @@ class FutureState {
   /// `unavailable`.
   bool wait_until(TimePoint deadline);
 
-  /// The index of one that is done. Throws invalid_argument if there are none.
+  /// Waits until one is done, and returns its index. Throws invalid_argument if there are none.
   static std::size_t wait_any(std::span<FutureState* const> states);
 
   /// Runs `task` on a pool once this is done, as part of the call that the current thread is handling, if
@@ -83,10 +84,11 @@ class FutureState {
   /// Once done: throws the failure, if there is one.
   void throw_failure();
 
-  /// The same, and then keeps other threads from the value. `taking` may succeed only once.
+  /// Once done: throws the failure, or else locks the value. `taking` says that the value will be moved out,
+  /// after which this throws invalid_argument.
   std::unique_lock<std::mutex> lock_value(bool taking);
 
-  /// In its place for a value that is only ever read, which needs no lock.
+  /// The same checks without the lock, for a number, which taking does not change.
   void check_value(bool taking);
 
   /// The result of a call stays encoded until it is asked for, so that codecs never run on a reading thread.
@@ -100,10 +102,11 @@ class FutureState {
   virtual std::shared_ptr<Pool> home() const { return nullptr; }
 
  protected:
-  /// Lets a waiting thread bring the outcome nearer, for a short while and not beyond the deadline.
+  /// Lets the waiting thread read the reply from the connection itself, which spares a switch of threads. It
+  /// returns after a short while, and by the deadline. With TimePoint::min() it polls once.
   virtual void poll_for_result(TimePoint /*deadline*/) {}
 
-  /// Somebody wants the outcome promptly and will not help.
+  /// A continuation or a sleeping thread awaits this result, so the pool must read the connection.
   virtual void request_polling() {}
 
   /// If this is a call or a collective, says which, and returns the pool of the worker that runs it.
@@ -115,7 +118,8 @@ class FutureState {
   /// `needs_job` says that only a worker's threads can complete it, which a child of fork() does not have.
   explicit FutureState(bool needs_job) : flags_(needs_job ? kNeedsJob : 0) {}
 
-  /// Fails such a state in a child. True if it is one, and so nothing else may be done for it.
+  /// In a child of fork(), fails a state that needs the parent's job, and returns true. The caller must then
+  /// leave its pool and connection alone.
   bool fail_if_inherited() { return process_.is_inherited() && fail_inherited(); }
 
   /// For the destructor of every kind of state.
@@ -125,13 +129,15 @@ class FutureState {
 
  private:
   friend class LocalState;
+  class ListedWait;
 
   static constexpr std::uint32_t kClaimed = 1, kDone = 2, kHasSleeper = 4, kHasListener = 8, kObserved = 16,
                                  kNeedsJob = 32, kFailedByFork = 64, kCoroutine = 128, kTaken = 256;
 
   /// Sleeps until this is done. The wait is shown as one for the first of `subjects` that has a description.
   bool sleep_until(TimePoint deadline, std::span<FutureState* const> subjects);
-  static std::shared_ptr<Pool> describe_first(std::span<FutureState* const> states, Awaited& awaited);
+
+  /// Follows source() to the call or collective that this state waits for in the end, and describe()s that.
   std::shared_ptr<Pool> describe_origin(Awaited& awaited);
 
   /// Runs `listener` on the thread that publishes, or now. It must be brief and run no user code.
@@ -144,8 +150,9 @@ class FutureState {
   std::atomic<std::uint32_t> flags_;
   const ProcessTag process_;
   std::exception_ptr error_;
-  std::mutex value_mutex_;  // Guards the value. A codec or a copy constructor may run under it.
-  SpinLock mutex_;          // Guards the listeners, and a LocalState's source.
+  // These are plain locks, without the annotations of the library's other ones, as this header is public.
+  std::mutex value_mutex_;    // For a subclass's value. A codec or a copy constructor may run under it.
+  SpinLock listeners_mutex_;  // Also for LocalState::source_.
   std::vector<std::shared_ptr<Task>> listeners_;
 };
 

@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <utility>
 
-// The step from a typed function to one that takes and returns bytes.
+// Wraps a typed function in one that takes and returns bytes.
 namespace rollcall::detail {
 
 /// The future that a handler returned, with the arguments that it may still refer to.

@@ -65,7 +65,7 @@ class Payload {
   std::shared_ptr<PayloadReferences>& references() { return references_; }
   const std::shared_ptr<PayloadReferences>& references() const { return references_; }
 
-  // For a flat payload only.
+  // These three are for a flat payload only.
   std::span<const std::byte> bytes() const { return {block_ ? block_.get() : inline_.data(), own_size_}; }
   std::span<std::byte> bytes() { return {own(), own_size_}; }
   std::string_view text() const { return {reinterpret_cast<const char*>(bytes().data()), own_size_}; }
@@ -99,7 +99,8 @@ class Payload {
   }
 
   alignas(16) std::array<std::byte, kInline> inline_;
-  // The sizes lie apart, or a move would load two at once and stall on the one that was just stored.
+  // The sizes are not adjacent on purpose. Otherwise a move would load two of them with one instruction,
+  // which stalls if one has just been stored.
   std::size_t capacity_ = kInline;
   std::shared_ptr<std::byte> block_;  // Replaces inline_ once that is too small.
   std::size_t own_size_ = 0;

@@ -25,7 +25,8 @@ constexpr bool check_class() {
   return kRegistered;
 }
 
-/// What comes before the arguments of a constructor, and of a method.
+/// What is sent before the arguments: for a constructor, the ids of the object and of its first hold; for a
+/// method, the call's place in the order. docs/remote-objects.md has the protocol.
 using ConstructorHeader = std::array<std::uint64_t, 2>;
 using MethodHeader = std::array<std::uint64_t, 5>;
 
@@ -80,7 +81,7 @@ ClassFunction make_method(Result (Base::*method)(Parameters...) const) {
 template <class T>
 ClassFunction make_to_here() {
   if constexpr (can_travel<false, T>()) {
-    // Encoded in its turn, and with nothing borrowed, so that T need not be copyable.
+    // It encodes the object while no method runs, and borrows nothing from it, so T need not be copyable.
     struct Copier final : Handler {
       using Handler::Handler;
       std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) override {

@@ -74,7 +74,8 @@ concept FunctionObject = std::is_class_v<Callee> && !requires(const Callee& call
   callee.id().hash;
 };
 
-/// What a call of one gives, so that the compiler has nothing more to complain of.
+/// The result of a call that has been rejected. It converts to anything, so that the compiler has nothing
+/// more to complain of.
 struct NoResult {
   template <class T>
   operator T() const;

@@ -4,8 +4,8 @@
 
 namespace rollcall::detail {
 
-/// A lock for the few dozen instructions that a call spends under one. It costs less than half of a mutex,
-/// because unlocking is a plain store. A thread that finds it taken for long sleeps between tries.
+/// A lock for sections of a few dozen instructions, as on the path of a call. It costs less than half of a
+/// mutex, because unlocking is a plain store. A thread that finds it taken for long sleeps between tries.
 class SpinLock {
  public:
   void lock() {

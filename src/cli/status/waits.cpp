@@ -137,7 +137,7 @@ std::string JobView::describe(const std::vector<int>& ranks) const {
   if (ranks.size() != 1 || !has_rank(*this, ranks[0]) || workers[ranks[0]].info.name.empty()) {
     return format_ranks(ranks);
   }
-  return concat(quote(workers[ranks[0]].info.name), " (rank ", ranks[0], ')');
+  return describe_worker(workers[ranks[0]].info.name, ranks[0]);
 }
 
 void explain_waits(JobView& job) {

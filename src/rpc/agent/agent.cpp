@@ -27,12 +27,12 @@ Agent& Agent::operator=(Agent&& other) noexcept {
 Agent::~Agent() {
   if (!owned_) return;
   if (!owned_->runs_this_thread()) {
-    owned_->retire();
+    owned_->release();
     return;
   }
-  // A thread cannot wait for itself.
+  // Leaving waits for the pool's threads, and this is one of them.
   try {
-    detail::start_thread("rollcall-leave", [core = owned_] { core->retire(); }).detach();
+    detail::start_thread("rollcall-leave", [core = owned_] { core->release(); }).detach();
   } catch (const Error& error) {
     detail::log_error("an Agent that was destroyed by its own handler stays in the job: ", error.what());
   }

@@ -7,9 +7,9 @@
 
 namespace rollcall::detail {
 
-AgentCore::OfProcess::OfProcess(const OfProcess* parents) {
+AgentCore::ProcessState::ProcessState(const ProcessState* parents) {
   if (parents == nullptr) return;
-  stays = parents->stays;
+  joins = parents->joins;
   parent_was_in_job = parents->phase != Phase::outside;
   if (parent_was_in_job) return;
   handlers = parents->handlers;
@@ -22,8 +22,8 @@ AgentCore& AgentCore::default_agent() {
 }
 
 void AgentCore::set_phase(Phase phase, std::shared_ptr<Runtime> runtime) {
-  OfProcess& own = own_.get();
-  const std::lock_guard lock(own.mutex);
+  ProcessState& own = own_.get();
+  const SpinMutexLock lock(own.mutex);
   own.phase = phase;
   own.runtime.swap(runtime);
   own.phase_changed.notify_all();
@@ -31,14 +31,14 @@ void AgentCore::set_phase(Phase phase, std::shared_ptr<Runtime> runtime) {
 
 std::uint64_t AgentCore::join(const std::optional<Options>& options) {
   check_registrations();
-  OfProcess& own = own_.get();
-  std::unique_lock lock(own.mutex);
+  ProcessState& own = own_.get();
+  SpinMutexLock lock(own.mutex);
   if (own.phase != Phase::outside) {
     throw Error(ErrorCode::invalid_argument,
                 "this worker is in a job already; call shutdown() before joining again");
   }
   own.phase = Phase::joining;
-  const std::uint64_t stay = ++own.stays;
+  const std::uint64_t join_number = ++own.joins;
   lock.unlock();
   std::shared_ptr<Runtime> runtime;
   try {
@@ -56,7 +56,7 @@ std::uint64_t AgentCore::join(const std::optional<Options>& options) {
   set_phase(Phase::joined, runtime);
   if (const std::string advice = advice_on_copies(); !advice.empty())
     log_warn("calls from a plugin may fail", advice);
-  return stay;
+  return join_number;
 }
 
 void AgentCore::shutdown(ShutdownOptions options) {
@@ -64,8 +64,8 @@ void AgentCore::shutdown(ShutdownOptions options) {
     throw Error(ErrorCode::invalid_argument,
                 "shutdown() was called from a handler or continuation, where it would wait for itself");
   }
-  OfProcess& own = own_.get();
-  std::unique_lock lock(own.mutex);
+  ProcessState& own = own_.get();
+  SpinMutexLock lock(own.mutex);
   if (own.phase != Phase::joined) {
     throw Error(ErrorCode::not_initialized, "shutdown() was called before init_rpc, or a second time");
   }
@@ -75,42 +75,42 @@ void AgentCore::shutdown(ShutdownOptions options) {
   try {
     runtime->shutdown(options);
   } catch (...) {
-    end_stay();
+    finish_leaving();
     throw;
   }
-  end_stay();
+  finish_leaving();
 }
 
-void AgentCore::abandon(std::optional<std::uint64_t> stay) {
-  OfProcess& own = own_.get();
-  std::unique_lock lock(own.mutex);
-  const auto is_meant = [&] { return !stay || stay == own.stays; };
-  own.phase_changed.wait(
-      lock, [&] { return !is_meant() || own.phase == Phase::outside || own.phase == Phase::joined; });
-  if (!is_meant() || own.phase != Phase::joined) return;
+void AgentCore::abandon(std::optional<std::uint64_t> join_number) {
+  ProcessState& own = own_.get();
+  SpinMutexLock lock(own.mutex);
+  for (;; own.phase_changed.wait(lock)) {
+    if ((join_number && join_number != own.joins) || own.phase == Phase::outside) return;
+    if (own.phase == Phase::joined) break;
+  }
   own.phase = Phase::leaving;
   const std::shared_ptr<Runtime> runtime = own.runtime;
   lock.unlock();
   runtime->leave();
-  end_stay();
+  finish_leaving();
 }
 
-void AgentCore::retire() {
+void AgentCore::release() {
   abandon();
   handlers().clear();
   callbacks().reset(true);
   options_.reset();
 }
 
-void AgentCore::end_stay() {
+void AgentCore::finish_leaving() {
   handlers().clear();
   callbacks().reset(true);
   set_phase(Phase::outside, nullptr);
 }
 
 std::shared_ptr<Runtime> AgentCore::find_runtime() const {
-  OfProcess& own = own_.get();
-  const std::lock_guard lock(own.mutex);
+  ProcessState& own = own_.get();
+  const SpinMutexLock lock(own.mutex);
   // Handlers may start as soon as any worker has passed the first barrier, which may be before this one has.
   return own.phase != Phase::joining || runs_this_thread() ? own.runtime : nullptr;
 }
@@ -124,8 +124,8 @@ std::shared_ptr<Runtime> AgentCore::runtime(std::string_view what) const {
 }
 
 Stats AgentCore::stats() const {
-  OfProcess& own = own_.get();
-  std::unique_lock lock(own.mutex);
+  ProcessState& own = own_.get();
+  SpinMutexLock lock(own.mutex);
   const std::shared_ptr<Runtime> runtime = own.runtime;
   lock.unlock();
   return runtime ? runtime->stats() : Stats();

@@ -1,15 +1,14 @@
 #pragma once
 
 #include <rollcall/agent.h>
-#include <rollcall/detail/spin_lock.h>
 
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "base/fork.h"
+#include "base/mutex.h"
 #include "rpc/agent/loss_callbacks.h"
 #include "rpc/calls/handlers.h"
 
@@ -17,8 +16,8 @@ namespace rollcall::detail {
 
 class Runtime;
 
-/// What an Agent is, across any number of stays in jobs. In a child of fork() it starts afresh, outside any
-/// job. Safe for any thread.
+/// The implementation of an Agent. It may join one job after another, and has a Runtime for each. In a child
+/// of fork() it starts afresh, outside any job. Safe for any thread.
 class AgentCore : public std::enable_shared_from_this<AgentCore> {
  public:
   explicit AgentCore(Options options) : options_(std::move(options)) {}
@@ -26,15 +25,15 @@ class AgentCore : public std::enable_shared_from_this<AgentCore> {
   /// The agent of init_rpc(). It is never destroyed, so a process may exit while it runs.
   static AgentCore& default_agent();
 
-  /// Joins with these options, or else with the constructor's. Returns the number of this stay.
+  /// Joins with these options, or else with the constructor's. Returns how many times it has tried to join.
   std::uint64_t join(const std::optional<Options>& options = {});
   void shutdown(ShutdownOptions options);
 
-  /// Leaves without shutdown(), if it is in a job: in any, or only in the given stay.
-  void abandon(std::optional<std::uint64_t> stay = {});
+  /// Leaves without shutdown(), if it is in a job. Given what join() returned, it leaves only that job.
+  void abandon(std::optional<std::uint64_t> join_number = {});
 
   /// For ~Agent: leaves, and lets go of all that the user gave it. A call's context may keep the rest alive.
-  void retire();
+  void release();
 
   /// Null outside a job.
   std::shared_ptr<Runtime> find_runtime() const;
@@ -52,27 +51,27 @@ class AgentCore : public std::enable_shared_from_this<AgentCore> {
  private:
   enum class Phase { outside, joining, joined, leaving };
 
-  struct OfProcess {
+  struct ProcessState {
     /// What was served and subscribed before the fork still holds, unless it belonged to the parent's job.
-    explicit OfProcess(const OfProcess* parents);
+    explicit ProcessState(const ProcessState* parents);
 
     std::shared_ptr<Handlers> handlers = std::make_shared<Handlers>();
     std::shared_ptr<LossCallbacks> callbacks = std::make_shared<LossCallbacks>();
     bool parent_was_in_job = false;
 
-    SpinLock mutex;  // Guards the rest.
-    Phase phase = Phase::outside;
-    std::shared_ptr<Runtime> runtime;
-    std::uint64_t stays = 0;
+    SpinMutex mutex;
+    Phase phase ROLLCALL_GUARDED_BY(mutex) = Phase::outside;
+    std::shared_ptr<Runtime> runtime ROLLCALL_GUARDED_BY(mutex);
+    std::uint64_t joins ROLLCALL_GUARDED_BY(mutex) = 0;
     std::condition_variable_any phase_changed;
   };
 
   void set_phase(Phase phase, std::shared_ptr<Runtime> runtime);
-  void end_stay();
+  void finish_leaving();
 
-  std::optional<Options> options_;  // Constant until retire() empties it.
+  std::optional<Options> options_;  // Constant until release() empties it.
   Agent handle_{this};
-  PerProcess<OfProcess> own_;
+  PerProcess<ProcessState> own_;
 };
 
 }  // namespace rollcall::detail

@@ -9,7 +9,7 @@ namespace rollcall::detail {
 
 CallbackId LossCallbacks::add(Callback callback) {
   if (!callback) throw Error(ErrorCode::invalid_argument, "on_worker_lost was given no callback");
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const CallbackId id{++last_id_};
   callbacks_.emplace(id, std::make_shared<const Callback>(std::move(callback)));
   for (const WorkerInfo& worker : lost_) post(id, worker);
@@ -20,16 +20,17 @@ void LossCallbacks::remove(CallbackId id, WaitList* waits) {
   const Pool::Blocked blocked;
   BlockingWait wait({"handler", "in remove_callback() for the callback to return"}, waits);
   decltype(callbacks_)::node_type removed;  // Destroyed after the lock is released.
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   removed = callbacks_.extract(id);
   // A callback that removes itself does not wait, or two of its runs could wait for each other.
   if (running_.contains({id, std::this_thread::get_id()})) return;
-  wait.until(returned_, lock,
-             [&] { return std::ranges::none_of(running_, [id](auto& run) { return run.first == id; }); });
+  wait.until(returned_, lock, [&]() ROLLCALL_REQUIRES(mutex_) {
+    return std::ranges::none_of(running_, [id](auto& run) { return run.first == id; });
+  });
 }
 
 void LossCallbacks::report(const WorkerInfo& worker, const std::shared_ptr<Pool>& pool) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   pool_ = pool;
   lost_.push_back(worker);
   for (const auto& [id, callback] : callbacks_) post(id, worker);
@@ -37,7 +38,7 @@ void LossCallbacks::report(const WorkerInfo& worker, const std::shared_ptr<Pool>
 
 void LossCallbacks::reset(bool callbacks_too) {
   decltype(callbacks_) dropped;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   lost_.clear();
   pool_.reset();
   if (callbacks_too) dropped.swap(callbacks_);
@@ -49,7 +50,7 @@ void LossCallbacks::post(CallbackId id, const WorkerInfo& worker) {
 }
 
 void LossCallbacks::run(CallbackId id, const WorkerInfo& worker) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto found = callbacks_.find(id);
   if (found == callbacks_.end()) return;
   std::shared_ptr<const Callback> callback = found->second;

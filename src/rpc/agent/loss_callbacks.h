@@ -6,11 +6,11 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <thread>
 #include <vector>
 
+#include "base/mutex.h"
 #include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
@@ -32,15 +32,15 @@ class LossCallbacks {
 
  private:
   void run(CallbackId id, const WorkerInfo& worker);
-  void post(CallbackId id, const WorkerInfo& worker);
+  void post(CallbackId id, const WorkerInfo& worker) ROLLCALL_REQUIRES(mutex_);
 
-  std::mutex mutex_;  // Guards everything. The pool's lock is taken under it.
-  std::map<CallbackId, std::shared_ptr<const Callback>> callbacks_;
-  std::multiset<std::pair<CallbackId, std::thread::id>> running_;
+  Mutex mutex_;  // The pool's lock is taken under it.
+  std::map<CallbackId, std::shared_ptr<const Callback>> callbacks_ ROLLCALL_GUARDED_BY(mutex_);
+  std::multiset<std::pair<CallbackId, std::thread::id>> running_ ROLLCALL_GUARDED_BY(mutex_);
   std::condition_variable returned_;
-  std::uint64_t last_id_ = 0;
-  std::vector<WorkerInfo> lost_;
-  std::shared_ptr<Pool> pool_;
+  std::uint64_t last_id_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  std::vector<WorkerInfo> lost_ ROLLCALL_GUARDED_BY(mutex_);
+  std::shared_ptr<Pool> pool_ ROLLCALL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rollcall::detail

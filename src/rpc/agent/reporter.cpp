@@ -27,30 +27,30 @@ Reporter::Reporter(WorkerInfo self, Dispatcher& dispatcher, CurrentView view)
     : dispatcher_(dispatcher), view_(std::move(view)), self_(std::move(self)) {}
 
 void Reporter::set_self(const WorkerInfo& self) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   self_ = self;
 }
 
 void Reporter::set_links(Links& links) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   links_ = &links;
 }
 
 void Reporter::enter(WorkerState state) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   state_ = state;
   since_ = Clock::now();
 }
 
 void Reporter::change(WorkerState from, WorkerState to) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (state_ != from) return;
   state_ = to;
   since_ = Clock::now();
 }
 
 Stats Reporter::stats() const {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Stats stats{self_, ::getpid(), state_, Clock::now() - since_};
   Links* const links = links_;
   lock.unlock();

@@ -4,9 +4,9 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 
 namespace rollcall::detail {
 
@@ -14,8 +14,8 @@ class Dispatcher;
 class Links;
 struct View;
 
-/// Knows how far a worker has come, and gathers its figures from the parts that keep them. It takes only
-/// locks that are held briefly, so it answers however stuck the application is. Safe for any thread.
+/// Tracks a worker's WorkerState, and gathers its stats() from the parts that keep them. It takes only locks
+/// that are held briefly, so it answers however stuck the application is. Safe for any thread.
 class Reporter {
  public:
   using CurrentView = std::function<std::shared_ptr<const View>()>;
@@ -48,11 +48,11 @@ class Reporter {
   Dispatcher& dispatcher_;
   const CurrentView view_;
 
-  mutable std::mutex mutex_;  // Guards the rest.
-  WorkerInfo self_;
-  Links* links_ = nullptr;
-  WorkerState state_ = WorkerState::joining;
-  TimePoint since_ = Clock::now();
+  mutable Mutex mutex_;
+  WorkerInfo self_ ROLLCALL_GUARDED_BY(mutex_);
+  Links* links_ ROLLCALL_GUARDED_BY(mutex_) = nullptr;
+  WorkerState state_ ROLLCALL_GUARDED_BY(mutex_) = WorkerState::joining;
+  TimePoint since_ ROLLCALL_GUARDED_BY(mutex_) = Clock::now();
 };
 
 }  // namespace rollcall::detail

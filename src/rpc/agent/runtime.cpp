@@ -44,8 +44,8 @@ Runtime::Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handl
                  LossCallbacks& callbacks)
     : config_(options),
       callbacks_(callbacks),
-      pool_(std::make_shared<Pool>(config_.threads, &agent,
-                                   concat(quote(config_.name), " (rank ", config_.plan.rank, ')'))),
+      pool_(
+          std::make_shared<Pool>(config_.threads, &agent, describe_worker(config_.name, config_.plan.rank))),
       dispatcher_(
           std::make_shared<Dispatcher>(agent.shared_from_this(), pool_, std::move(handlers), config_.calls)),
       proxies_(std::make_shared<ProxyTable>(*this)),

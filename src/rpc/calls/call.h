@@ -17,6 +17,8 @@
 namespace rollcall::detail {
 
 struct CallHeader {
+  bool is_late() const { return deadline != kNever && Clock::now() >= deadline; }
+
   std::uint64_t id = 0;  // Unique among the calls on one connection.
   std::uint64_t function = 0;
   std::uint64_t signature = 0;
@@ -30,7 +32,7 @@ struct Reply {
     return {std::make_unique<Error>(code, std::string(reason)), {}};
   }
 
-  /// The failure of a call whose arguments never reached the callee's queue.
+  /// The failure of a call whose arguments never reached the callee's queue. The caller gets its credit back.
   static Reply refusal(ErrorCode code, std::string_view reason) {
     Reply reply = failure(code, reason);
     reply.took_no_credit = true;
@@ -56,17 +58,18 @@ struct CallLimits {
   std::uint64_t queued_bytes = std::uint64_t{1} << 30;
 };
 
-/// Whether a function is one of the library's own, whose calls are never refused for want of room: other
-/// calls may be waiting for them. The constructors and methods of remote objects are not among these.
+/// Whether calls to a function bypass the window and credit. The library's own do, because the calls that
+/// fill the window may be waiting for them. The constructors and methods of remote objects do not.
 inline bool is_credit_free(std::string_view function) {
   return function.starts_with("rollcall.") && !function.starts_with("rollcall.object.");
 }
 
+/// How soon a message must be written.
 enum class Urgency {
   may_delay,      ///< More is likely to follow, so it may wait a moment to share a write.
-  reply_follows,  ///< The same, for as long as the pool goes on with quick handlers.
+  reply_follows,  ///< It may wait for as long as the pool goes on running quick handlers.
   now,            ///< Write it now.
-  sender_waits,   ///< The same, and this thread is about to poll the connection itself.
+  sender_waits,   ///< Write it now. This thread is about to poll the connection itself.
 };
 
 /// The caller's end of one connection to one worker. It answers every call through Link::settle(), or else
@@ -85,7 +88,7 @@ class Transport {
   virtual void send(const CallHeader& header, std::string_view name, const Signature& signature,
                     Payload&& arguments) = 0;
 
-  /// Whether what has been queued will leave soon enough for `may_delay`, with no flush().
+  /// Whether a batch is open, which what has been queued will leave with. `may_delay` then needs no flush().
   virtual bool is_batching() const { return false; }
 
   /// Starts what has been queued on its way.
@@ -100,7 +103,8 @@ class Transport {
   /// Lets a waiting thread read replies itself until `state` is done, if that is possible and soon.
   virtual void poll_until_done(const FutureState& /*state*/, TimePoint /*deadline*/) {}
 
-  /// Says whether any thread needs replies to be read for it promptly. It runs under the link's lock.
+  /// Says whether the pool must read the replies, because something awaits one and does not poll for it. It
+  /// runs under the link's lock.
   virtual void set_polling_requested(bool /*polling_requested*/) {}
 
   virtual void close() = 0;
@@ -112,9 +116,8 @@ class ReplySink {
   virtual ~ReplySink() = default;
   virtual void send_reply(std::uint64_t id, Reply&& reply, Urgency urgency) = 0;
 
-  /// send_reply() in two steps, for a small result that others will follow. The first runs under the
-  /// session's lock, and returns false if it has done nothing. The second is needed unless is_batching() by
-  /// then.
+  /// send_reply() in two steps, for a small result that others will follow. queue_result() runs under the
+  /// session's lock, and returns false if it has done nothing. flush() must follow, unless is_batching().
   virtual bool queue_result(std::uint64_t /*id*/, Payload& /*result*/) { return false; }
   virtual bool is_batching() const { return false; }
   virtual void flush(Urgency /*urgency*/) {}

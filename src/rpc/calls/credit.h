@@ -18,9 +18,10 @@ struct QueueBudget {
 
 /// The credit of one size class on one connection. Its owner locks it.
 ///
-/// The budget is charged for what is queued and for what the caller may still send. That is settled only now
-/// and then, so that a call costs no shared write. Any credit lets one call of any size through, and so the
-/// budget can be passed by one call for each account.
+/// The worker's budget is charged for the calls that are queued, and for the credit that the caller has not
+/// used yet. The charge is settled only now and then, so that a call writes to no memory that connections
+/// share. Any credit at all lets one call of any size through, so the budget can be exceeded by one call for
+/// each account.
 class CreditAccount {
  public:
   explicit CreditAccount(std::int64_t largest_balance) : largest_balance_(largest_balance) {}
@@ -39,8 +40,8 @@ class CreditAccount {
   bool is_in_use() const { return charged_ != 0 || balance_ <= 0; }
   bool needs_settling() const { return until_settling_ <= 0; }
 
-  /// Returns the credit to grant, which may be none. A caller with nothing queued always gets some, or a
-  /// full queue could wait for ever for a call that cannot come.
+  /// Returns the credit to grant, which may be none. A caller with nothing queued always gets some, or a full
+  /// queue could wait for ever for a call that cannot come.
   std::uint64_t settle(QueueBudget& budget) {
     charge(budget, held());
     const std::int64_t share =

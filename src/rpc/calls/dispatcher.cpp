@@ -15,18 +15,18 @@ namespace {
 struct OutlivingCalls {
   static void add(const IncomingCall* call) {
     OutlivingCalls& all = per_process<OutlivingCalls>();
-    const std::lock_guard lock(all.mutex);
+    const MutexLock lock(all.mutex);
     all.calls.insert(call);
   }
 
   static void remove(const IncomingCall* call) {
     OutlivingCalls& all = per_process<OutlivingCalls>();
-    const std::lock_guard lock(all.mutex);
+    const MutexLock lock(all.mutex);
     all.calls.erase(call);
   }
 
-  std::mutex mutex;
-  std::unordered_set<const IncomingCall*> calls;
+  Mutex mutex;
+  std::unordered_set<const IncomingCall*> calls ROLLCALL_GUARDED_BY(mutex);
 };
 
 }  // namespace
@@ -49,7 +49,7 @@ void* Dispatcher::find_service(const std::type_info& type) const {
 }
 
 void Dispatcher::add_session(const std::shared_ptr<Session>& session) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::erase_if(sessions_, [](const std::weak_ptr<Session>& entry) { return entry.expired(); });
   sessions_.push_back(session);
   const bool unwanted = stopped_ || std::ranges::count(lost_callers_, session->caller().rank) != 0;
@@ -59,7 +59,7 @@ void Dispatcher::add_session(const std::shared_ptr<Session>& session) {
 
 std::vector<std::shared_ptr<Session>> Dispatcher::sessions() {
   std::vector<std::shared_ptr<Session>> alive;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const std::weak_ptr<Session>& entry : sessions_) {
     if (auto session = entry.lock()) alive.push_back(std::move(session));
   }
@@ -68,7 +68,7 @@ std::vector<std::shared_ptr<Session>> Dispatcher::sessions() {
 
 void Dispatcher::forget_caller(int rank) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     lost_callers_.push_back(rank);
     for (auto& [call, deferred] : deferred_) {
       if (call->session().caller().rank != rank) continue;
@@ -84,12 +84,12 @@ void Dispatcher::forget_caller(int rank) {
 void Dispatcher::stop() {
   decltype(deferred_) deferred;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopped_ = true;
     deferred.swap(deferred_);
     for (const auto& [call, entry] : deferred) OutlivingCalls::add(call);
   }
-  for (const auto& [call, entry] : deferred) entry.call->abandon();
+  for (const auto& [call, entry] : deferred) entry.call->end_without_reply();
   for (const auto& session : sessions()) session->close();
 }
 
@@ -106,29 +106,29 @@ void Dispatcher::count(const Deferred& deferred, int change) {
 }
 
 void Dispatcher::add_deferred(const std::shared_ptr<IncomingCall>& call) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (stopped_) {
     OutlivingCalls::add(call.get());
     lock.unlock();
-    return call->abandon();
+    return call->end_without_reply();
   }
   const bool caller_lives = std::ranges::count(lost_callers_, call->session().caller().rank) == 0;
   count(deferred_.emplace(call.get(), Deferred{call, caller_lives}).first->second, +1);
 }
 
 void Dispatcher::note_unwanted(const IncomingCall& call) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = deferred_.find(&call);
   if (found == deferred_.end()) return;
   const Deferred before = found->second;
   found->second.is_wanted = false;
   count(found->second, +1);
   count(before, -1);
-  handlers_->add_abandoned(call.lease(), call.credit());
+  handlers_->add_unwanted_bytes(call.lease(), call.credit());
 }
 
 void Dispatcher::finish_deferred(IncomingCall& call) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto taken = deferred_.extract(&call);
   if (!taken) {
     lock.unlock();
@@ -136,14 +136,14 @@ void Dispatcher::finish_deferred(IncomingCall& call) {
     return call.drop_deferred();
   }
   count(taken.mapped(), -1);  // The task that runs this is a unit of activity too.
-  if (!taken.mapped().is_wanted) handlers_->add_abandoned(call.lease(), -call.credit());
+  if (!taken.mapped().is_wanted) handlers_->add_unwanted_bytes(call.lease(), -call.credit());
   lock.unlock();
   call.finish_deferred();
 }
 
 std::string Dispatcher::describe_unwanted() {
   std::map<std::string, int> counts;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [call, deferred] : deferred_) {
     if (!deferred.is_wanted && deferred.holds_up_shutdown) ++counts[call->lease().entry->name];
   }

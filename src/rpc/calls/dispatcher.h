@@ -2,11 +2,11 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
+#include <typeinfo>
 #include <unordered_map>
 #include <vector>
 
-#include <typeinfo>
+#include "base/mutex.h"
 #include "rpc/calls/credit.h"
 #include "rpc/calls/handlers.h"
 #include "rpc/calls/session.h"
@@ -14,7 +14,8 @@
 
 namespace rollcall::detail {
 
-/// Where every transport's calls end up. Safe for any thread.
+/// What a worker's sessions share: its handlers, its pool, its queue's budget, and the calls whose results
+/// are pending. Safe for any thread.
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  public:
   /// It keeps the agent alive, for the contexts of its calls.
@@ -37,8 +38,13 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   /// Closes the session at once if its caller is lost or the dispatcher has stopped.
   void add_session(const std::shared_ptr<Session>& session);
 
-  /// Whose calls may start, in turn: nobody's, anybody's, only the job's own, and nobody's again.
-  enum class Stage { joining, serving, draining, leaving };
+  /// How far the worker has come, which decides whose calls may start.
+  enum class Stage {
+    joining,   ///< Nobody's.
+    serving,   ///< Anybody's.
+    draining,  ///< Only those of the job's workers, not of stock clients.
+    leaving,   ///< Nobody's.
+  };
   void enter(Stage stage) { stage_ = stage; }
   Stage stage() const { return stage_; }
 
@@ -53,7 +59,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void note_unwanted(const IncomingCall& call);
   void finish_deferred(IncomingCall& call);
 
-  /// Of those that nobody wants, the ones that shutdown() waits for: "3 of 'poll', 1 of 'next'", or "".
+  /// Lists the deferred calls that were cancelled or timed out, and that shutdown() still waits for:
+  /// "3 of 'poll', 1 of 'next'", or "".
   std::string describe_unwanted();
 
   std::vector<std::shared_ptr<Session>> sessions();
@@ -72,8 +79,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   void* find_service(const std::type_info& type) const;
 
-  /// Adds it to the worker's activity, or with -1 takes it away. It needs the lock.
-  void count(const Deferred& deferred, int change);
+  /// Adds the call to the worker's activity, or with -1 takes it away.
+  void count(const Deferred& deferred, int change) ROLLCALL_REQUIRES(mutex_);
 
   const std::shared_ptr<AgentCore> agent_;
   const std::shared_ptr<Pool> pool_;
@@ -83,11 +90,11 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   std::vector<std::pair<const std::type_info*, void*>> services_;
   std::atomic<Stage> stage_{Stage::joining};
 
-  std::mutex mutex_;  // Guards the rest. The locks of the handlers and of the activity are taken under it.
-  std::vector<std::weak_ptr<Session>> sessions_;
-  std::unordered_map<const IncomingCall*, Deferred> deferred_;
-  std::vector<int> lost_callers_;
-  bool stopped_ = false;
+  Mutex mutex_;  // The locks of the handlers and of the activity are taken under it.
+  std::vector<std::weak_ptr<Session>> sessions_ ROLLCALL_GUARDED_BY(mutex_);
+  std::unordered_map<const IncomingCall*, Deferred> deferred_ ROLLCALL_GUARDED_BY(mutex_);
+  std::vector<int> lost_callers_ ROLLCALL_GUARDED_BY(mutex_);
+  bool stopped_ ROLLCALL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace rollcall::detail

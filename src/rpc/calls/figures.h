@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 
-// What the path of a call uses to keep its figures.
+// Cheap ways to gather the figures of stats() on the path of a call.
 namespace rollcall::detail {
 
 inline constexpr std::size_t kOldestCallsShown = 8;
@@ -23,7 +23,8 @@ inline TimePoint coarse_now() {
   return TimePoint(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
 }
 
-/// Cuts a list down to the calls that are shown, in the order of the times that `born` gives them.
+/// Cuts a list down to its kOldestCallsShown oldest calls, oldest first. `born` gives the key to order a call
+/// by.
 template <class Call, class Born>
 void keep_oldest(std::vector<Call>& calls, Born born) {
   const auto end = calls.begin() + std::min(calls.size(), kOldestCallsShown);

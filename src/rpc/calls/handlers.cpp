@@ -1,19 +1,19 @@
 #include "rpc/calls/handlers.h"
 
+#include "base/exit.h"
 #include "base/text.h"
 #include "rpc/calls/incoming_call.h"
 #include "rpc/calls/registry.h"
-#include "rpc/exec/exit_freeze.h"
+#include "rpc/calls/timings.h"
 #include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
 namespace {
 
-constexpr std::chrono::microseconds kQuickHandler{5};
-constexpr std::chrono::microseconds kSlowHandler{100};
 constexpr unsigned kCallsPerTiming = 16;
 
-// Steps of the golden ratio pick evenly, yet fall in with no rhythm that the calls may have.
+// Picks one call in kCallsPerTiming. Multiplying by the golden ratio spreads the picks evenly, and unlike
+// every 16th call, they cannot coincide with a pattern in the calls.
 bool is_sampled(std::uint64_t call) { return call * 0x9e3779b97f4a7c15 <= UINT64_MAX / kCallsPerTiming; }
 
 }  // namespace
@@ -21,7 +21,7 @@ bool is_sampled(std::uint64_t call) { return call * 0x9e3779b97f4a7c15 <= UINT64
 void Handlers::serve(const FunctionName& name, std::shared_ptr<Handler> handler) {
   if (name.text.empty()) throw Error(ErrorCode::invalid_argument, "a function's name cannot be empty");
   const auto entry = std::make_shared<Entry>(Entry{std::string(name.text), std::move(handler)});
-  const std::lock_guard lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   const bool registered = find_registration(name.hash) != nullptr;
   if (registered || !entries_.emplace(name.hash, entry).second) {
     throw Error(ErrorCode::invalid_argument,
@@ -35,7 +35,7 @@ void Handlers::unserve(const FunctionName& name, WaitList* waits) {
   const Pool::Blocked blocked;
   BlockingWait wait({"handler", concat("in unserve() for the running calls of ", quote(name.text))}, waits);
   std::shared_ptr<Entry> entry;  // Destroyed after the lock is released, since that runs user code.
-  std::unique_lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   const auto found = entries_.find(name.hash);
   if (found == entries_.end()) return;
   entry = found->second;
@@ -52,7 +52,7 @@ void Handlers::unserve(const FunctionName& name, WaitList* waits) {
 
 void Handlers::clear() {
   decltype(entries_) entries;
-  const std::lock_guard lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   entries.swap(entries_);
   last_found_ = {};
 }
@@ -69,7 +69,7 @@ Handlers::Entry* Handlers::find(std::uint64_t name_hash) {
 }
 
 Handlers::Lease Handlers::start(std::uint64_t name_hash, std::uint64_t argument_bytes) {
-  const std::lock_guard lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   if (last_found_.first != name_hash || last_found_.second == nullptr)
     last_found_ = {name_hash, find(name_hash)};
   if (last_found_.second == nullptr || last_found_.second->removed) return {};
@@ -80,23 +80,23 @@ Handlers::Lease Handlers::start(std::uint64_t name_hash, std::uint64_t argument_
                                                         : Pace::slow;
   ++entry.calls;
   entry.argument_bytes += argument_bytes;
-  const unsigned weight = entry.is_lengthy ? 1 : is_sampled(entry.calls) ? kCallsPerTiming : 0;
-  return {&entry, pace, weight, static_cast<std::uint64_t>(entry.abandoned_bytes)};
+  const unsigned weight = entry.times_every_call ? 1 : is_sampled(entry.calls) ? kCallsPerTiming : 0;
+  return {&entry, pace, weight, static_cast<std::uint64_t>(entry.unwanted_bytes)};
 }
 
-void Handlers::add_abandoned(const Lease& lease, std::int64_t bytes) {
-  const std::lock_guard lock(mutex_);
-  lease.entry->abandoned_bytes += bytes;
+void Handlers::add_unwanted_bytes(const Lease& lease, std::int64_t bytes) {
+  const SpinMutexLock lock(mutex_);
+  lease.entry->unwanted_bytes += bytes;
 }
 
 void Handlers::finish(const Lease& lease, const Timing& timing, bool failed, std::uint64_t result_bytes) {
-  const std::lock_guard lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   Entry& entry = *lease.entry;
   if (lease.weight != 0) {
-    // A handler's first run is when it makes its statics.
-    if (entry.last_timing == Clock::duration::max()) freeze_before_present_statics();
+    // A handler builds its function-local statics in its first run.
+    if (entry.last_timing == Clock::duration::max()) stop_user_code_before_present_statics();
     entry.last_timing = timing.held_thread;
-    entry.is_lengthy = timing.until_result > kQuickHandler;
+    entry.times_every_call = timing.until_result > kQuickHandler;
     entry.times.add(timing.until_result, lease.weight);
   }
   if (failed) {
@@ -109,7 +109,7 @@ void Handlers::finish(const Lease& lease, const Timing& timing, bool failed, std
 
 std::vector<FunctionStats> Handlers::stats() {
   std::vector<FunctionStats> all;
-  const std::lock_guard lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   all.reserve(entries_.size());
   for (const auto& [hash, entry] : entries_) {
     all.push_back({entry->name, entry->calls, static_cast<std::uint64_t>(entry->running), entry->errors,
@@ -121,7 +121,7 @@ std::vector<FunctionStats> Handlers::stats() {
 
 std::string Handlers::name_of(std::uint64_t name_hash) {
   if (const Registration* const registered = find_registration(name_hash)) return registered->text;
-  const std::lock_guard lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   const auto found = entries_.find(name_hash);
   return found != entries_.end() ? found->second->name : "";
 }

@@ -1,15 +1,14 @@
 #pragma once
 
-#include <rollcall/detail/spin_lock.h>
 #include <rollcall/function.h>
 
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <unordered_map>
 
+#include "base/mutex.h"
 #include "base/wait.h"
 #include "rpc/calls/figures.h"
 
@@ -22,14 +21,16 @@ class Handlers {
     const std::string name;
     const std::shared_ptr<Handler> handler;
 
-    // Guarded by Handlers::mutex_.
+    // Handlers uses the rest under its lock.
     std::uint64_t calls = 0;
     int running = 0;
     Clock::duration last_timing = Clock::duration::max();
-    bool is_lengthy = true;  // Whether the last timed call's result took more than a moment.
+    bool times_every_call = true;  // False once a result has been quick; calls are then sampled.
     bool removed = false;
-    std::int64_t abandoned_bytes =
-        0;  // The arguments of calls that nobody wants, and whose futures are pending.
+
+    // The arguments of calls that were cancelled or timed out, and whose futures are pending.
+    std::int64_t unwanted_bytes = 0;
+
     std::uint64_t errors = 0;
     std::uint64_t argument_bytes = 0;
     std::uint64_t result_bytes = 0;
@@ -48,11 +49,11 @@ class Handlers {
     Entry* entry = nullptr;
     Pace pace = Pace::slow;
 
-    // Quick handlers are timed only now and then, as reading the clock would show. This is how many calls
-    // this one's time stands for, or 0 if it is not timed.
+    // Quick handlers are timed only now and then, because reading the clock would slow them noticeably. This
+    // is how many calls this one's time stands for, or 0 if it is not timed.
     unsigned weight = 0;
 
-    std::uint64_t abandoned_bytes = 0;
+    std::uint64_t unwanted_bytes = 0;
   };
 
   /// The times of a call that was timed.
@@ -70,12 +71,12 @@ class Handlers {
   /// Forgets every handler. None may be running.
   void clear();
 
-  /// A lease without an entry if there is no such function.
+  /// Counts a call as running. The lease has no entry if there is no such function.
   Lease start(std::uint64_t name_hash, std::uint64_t argument_bytes);
 
   void finish(const Lease& lease, const Timing& timing, bool failed, std::uint64_t result_bytes);
 
-  void add_abandoned(const Lease& lease, std::int64_t bytes);
+  void add_unwanted_bytes(const Lease& lease, std::int64_t bytes);
 
   std::vector<FunctionStats> stats();
 
@@ -83,12 +84,15 @@ class Handlers {
   std::string name_of(std::uint64_t name_hash);
 
  private:
-  /// Null if there is no such function. It needs the lock.
-  Entry* find(std::uint64_t name_hash);
+  /// Null if there is no such function.
+  Entry* find(std::uint64_t name_hash) ROLLCALL_REQUIRES(mutex_);
 
-  SpinLock mutex_;  // Guards the rest.
-  std::unordered_map<std::uint64_t, std::shared_ptr<Entry>> entries_;
-  std::pair<std::uint64_t, Entry*> last_found_{};  // Calls come in runs of one function.
+  SpinMutex mutex_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<Entry>> entries_ ROLLCALL_GUARDED_BY(mutex_);
+
+  // Calls come in runs of one function.
+  std::pair<std::uint64_t, Entry*> last_found_ ROLLCALL_GUARDED_BY(mutex_){};
+
   std::condition_variable_any finished_;
 };
 

@@ -93,7 +93,7 @@ void IncomingCall::run() noexcept {
 
 void IncomingCall::start(bool may_wait) noexcept {
   if (!session_->start(*this, may_wait)) return;
-  if (session_->dispatcher().stage() == Dispatcher::Stage::leaving) return abandon();
+  if (session_->dispatcher().stage() == Dispatcher::Stage::leaving) return end_without_reply();
   if (std::optional<Reply> refusal = check_admission()) return finish(std::move(*refusal));
   run_handler();
 }
@@ -123,21 +123,20 @@ std::optional<Reply> IncomingCall::check_admission() {
     lease_.weight = 0;
     return Reply::failure(ErrorCode::signature_mismatch, concat("its signature there is ", signature.text));
   }
-  if (lease_.abandoned_bytes >= dispatcher.limits().queued_bytes && !is_credit_free()) {
+  if (lease_.unwanted_bytes >= dispatcher.limits().queued_bytes && !is_credit_free()) {
     lease_.weight = 0;
     return Reply::failure(
         ErrorCode::overloaded,
-        concat("earlier calls of it that were cancelled or timed out still hold ", lease_.abandoned_bytes,
+        concat("earlier calls of it that were cancelled or timed out still hold ", lease_.unwanted_bytes,
                " bytes there, because the futures that their handlers returned are pending; complete those, "
-               "or raise "
-               "ROLLCALL_MAX_QUEUED_BYTES"));
+               "or raise ROLLCALL_MAX_QUEUED_BYTES"));
   }
   return std::nullopt;
 }
 
 Reply IncomingCall::reply_for_unwanted() const {
-  return is_late() ? Reply::failure(ErrorCode::timeout, "it timed out")
-                   : Reply::failure(ErrorCode::cancelled, "it was cancelled");
+  return header_.is_late() ? Reply::failure(ErrorCode::timeout, "it timed out")
+                           : Reply::failure(ErrorCode::cancelled, "it was cancelled");
 }
 
 bool IncomingCall::tell_if_cancelled() const {
@@ -218,12 +217,13 @@ void IncomingCall::drop_deferred() {
 }
 
 // The arguments stay, since whatever is to complete the future may still be looking at them.
-void IncomingCall::abandon() {
+void IncomingCall::end_without_reply() {
   release_handler(true, 0);
   session_->forget(header_.id);
 }
 
-// The fixed part of its credit stays taken until it has left the pool's queue. An object clears its own out.
+// The call itself stays in the pool's queue, so the fixed part of its credit stays taken until it is
+// destroyed. A method's call gives back all, because its object sweeps out cancelled calls.
 void IncomingCall::answer_without_starting(Reply&& failure) {
   arguments_ = Payload();
   session_->dequeue(*this, is_ordered() ? credit() : argument_bytes_);
@@ -248,8 +248,10 @@ void IncomingCall::release_handler(bool failed, std::uint64_t result_bytes) {
 void IncomingCall::finish(Reply&& reply) {
   mark_finished();
   const Dispatcher& dispatcher = session_->dispatcher();
-  // The caller did not ask for that cancellation, and must not take half a result for a whole one.
-  if (handler_may_have_given_up_ && dispatcher.stage() == Dispatcher::Stage::leaving) return abandon();
+  // A handler that was told to give up because this worker is leaving may have returned half a result. Its
+  // caller did not cancel, and would take that for a whole one.
+  if (handler_may_have_given_up_ && dispatcher.stage() == Dispatcher::Stage::leaving)
+    return end_without_reply();
   const std::uint64_t limit = dispatcher.limits().call_bytes;
   if (!reply.error && reply.payload.size() > limit) {
     reply = Reply::failure(ErrorCode::too_large, too_large_reason("the result", reply.payload.size(), limit));

@@ -21,8 +21,9 @@ struct Refusal : Error {
 /// One call on the callee, from its arrival until its result is complete. It keeps all that its handler can
 /// touch for that long, even if it has been answered sooner or the worker has left.
 ///
-/// The thread that starts it owns it; if the handler returns a future, whoever takes it out of the
-/// dispatcher's deferred calls owns it next. Whoever moves it to Phase::answered may answer it meanwhile.
+/// The thread that starts the call owns it. If the handler returns a pending future, the call is *deferred*,
+/// and the thread that later takes it out of the dispatcher's list owns it next. Apart from that, the one
+/// thread that moves it to Phase::answered may send its reply.
 class IncomingCall final : public Task, public TaskContext {
  public:
   enum class Phase : std::uint8_t { waiting, running, deferred, answered };
@@ -33,7 +34,8 @@ class IncomingCall final : public Task, public TaskContext {
   /// Starts it, or gives it its place among an object's calls.
   void run() noexcept override;
 
-  /// Runs the handler, unless the call has been answered. One that `may_wait` does so for room for its reply.
+  /// Runs the handler, unless the call has been answered. With `may_wait`, the call is put off while the
+  /// session's unsent replies are over their window.
   void start(bool may_wait) noexcept;
 
   /// Ends a deferred call with the outcome of its future, which is done.
@@ -44,7 +46,7 @@ class IncomingCall final : public Task, public TaskContext {
 
   /// Ends the call without a reply, as this worker is leaving. The caller learns that when the connection
   /// closes.
-  void abandon();
+  void end_without_reply();
 
   /// Holds the reply back until `condition` is done. For the thread that decodes the arguments.
   void reply_after(Future<void> condition) { reply_conditions_.push_back(std::move(condition)); }
@@ -58,10 +60,11 @@ class IncomingCall final : public Task, public TaskContext {
   bool was_cancelled() const { return cancelled_; }
 
   /// Whether the caller has cancelled it or gone, or its deadline has passed.
-  bool is_unwanted() const { return cancelled_ || is_late(); }
+  bool is_unwanted() const { return cancelled_ || header_.is_late(); }
   Reply reply_for_unwanted() const;
 
-  /// Whether it is unwanted or this worker is leaving, when the handler asks.
+  /// Answers this_call().cancelled(): whether it is unwanted, or this worker is leaving. It remembers a yes,
+  /// after which the handler's result may be incomplete.
   bool tell_if_cancelled() const;
 
   const CallHeader& header() const { return header_; }
@@ -82,14 +85,13 @@ class IncomingCall final : public Task, public TaskContext {
 
   std::shared_ptr<IncomingCall> share() { return std::static_pointer_cast<IncomingCall>(shared_from_this()); }
 
-  // Guarded by the session's lock.
+  // The session uses these under its lock.
   TimePoint arrived;
   std::uint64_t queued_credit = 0;  ///< What it still takes of the worker's queue.
   Phase phase = Phase::waiting;
-  bool was_looked_at = false;
+  bool has_left_pool_queue = false;
 
  private:
-  bool is_late() const { return header_.deadline != kNever && Clock::now() >= header_.deadline; }
   std::optional<Reply> check_admission();
   void run_handler();
   void defer();
@@ -104,7 +106,7 @@ class IncomingCall final : public Task, public TaskContext {
   const std::uint64_t argument_bytes_;
   Payload arguments_;
   Handlers::Lease lease_;
-  TimePoint start_;  // This and the next, only if it is timed.
+  TimePoint start_;  // Set only if the call is timed, as is timing_.
   Handlers::Timing timing_;
   std::shared_ptr<Handler> deferring_handler_;  // A suspended coroutine refers to its closure.
   std::shared_ptr<DeferredResult> deferred_;

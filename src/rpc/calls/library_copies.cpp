@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/fork.h"
+#include "base/mutex.h"
 #include "base/text.h"
 
 namespace rollcall::detail {
@@ -37,9 +39,24 @@ int note_if_marked(dl_phdr_info* file, std::size_t, void* files) {
   return 0;
 }
 
-}  // namespace
+// How many files the loader has ever loaded and unloaded, which it reports with each of them.
+std::uint64_t count_loader_events() {
+  std::uint64_t events = 0;
+  const auto read_first = [](dl_phdr_info* file, std::size_t, void* count) {
+    *static_cast<std::uint64_t*>(count) = file->dlpi_adds + file->dlpi_subs;
+    return 1;
+  };
+  ::dl_iterate_phdr(read_first, &events);
+  return events;
+}
 
-std::string advice_on_copies() {
+struct CachedAdvice {
+  Mutex mutex;
+  std::uint64_t loader_events ROLLCALL_GUARDED_BY(mutex) = 0;
+  std::string text ROLLCALL_GUARDED_BY(mutex);
+};
+
+std::string search_for_copies() {
   std::vector<std::string> files;
   ::dl_iterate_phdr(note_if_marked, &files);
   if (files.size() < 2) return "";
@@ -47,6 +64,22 @@ std::string advice_on_copies() {
       "; ", files[0], " and ", files[1],
       " each hold a copy of rollcall, and so do not share a job: build rollcall with -DBUILD_SHARED_LIBS=ON, "
       "and link both to that");
+}
+
+}  // namespace
+
+// The loader is never asked under the cache's lock: a plugin's constructor may call this while it is being
+// loaded.
+std::string advice_on_copies() {
+  const std::uint64_t loader_events = count_loader_events();
+  CachedAdvice& cached = per_process<CachedAdvice>();
+  MutexLock lock(cached.mutex);
+  if (cached.loader_events == loader_events) return cached.text;
+  lock.unlock();
+  std::string text = search_for_copies();
+  lock.lock();
+  cached.loader_events = loader_events;
+  return cached.text = std::move(text);
 }
 
 }  // namespace rollcall::detail

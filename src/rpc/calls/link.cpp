@@ -26,7 +26,7 @@ std::shared_ptr<FutureState> Link::call(const FunctionName& name, const Signatur
   Call call = make_recycled<OutgoingCall>(weak_from_this(), name, signature, size, deadline);
   if (size > limits_.call_bytes) {
     fail(*call, ErrorCode::too_large, too_large_reason("the arguments", size, limits_.call_bytes));
-  } else if (deadline != kNever && Clock::now() >= deadline) {
+  } else if (call->header.is_late()) {
     fail(*call, ErrorCode::timeout, "it timed out before it was sent");
   } else if (call->is_from_handler && !Pool::current()->has_room_to_block() && !call->is_credit_free) {
     fail(*call, ErrorCode::overloaded,
@@ -37,12 +37,13 @@ std::shared_ptr<FutureState> Link::call(const FunctionName& name, const Signatur
     start(call, std::move(arguments), wait, unit);
   }
   try {
-    if (wait) call->wait_until(kNever);  // Even if it is done: the transport was promised a visit.
+    // Even if the call is done already, since Urgency::sender_waits has promised that this thread polls.
+    if (wait) call->wait_until(kNever);
   } catch (const Error& refusal) {
     abort(*call, ErrorCode::unavailable, concat("it may still run or have run, but ", refusal.what()));
   }
   if (borrowed) {
-    Lock lock(mutex_);
+    SpinMutexLock lock(mutex_);
     const std::shared_ptr<Transport> borrower = call->borrower.lock();
     lock.unlock();
     if (borrower) borrower->withdraw(call->header.id);
@@ -51,20 +52,23 @@ std::shared_ptr<FutureState> Link::call(const FunctionName& name, const Signatur
 }
 
 void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Unit& unit) {
+  std::optional<Pool::Blocked> blocked;  // It must end after the lock has been released.
+  SpinMutexLock lock(mutex_);
   Flow& flow = flows_[call->size_class()];
-  std::optional<Pool::Blocked> blocked;
-  Lock lock(mutex_);
   if (closed_ ||
       (!call->is_credit_free && (flow.window_used >= limits_.window_bytes || !flow.waiters.empty()))) {
     lock.unlock();
     blocked.emplace(false);
-    if (const std::optional<Error> refusal = await_room(*call, lock)) {
+    pool_->poller().flush_delayed();
+    BlockingWait listed(describe_wait(*call, true, may_hold_up_callee()), &pool_->waits());
+    lock.lock();
+    if (const std::optional<Error> refusal = await_room(*call, listed, lock)) {
       lock.unlock();
       return fail(*call, refusal->code(), refusal->what());
     }
   }
   const std::uint64_t id = call->header.id = ++last_id_;
-  // What may run out of memory comes first, so that the call is then left out whole.
+  // The steps that may run out of memory come first, so that a call that fails in one leaves no trace.
   if (call->header.deadline != kNever) {
     call->timer = pool_->timers().schedule(call->header.deadline, [weak = std::weak_ptr(call)] {
       if (const Call expired = weak.lock()) expired->abort(ErrorCode::timeout, kTimedOut);
@@ -110,7 +114,7 @@ void Link::connect_if_needed() {
 
 void Link::connected(const std::shared_ptr<Transport>& transport) {
   Arguments spent;
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   if (closed_ || transport_) {
     lock.unlock();
     return transport->close();
@@ -128,7 +132,7 @@ void Link::connected(const std::shared_ptr<Transport>& transport) {
 }
 
 Link::Call Link::take_answered(std::uint64_t id, bool took_no_credit) {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   if (has_unsent() && (flows_[kSmallCalls].unsent.contains(id) || flows_[kLargeCalls].unsent.contains(id)))
     return nullptr;
   Call call = calls_.take(id);
@@ -150,7 +154,7 @@ void Link::succeed(std::uint64_t id, Payload&& result) {
   if (!call) return;
   if (call->argument_references) call->argument_references->call_succeeded = true;
   // A handler that saw its deadline pass may have given up half-way, and its reply may outrun the timer.
-  if (call->is_late()) {
+  if (call->header.is_late()) {
     fail(*call, ErrorCode::timeout, kTimedOut);
   } else if (call->claim()) {
     call->result = std::move(result);
@@ -165,7 +169,7 @@ void Link::settle(std::uint64_t id, Reply&& reply) {
   const Call call = take_answered(id, reply.took_no_credit);
   if (!call) return;
   const Error& error = *reply.error;
-  if (call->is_late()) {
+  if (call->header.is_late()) {
     fail(*call, ErrorCode::timeout, kTimedOut);
   } else if (error.code() == ErrorCode::signature_mismatch) {
     fail(*call, error.code(), concat(error.what(), ", but here it is ", call->signature.text));
@@ -176,7 +180,7 @@ void Link::settle(std::uint64_t id, Reply&& reply) {
 }
 
 void Link::attach_to_result(std::uint64_t id, const std::shared_ptr<PayloadReferences>& references) {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   OutgoingCall* const call = calls_.find(id);
   if (call != nullptr && !call->result_references) call->result_references = references;
 }
@@ -196,23 +200,26 @@ void Link::retire(OutgoingCall& call) {
   pool_->activity().end();
 }
 
-std::string Link::describe_worker() const {
-  return concat(quote(worker_.name), " (rank ", worker_.rank, ')');
+Awaited Link::describe_wait(const OutgoingCall& call, bool is_for_room, bool blocks_handler) const {
+  return {is_for_room ? "credit" : "call",
+          concat("for ", describe_worker(worker_.name, worker_.rank),
+                 is_for_room ? " to have room for " : " to answer ", quote(call.name)),
+          worker_.rank, blocks_handler};
 }
 
 void Link::fail(OutgoingCall& call, ErrorCode code, std::string_view reason, const Error* cause) const {
   if (!call.claim()) return;
   ++failures_;
-  const std::string text =
-      concat("the call to ", quote(call.name), " on worker ", describe_worker(), " failed: ", reason);
+  const std::string text = concat("the call to ", quote(call.name), " on worker ",
+                                  describe_worker(worker_.name, worker_.rank), " failed: ", reason);
   call.publish(std::make_exception_ptr(Error(code, text, worker_.name, call.name, cause)));
 }
 
 void Link::abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bool only_if_unsent) {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   const std::uint64_t id = call.header.id;
   if (calls_.find(id) != &call || (only_if_unsent && !is_unsent(call))) return;
-  // The reply may end the call's own unit before its continuations have begun.
+  // The reply may arrive, and end the call's own unit, before fail() below has posted its continuations.
   const Activity::Unit aborting(pool_->activity());
   const auto unsent = flows_[call.size_class()].unsent.extract(id);
   const std::shared_ptr<Transport> transport = unsent ? nullptr : transport_;
@@ -231,7 +238,7 @@ void Link::abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bo
 }
 
 void Link::request_polling(OutgoingCall& call) {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   if (calls_.find(call.header.id) == &call && !std::exchange(call.polling_requested, true))
     count_polling_request(+1);
 }
@@ -249,7 +256,7 @@ void Link::update_polling_request() {
 }
 
 bool Link::close_if_idle() {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   if (calls_.size() != 0 || awaiting_connector_ || is_to_self_) return false;
   const std::shared_ptr<Transport> transport = std::exchange(transport_, nullptr);
   if (transport) name_when_idle_ = transport->name();
@@ -260,7 +267,7 @@ bool Link::close_if_idle() {
 
 void Link::broke(const Transport& transport, const Error& cause) {
   std::shared_ptr<Transport> broken;
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   if (transport_.get() != &transport) return;
   broken.swap(transport_);
   awaiting_connector_ = true;
@@ -268,7 +275,7 @@ void Link::broke(const Transport& transport, const Error& cause) {
 }
 
 void Link::reset(const Error& cause, bool retry_unsent) {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   if (closed_) return;
   awaiting_connector_ = false;
   if (retry_unsent) connect_if_needed();
@@ -276,7 +283,7 @@ void Link::reset(const Error& cause, bool retry_unsent) {
 }
 
 void Link::close(const Error& cause) {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   if (closed_) return;
   closed_ = cause;
   for (Flow& flow : flows_) {
@@ -289,6 +296,7 @@ void Link::fail_calls(const Error& cause, bool keep_unsent, Lock& lock) {
   const std::shared_ptr<Transport> transport = std::exchange(transport_, nullptr);
   std::vector<Call> failed;
   calls_.for_each([&](const Call& call) {
+    mutex_.assume_held();
     if (!keep_unsent || !is_unsent(*call)) failed.push_back(call);
   });
   for (const Call& call : failed) release(*calls_.take(call->header.id));
@@ -306,17 +314,17 @@ void Link::fail_calls(const Error& cause, bool keep_unsent, Lock& lock) {
 }
 
 std::shared_ptr<Transport> Link::current_transport() {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   return transport_;
 }
 
 bool Link::has_calls() {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   return calls_.size() != 0;
 }
 
 PeerStats Link::stats(std::vector<CallInFlight>& oldest) {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   std::vector<const OutgoingCall*> open;
   open.reserve(calls_.size());
   calls_.for_each([&](const Call& call) {
@@ -337,7 +345,7 @@ PeerStats Link::stats(std::vector<CallInFlight>& oldest) {
 }
 
 CallInFlight::Stage Link::stage_of(const OutgoingCall& call) {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   return find_stage(call);
 }
 
@@ -347,7 +355,7 @@ CallInFlight::Stage Link::find_stage(const OutgoingCall& call) const {
 }
 
 std::string Link::transport_name() {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   return std::string(transport_ ? transport_->name() : name_when_idle_);
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <rollcall/detail/spin_lock.h>
 #include <rollcall/stats.h>
 #include <rollcall/worker_info.h>
 
@@ -9,9 +8,9 @@
 #include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
+#include "base/mutex.h"
 #include "rpc/calls/call.h"
 #include "rpc/calls/id_table.h"
 #include "rpc/calls/outgoing_call.h"
@@ -36,9 +35,9 @@ class Connector {
 /// keeps each call's place in the window until the callee has answered it, even if its future has failed by
 /// then.
 ///
-/// Two things hold a call up. The window bounds the unanswered calls: the calling thread waits for room in
-/// it. Credit from the callee bounds what is queued there: the call waits here for it, and the thread goes
-/// on. Safe for any thread.
+/// Two limits can hold a call up. The *window* bounds the unanswered calls, and the calling thread waits for
+/// room in it. *Credit* from the callee bounds what is queued there; a call that lacks it waits in the link,
+/// while the calling thread goes on. Safe for any thread.
 class Link : public std::enable_shared_from_this<Link> {
  public:
   /// The connector is not used after close().
@@ -50,7 +49,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::shared_ptr<FutureState> call(const FunctionName& name, const Signature& signature, Payload&& arguments,
                                     TimePoint deadline, bool wait, Activity::Unit& unit);
 
-  /// Gives an escort to the result of a call, ahead of the reply. Does nothing if the call has ended.
+  /// Keeps references for the result of a call, until the reply arrives. Does nothing if the call has ended.
   void attach_to_result(std::uint64_t id, const std::shared_ptr<PayloadReferences>& references);
 
   const WorkerInfo& worker() const { return worker_; }
@@ -66,9 +65,9 @@ class Link : public std::enable_shared_from_this<Link> {
   /// Whether a handler, continuation or coroutine has been waiting for one of its calls since that time.
   bool has_handler_blocked_since(TimePoint time);
 
-  /// Call about once a second with the callee's word. If the callee's handlers are blocked and nothing has
-  /// moved, this worker's handlers may be what they wait for, and so those that wait for room get
-  /// `overloaded`.
+  /// Call about once a second, with what the callee has last said of its handlers. If they are blocked, and
+  /// the window is full and has not moved, they may be waiting for this worker's handlers. Those of this
+  /// worker's handlers that wait for room then get `overloaded`, which breaks the cycle.
   void look_for_cycle(bool callee_has_blocked_handlers);
 
   /// Closes the connection, unless a call needs it. True if there is none afterwards.
@@ -76,7 +75,7 @@ class Link : public std::enable_shared_from_this<Link> {
 
   // For transports and the connector.
   void connected(const std::shared_ptr<Transport>& transport);
-  void settle(std::uint64_t id, Reply&& reply);
+  void settle(std::uint64_t id, Reply&& reply);      ///< Ends a call with its reply.
   void succeed(std::uint64_t id, Payload&& result);  ///< The same for a result, with one move less.
   void add_credit(const Transport& transport, SizeClass size_class, std::uint64_t bytes);
   void broke(const Transport& transport, const Error& cause);
@@ -107,41 +106,54 @@ class Link : public std::enable_shared_from_this<Link> {
     Arguments unsent;           // The arguments of calls that wait for a connection or for credit.
 
     // For look_for_cycle().
-    bool has_moved = false;  // Whether an answer or credit has come since the last look.
+    bool has_moved = false;  // Whether an answer or credit has come since the last check.
     TimePoint still_since = kNever;
     bool may_be_cycle = false;
   };
 
   void start(const Call& call, Payload&& arguments, bool wait, Activity::Unit& unit);
-  std::optional<Error> await_room(const OutgoingCall& call, Lock& lock);
+  bool may_hold_up_callee() const;
+  std::optional<Error> await_room(const OutgoingCall& call, BlockingWait& wait, Lock& lock)
+      ROLLCALL_REQUIRES(mutex_);
   void abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bool only_if_unsent = false);
   Call take_answered(std::uint64_t id, bool took_no_credit);
   void request_polling(OutgoingCall& call);
   CallInFlight::Stage stage_of(const OutgoingCall& call);
   std::shared_ptr<Transport> current_transport();
-  std::string describe_worker() const;
-  void fail_calls(const Error& cause, bool keep_unsent, Lock& lock);
+  Awaited describe_wait(const OutgoingCall& call, bool is_for_room, bool blocks_handler) const;
+
+  /// It releases the lock.
+  void fail_calls(const Error& cause, bool keep_unsent, Lock& lock) ROLLCALL_REQUIRES(mutex_);
+
   void fail(OutgoingCall& call, ErrorCode code, std::string_view reason, const Error* cause = nullptr) const;
+
+  /// The last step of every call, after its future has been completed.
   void retire(OutgoingCall& call);
 
-  // These need the lock.
-  bool is_unsent(const OutgoingCall& call) const {
+  bool is_unsent(const OutgoingCall& call) const ROLLCALL_REQUIRES(mutex_) {
     return flows_[call.size_class()].unsent.contains(call.header.id);
   }
-  bool has_unsent() const {
+  bool has_unsent() const ROLLCALL_REQUIRES(mutex_) {
     return !flows_[kSmallCalls].unsent.empty() || !flows_[kLargeCalls].unsent.empty();
   }
-  CallInFlight::Stage find_stage(const OutgoingCall& call) const;
-  void add_unsent(const Call& call, Payload&& arguments);
-  void send(OutgoingCall& call, Payload&& arguments);
+  CallInFlight::Stage find_stage(const OutgoingCall& call) const ROLLCALL_REQUIRES(mutex_);
+  void add_unsent(const Call& call, Payload&& arguments) ROLLCALL_REQUIRES(mutex_);
+  void send(OutgoingCall& call, Payload&& arguments) ROLLCALL_REQUIRES(mutex_);
 
-  /// A transport that has closed leaves arguments behind, whose deleters are user code. They go to `spent`.
-  void send_unsent(Flow& flow, bool look_for_credit_free, Arguments& spent);
+  /// Sends the waiting calls that there is credit for. A transport that has closed does not take their
+  /// arguments, whose deleters are user code, so those go to `spent` for the caller to destroy outside the
+  /// lock.
+  void send_unsent(Flow& flow, bool look_for_credit_free, Arguments& spent) ROLLCALL_REQUIRES(mutex_);
 
-  void release(OutgoingCall& call);
-  void count_polling_request(int change);
-  void update_polling_request();
-  void connect_if_needed();
+  /// Frees the call's room in the window.
+  void release(OutgoingCall& call) ROLLCALL_REQUIRES(mutex_);
+
+  void count_polling_request(int change) ROLLCALL_REQUIRES(mutex_);
+
+  /// Tells the transport whether the pool must poll it, if that has changed.
+  void update_polling_request() ROLLCALL_REQUIRES(mutex_);
+
+  void connect_if_needed() ROLLCALL_REQUIRES(mutex_);
 
   const WorkerInfo worker_;
   const bool is_to_self_;
@@ -150,16 +162,20 @@ class Link : public std::enable_shared_from_this<Link> {
   const CallLimits limits_;
   mutable std::atomic<std::uint64_t> failures_{0};
 
-  SpinLock mutex_;  // Guards the rest, and the calls' bookkeeping. Futures are completed outside it.
-  std::shared_ptr<Transport> transport_;
-  bool awaiting_connector_ = false;
-  std::optional<Error> closed_;
-  std::uint64_t last_id_ = 0;
-  IdTable<Call> calls_;
-  std::array<Flow, 2> flows_;        // By size class.
-  int polling_requests_ = 0;         // Calls with a sleeper or continuation, and threads that wait for room.
-  bool polling_requested_ = false;   // What the transport was last told.
-  std::string_view name_when_idle_;  // That of the transport that close_if_idle() closed.
+  SpinMutex mutex_;  // Futures are completed outside it.
+  std::shared_ptr<Transport> transport_ ROLLCALL_GUARDED_BY(mutex_);
+  bool awaiting_connector_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  std::optional<Error> closed_ ROLLCALL_GUARDED_BY(mutex_);
+  std::uint64_t last_id_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  IdTable<Call> calls_ ROLLCALL_GUARDED_BY(mutex_);
+  std::array<Flow, 2> flows_ ROLLCALL_GUARDED_BY(mutex_);  // By size class.
+
+  // How many calls have a sleeping thread or a continuation, plus how many threads wait for room.
+  int polling_requests_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  bool polling_requested_ ROLLCALL_GUARDED_BY(mutex_) = false;  // What the transport was last told.
+
+  // The name of the transport that close_if_idle() closed.
+  std::string_view name_when_idle_ ROLLCALL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rollcall::detail

@@ -16,7 +16,7 @@ std::shared_ptr<Link> Links::make_link(int rank) const {
 }
 
 Link& Links::add(int rank) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (Link* const link = find(rank)) return *link;
   Link& link = *links_.emplace_back(make_link(rank));
   if (closed_) link.close(*closed_);
@@ -25,7 +25,7 @@ Link& Links::add(int rank) {
 }
 
 Link& Links::to_replaced(int rank) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::shared_ptr<Link>& link = replaced_[rank];
   if (!link) {
     link = make_link(rank);
@@ -36,12 +36,12 @@ Link& Links::to_replaced(int rank) {
 }
 
 std::vector<std::shared_ptr<Link>> Links::all() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return links_;
 }
 
 void Links::close_all(const Error& cause) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!closed_) closed_ = cause;
   const std::vector<std::shared_ptr<Link>> links = links_;
   lock.unlock();

@@ -2,11 +2,11 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include <map>
+#include "base/mutex.h"
 #include "membership/roster.h"
 #include "rpc/calls/link.h"
 
@@ -48,10 +48,10 @@ class Links {
   const CallLimits limits_;
   std::vector<std::atomic<Link*>> by_rank_;
 
-  std::mutex mutex_;  // Guards the two below, and writes to by_rank_.
-  std::vector<std::shared_ptr<Link>> links_;
-  std::map<int, std::shared_ptr<Link>> replaced_;
-  std::optional<Error> closed_;
+  Mutex mutex_;  // Also held while by_rank_ is written.
+  std::vector<std::shared_ptr<Link>> links_ ROLLCALL_GUARDED_BY(mutex_);
+  std::map<int, std::shared_ptr<Link>> replaced_ ROLLCALL_GUARDED_BY(mutex_);
+  std::optional<Error> closed_ ROLLCALL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rollcall::detail

@@ -1,6 +1,5 @@
 #include "rpc/calls/outgoing_call.h"
 
-#include "base/text.h"
 #include "rpc/calls/link.h"
 #include "rpc/calls/recycling.h"
 
@@ -41,11 +40,8 @@ void OutgoingCall::request_polling() {
 std::shared_ptr<Pool> OutgoingCall::describe(Awaited& awaited) {
   const auto link = link_.lock();
   if (!link) return nullptr;
-  const bool is_held = link->stage_of(*this) == CallInFlight::Stage::held;
-  awaited.kind = is_held ? "credit" : "call";
-  awaited.text =
-      concat("for ", link->describe_worker(), is_held ? " to have room for " : " to answer ", quote(name));
-  awaited.peer = link->worker().rank;
+  const bool lacks_credit = link->stage_of(*this) == CallInFlight::Stage::held;
+  awaited = link->describe_wait(*this, lacks_credit, awaited.blocks_handler);
   return link->pool();
 }
 

@@ -26,8 +26,9 @@ class OutgoingCall final : public FutureState {
         link_(std::move(link)) {}
   ~OutgoingCall() override { report_if_unobserved(); }
 
-  /// A call that is done and has no future, to take this one's place in the link once this one has failed.
-  /// This one then goes as soon as its future does. It needs the link's lock.
+  /// When a call is cancelled or times out after it was sent, its link must go on counting it until the
+  /// callee answers. The placeholder is what the link keeps meanwhile, so that this object can go with its
+  /// last future. Call it under the link's lock.
   std::shared_ptr<OutgoingCall> make_placeholder();
 
   void cancel() override { abort(ErrorCode::cancelled, "it was cancelled"); }
@@ -36,7 +37,6 @@ class OutgoingCall final : public FutureState {
   Payload* encoded() override { return &result; }
   std::shared_ptr<Pool> home() const override;
 
-  bool is_late() const { return header.deadline != kNever && Clock::now() >= header.deadline; }
   SizeClass size_class() const { return size_class_of(size); }
   std::int64_t credit() const { return static_cast<std::int64_t>(credit_for(size)); }
 
@@ -48,7 +48,7 @@ class OutgoingCall final : public FutureState {
   const bool is_from_handler = Pool::current() != nullptr;
   Payload result;
 
-  // Guarded by the link's lock.
+  // The link uses these under its lock, and they are the answering thread's once it has taken the call out.
   CallHeader header;
   bool polling_requested = false;
   std::optional<Timers::Handle> timer;

@@ -46,7 +46,8 @@ class RecyclingAllocator {
     Spare* next;
   };
 
-  // It has no destructor, so it can still be asked after the keeper's has run.
+  // A thread's free list. It has no destructor, so that it stays usable while thread-locals are being
+  // destroyed; a Keeper frees its memory instead.
   struct Spares {
     Spare* first = nullptr;
     int room = 0;

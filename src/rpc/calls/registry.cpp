@@ -2,13 +2,15 @@
 
 #include <array>
 #include <atomic>
-#include <mutex>
 
 #include "base/log.h"
+#include "base/mutex.h"
 #include "rpc/calls/library_copies.h"
 
 namespace rollcall::detail {
 namespace {
+
+constinit Mutex registration_mutex{};
 
 // A hash table that only grows. It is constant-initialised, so it is ready before any static constructor
 // runs.
@@ -22,8 +24,7 @@ class RegistrationIndex {
     return nullptr;
   }
 
-  /// Needs registration_mutex.
-  void add(std::uint64_t key, const Registration* registration) {
+  void add(std::uint64_t key, const Registration* registration) ROLLCALL_REQUIRES(registration_mutex) {
     std::atomic<const Node*>& bucket = buckets_[bucket_of(key)];
     bucket = new Node{key, registration, bucket};
   }
@@ -40,7 +41,6 @@ class RegistrationIndex {
   std::array<std::atomic<const Node*>, 256> buckets_{};
 };
 
-constinit std::mutex registration_mutex;
 constinit RegistrationIndex registrations_by_name;
 constinit RegistrationIndex registrations_by_address;
 constinit std::atomic<const Registration*> contested_registration{nullptr};
@@ -48,7 +48,7 @@ constinit std::atomic<const Registration*> contested_registration{nullptr};
 }  // namespace
 
 void add_registration(std::string_view name, FunctionAddress address, std::shared_ptr<Handler> handler) {
-  const std::lock_guard lock(registration_mutex);
+  const MutexLock lock(registration_mutex);
   if (const Registration* const earlier = find_registration(hash_text(name))) {
     if (earlier->address != address) contested_registration = earlier;
     return;

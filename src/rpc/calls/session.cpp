@@ -28,10 +28,10 @@ void Session::cancel_received(std::uint64_t id) {
   cancel(id);
 }
 
-void Session::dispatch() {
-  if (received_.empty()) return;
+// Lists the received calls as open, and charges them to the caller's credit. False if the session has closed.
+bool Session::admit_received() {
   const TimePoint now = coarse_now();
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   const bool open = sink_ != nullptr;
   for (std::size_t i = 0; open && i < received_.size(); ++i) {
     auto* const call = static_cast<IncomingCall*>(received_[i].get());
@@ -44,40 +44,41 @@ void Session::dispatch() {
   in_pool_queue_ += received_.size();
   if (accounts_[kSmallCalls].needs_settling() || accounts_[kLargeCalls].needs_settling()) {
     settle_accounts(false, lock);
-  } else {
-    lock.unlock();
   }
-  if (open && !dispatcher_->pool().post(received_)) {
-    lock.lock();
+  return open;
+}
+
+void Session::dispatch() {
+  if (received_.empty()) return;
+  if (admit_received() && !dispatcher_->pool().post(received_)) {
+    const SpinMutexLock lock(mutex_);
     open_calls_ = {};
-    lock.unlock();
   }
   received_.clear();
 }
 
 void Session::cancel(std::uint64_t id) {
-  Lock lock(mutex_);
-  if (IncomingCall* const call = open_calls_.find(id)) return give_up(*call, lock);
-  const std::shared_ptr<ReplySink> sink = sink_;
-  lock.unlock();
-  if (sink) sink->withdraw_reply(id);
-}
-
-void Session::give_up(IncomingCall& call, Lock& lock) {
-  call.cancel();
-  if (call.phase != Phase::waiting && call.phase != Phase::deferred) return;
-  const bool has_started = std::exchange(call.phase, Phase::answered) == Phase::deferred;
-  const std::shared_ptr<IncomingCall> kept = call.share();
-  lock.unlock();
-  if (has_started) {
-    call.answer_before_result();
-  } else {
-    call.answer_without_starting(call.reply_for_unwanted());
+  SpinMutexLock lock(mutex_);
+  IncomingCall* const call = open_calls_.find(id);
+  if (call == nullptr) {
+    const std::shared_ptr<ReplySink> sink = sink_;
+    lock.unlock();
+    if (sink) sink->withdraw_reply(id);
+    return;
   }
+  call->cancel();
+  const Phase phase = call->phase;
+  if (phase != Phase::waiting && phase != Phase::deferred) return;
+  if (phase == Phase::deferred) call->phase = Phase::answered;
+  const std::shared_ptr<IncomingCall> kept = call->share();
+  lock.unlock();
+  if (phase == Phase::deferred) return call->answer_before_result();
+  // Should a thread start the call first, it finds it cancelled and gives the same answer.
+  refuse(*call, call->reply_for_unwanted());
 }
 
 void Session::refuse(IncomingCall& call, Reply&& failure) {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   if (call.phase != Phase::waiting) return;
   call.phase = Phase::answered;
   lock.unlock();
@@ -86,7 +87,7 @@ void Session::refuse(IncomingCall& call, Reply&& failure) {
 
 void Session::close() {
   std::vector<std::uint64_t> open;
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   const std::shared_ptr<ReplySink> sink = std::exchange(sink_, nullptr);
   open_calls_.for_each([&](IncomingCall* call) {
     call->cancel();
@@ -102,8 +103,8 @@ void Session::close() {
 }
 
 bool Session::start(IncomingCall& call, bool may_wait) {
-  Lock lock(mutex_);
-  note_first_look(call);
+  SpinMutexLock lock(mutex_);
+  note_left_pool_queue(call);
   if (call.phase != Phase::waiting) return false;
   if (may_wait && must_hold_back() && caller_.rank >= 0) [[unlikely]] {
     hold_back_call(call);
@@ -121,27 +122,27 @@ bool Session::start(IncomingCall& call, bool may_wait) {
 }
 
 bool Session::defer(IncomingCall& call) {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   call.phase = call.was_cancelled() ? Phase::answered : Phase::deferred;
   return call.phase == Phase::deferred;
 }
 
 bool Session::claim_answer(IncomingCall& call) {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   return std::exchange(call.phase, Phase::answered) != Phase::answered;
 }
 
 std::optional<MethodHeader> Session::peek_header(IncomingCall& call) {
   MethodHeader header;
-  const Lock lock(mutex_);
-  note_first_look(call);
+  const SpinMutexLock lock(mutex_);
+  note_left_pool_queue(call);
   if (call.phase != Phase::waiting || call.arguments().size() < sizeof header) return std::nullopt;
   std::memcpy(header.data(), call.arguments().bytes().data(), sizeof header);
   return header;
 }
 
 void Session::add_delayed_replies(std::int64_t bytes) {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   delayed_reply_bytes_ += bytes;
   has_many_delayed_replies_ = delayed_reply_bytes_ > dispatcher_->limits().window_bytes;
   lock.unlock();
@@ -152,7 +153,7 @@ void Session::add_delayed_replies(std::int64_t bytes) {
 void Session::release_held_back() {
   constexpr std::size_t kTasksAtOnce = 64;
   std::vector<std::shared_ptr<Task>> tasks;
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   if (held_back_.empty() || must_hold_back()) return;
   while (!held_back_.empty() && (tasks.size() < kTasksAtOnce || !sink_)) {
     tasks.push_back(std::move(held_back_.extract(held_back_.begin()).mapped()));
@@ -164,17 +165,17 @@ void Session::release_held_back() {
 }
 
 bool Session::has_credit(SizeClass size_class) {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   return accounts_[size_class].has_credit();
 }
 
 bool Session::has_room_for_replies() {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   return !must_hold_back();
 }
 
 void Session::dequeue(IncomingCall& call, std::uint64_t credit) {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   credit = std::min(credit, call.queued_credit);
   call.queued_credit -= credit;
   accounts_[call.size_class()].note_departure(credit);
@@ -182,7 +183,7 @@ void Session::dequeue(IncomingCall& call, std::uint64_t credit) {
 }
 
 void Session::renew_credit() {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   settle_accounts(true, lock);
 }
 
@@ -203,19 +204,19 @@ void Session::settle_accounts(bool even_if_not_due, Lock& lock) {
 }
 
 void Session::ask_to_close_if_idle() {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   const std::shared_ptr<ReplySink> sink = open_calls_.size() == 0 ? sink_ : nullptr;
   lock.unlock();
   if (sink) sink->ask_to_close();
 }
 
 void Session::forget(std::uint64_t id) {
-  const Lock lock(mutex_);
+  const SpinMutexLock lock(mutex_);
   open_calls_.take(id);
 }
 
 void Session::answer(std::uint64_t id, Reply&& reply) {
-  Lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   open_calls_.take(id);
   if (!sink_) return;
   const bool more_follow = !reply.error && in_pool_queue_ > 0;
@@ -229,7 +230,7 @@ void Session::answer(std::uint64_t id, Reply&& reply) {
 }
 
 void Session::list_oldest(std::vector<CallInFlight>& oldest) {
-  std::unique_lock lock(mutex_);
+  SpinMutexLock lock(mutex_);
   std::vector<const IncomingCall*> open;
   open.reserve(open_calls_.size());
   open_calls_.for_each([&](const IncomingCall* call) { open.push_back(call); });

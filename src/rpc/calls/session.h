@@ -6,10 +6,10 @@
 #include <array>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
+#include "base/mutex.h"
 #include "rpc/calls/call.h"
 #include "rpc/calls/credit.h"
 #include "rpc/calls/id_table.h"
@@ -23,10 +23,12 @@ class Dispatcher;
 /// leave the queue, holds calls back while replies pile up, and decides who answers each.
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  /// A worker's calls to itself are not `paced`: they lie in this process whether or not they have been sent.
+  /// A session that is not `paced` needs no credit. That is for a worker's calls to itself, whose arguments
+  /// take this process's memory whether or not they have been sent.
   Session(Dispatcher& dispatcher, WorkerInfo caller, std::shared_ptr<ReplySink> sink, bool paced = true);
 
-  /// Takes a call in, and dispatch() passes all those taken in to the pool. One thread at a time for these.
+  /// receive() collects calls, and dispatch() passes them to the pool together. Only the thread that reads
+  /// the connection may use these three.
   void receive(const CallHeader& header, Payload&& arguments);
   void cancel_received(std::uint64_t id);  ///< cancel(), for a call that may not have been dispatched yet.
   void dispatch();
@@ -42,8 +44,8 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Answers a call with a failure, unless it has started or been answered.
   void refuse(IncomingCall& call, Reply&& failure);
 
-  /// Makes a call that is waiting the thread's own. False if it has been answered, or if it `may_wait` and
-  /// the replies are over their window: it is then posted again later.
+  /// Claims a waiting call for this thread to run. False if it has been answered. Also false if it `may_wait`
+  /// and the unsent replies are over their window; it is then posted again when there is room.
   bool start(IncomingCall& call, bool may_wait);
 
   /// For a call whose handler has returned a pending future. False if the call has been cancelled meanwhile,
@@ -60,25 +62,25 @@ class Session : public std::enable_shared_from_this<Session> {
   /// are. Tasks go in the order of their calls' ids.
   template <class Make>
   bool hold_back(std::uint64_t id, Make make) {
-    const Lock lock(mutex_);
+    const SpinMutexLock lock(mutex_);
     if (!must_hold_back()) return false;
     held_back_.emplace(id, make());
     return true;
   }
   void release_held_back();
 
-  /// Counts results that are not ready for the sink yet among the unsent replies, or with a negative number
-  /// ceases to.
+  /// Counts a result that waits for its references to be handed over among the unsent replies. A negative
+  /// number takes it out again.
   void add_delayed_replies(std::int64_t bytes);
 
-  /// For a client that is no worker, which is refused where a worker would wait.
+  /// A stock client knows nothing of credit, so its calls are refused when one of these is false.
   bool has_credit(SizeClass size_class);
   bool has_room_for_replies();
 
-  /// Frees that much of what a call takes of the queue.
+  /// Gives back that much of the room that a call takes in the worker's queue.
   void dequeue(IncomingCall& call, std::uint64_t credit);
 
-  /// Call now and then: other sessions may have made room.
+  /// Grants credit if other sessions have made room. Call it now and then.
   void renew_credit();
 
   void ask_to_close_if_idle();
@@ -98,31 +100,37 @@ class Session : public std::enable_shared_from_this<Session> {
   using Lock = std::unique_lock<SpinLock>;
   using Phase = IncomingCall::Phase;
 
-  // These need the lock.
-  bool must_hold_back() const { return sink_ && (has_many_delayed_replies_ || sink_->is_full()); }
-  void hold_back_call(IncomingCall& call);
-  void note_first_look(IncomingCall& call) {
-    if (!std::exchange(call.was_looked_at, true)) --in_pool_queue_;
+  bool admit_received();
+  bool must_hold_back() const ROLLCALL_REQUIRES(mutex_) {
+    return sink_ && (has_many_delayed_replies_ || sink_->is_full());
+  }
+  void hold_back_call(IncomingCall& call) ROLLCALL_REQUIRES(mutex_);
+  void note_left_pool_queue(IncomingCall& call) ROLLCALL_REQUIRES(mutex_) {
+    if (!std::exchange(call.has_left_pool_queue, true)) --in_pool_queue_;
   }
 
-  // These need the lock, and may release it.
-  void give_up(IncomingCall& call, Lock& lock);
-  void settle_accounts(bool even_if_not_due, Lock& lock);
+  /// Grants the credit that is due. It releases the lock.
+  void settle_accounts(bool even_if_not_due, Lock& lock) ROLLCALL_REQUIRES(mutex_);
 
   const std::shared_ptr<Dispatcher> dispatcher_;
   const WorkerInfo caller_;
   const bool paced_;
   std::vector<std::shared_ptr<Task>> received_;
 
-  SpinLock
-      mutex_;  // Guards the rest, and the calls' bookkeeping. Only a lane writer's lock is taken under it.
-  IdTable<IncomingCall*> open_calls_;
-  std::shared_ptr<ReplySink> sink_;
-  std::array<CreditAccount, 2> accounts_{CreditAccount(8 << 20), CreditAccount(16 << 20)};  // By size class.
-  std::size_t in_pool_queue_ = 0;  // Calls that no thread has looked at yet, whose replies will follow soon.
-  std::uint64_t delayed_reply_bytes_ = 0;
-  bool has_many_delayed_replies_ = false;
-  std::multimap<std::uint64_t, std::shared_ptr<Task>> held_back_;
+  SpinMutex mutex_;  // Only a lane writer's lock is taken under it.
+  IdTable<IncomingCall*> open_calls_ ROLLCALL_GUARDED_BY(mutex_);
+  std::shared_ptr<ReplySink> sink_ ROLLCALL_GUARDED_BY(mutex_);
+
+  // By size class.
+  std::array<CreditAccount, 2> accounts_ ROLLCALL_GUARDED_BY(mutex_){CreditAccount(8 << 20),
+                                                                     CreditAccount(16 << 20)};
+
+  // Calls that no thread has taken from the pool's queue yet. Their replies will follow soon.
+  std::size_t in_pool_queue_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+
+  std::uint64_t delayed_reply_bytes_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  bool has_many_delayed_replies_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  std::multimap<std::uint64_t, std::shared_ptr<Task>> held_back_ ROLLCALL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rollcall::detail

@@ -62,7 +62,7 @@ std::shared_ptr<detail::FutureState> Group::send(int member, const detail::Funct
 
 void Group::barrier() const { perform(mailbox(), members_, {.description = "Group::barrier"}); }
 
-Payload Group::spread(const std::string& type, Payload&& value, int root) const {
+Payload Group::broadcast_encoded(const std::string& type, Payload&& value, int root) const {
   const auto operation = perform(mailbox(), members_,
                                  {.description = concat("broadcast (", type, " from rank ", root, ')'),
                                   .fault = check_root(*members_, root),
@@ -71,15 +71,15 @@ Payload Group::spread(const std::string& type, Payload&& value, int root) const 
   return std::move(operation->values().at(0));
 }
 
-std::vector<Payload> Group::gather(const std::string& type, Payload&& value) const {
+std::vector<Payload> Group::gather_encoded(const std::string& type, Payload&& value) const {
   const auto operation = perform(
       mailbox(), members_,
       {.description = concat("all_gather (", type, ')'), .contributes = true, .value = std::move(value)});
   return std::move(operation->values());
 }
 
-void Group::overwrite(std::span<std::byte> data, std::size_t element_size, const std::string& type,
-                      int root) const {
+void Group::broadcast_bytes(std::span<std::byte> data, std::size_t element_size, const std::string& type,
+                            int root) const {
   const std::string elements = type.empty() ? concat("values of ", element_size, " bytes") : type;
   perform(mailbox(), members_,
           {.description = concat("broadcast_into (", data.size() / element_size, ' ', elements, " from rank ",

@@ -9,7 +9,8 @@
 namespace rollcall::detail {
 namespace {
 
-// The job's barrier moves every worker on to the next multiple of this, whatever each did before it.
+// The job's barrier moves the number of the next collective of all workers on to a multiple of this. The
+// workers then agree on it again, even if they had called different numbers of collectives before.
 constexpr std::uint64_t kNumbersPerBarrier = std::uint64_t{1} << 32;
 constexpr std::size_t kFailuresKept = 16;
 
@@ -37,7 +38,7 @@ Future<CollectiveMessage> take_from(Link& link, const CollectiveId& collective, 
 }
 
 std::shared_ptr<const GroupMembers> Mailbox::world() {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!world_) {
     std::vector<int> ranks(worker_.roster().size());
     std::iota(ranks.begin(), ranks.end(), 0);
@@ -47,7 +48,7 @@ std::shared_ptr<const GroupMembers> Mailbox::world() {
 }
 
 CollectiveId Mailbox::open(std::shared_ptr<const GroupMembers> members, Interrupt interrupt) {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   // A worker that has passed the barrier may call a handler here before our own thread has woken from it.
   if (const Barrier barrier = barrier_; barrier && members->id == world_->id) {
     lock.unlock();
@@ -66,7 +67,7 @@ CollectiveId Mailbox::open(std::shared_ptr<const GroupMembers> members, Interrup
 
 void Mailbox::close(const CollectiveId& collective, const std::optional<Error>& failure) {
   Slots offered;  // Destroyed after the lock is released, as that may complete the collective's future.
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   running_.erase(collective);
   if (!failure) return;
   auto& failures = groups_[collective.group].failures;
@@ -82,7 +83,7 @@ void Mailbox::close(const CollectiveId& collective, const std::optional<Error>& 
 
 void Mailbox::offer(const CollectiveId& collective, std::uint64_t slot, int taker,
                     CollectiveMessage message) {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto [entry, is_first] = slots_.try_emplace({collective, slot, taker});
   const Promise<CollectiveMessage> promise = entry->second.message;
   entry->second.is_offered = true;
@@ -92,7 +93,7 @@ void Mailbox::offer(const CollectiveId& collective, std::uint64_t slot, int take
 }
 
 Future<CollectiveMessage> Mailbox::take(const CollectiveId& collective, std::uint64_t slot, int taker) {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto entry = slots_.try_emplace({collective, slot, taker}).first;
   Future<CollectiveMessage> message = entry->second.message.future();
   if (entry->second.is_offered) {
@@ -106,22 +107,22 @@ Future<CollectiveMessage> Mailbox::take(const CollectiveId& collective, std::uin
 std::optional<Error> Mailbox::find_refusal(const CollectiveId& collective) {
   if (running_.contains(collective)) return std::nullopt;
   const History& history = groups_[collective.group];
-  const auto went = [this](ErrorCode code, std::string_view where) {
+  const auto called_instead = [this](ErrorCode code, std::string_view where) {
     const WorkerInfo& self = worker_.roster().self();
     return Error(code, concat("worker ", worker_.roster().describe(self.rank), " called ", where, " instead"),
                  self.name);
   };
   if (collective.number < history.next) {
-    // One that is too old to be remembered most likely failed as the next did.
+    // A failure that is too old to be remembered was most likely the same as the oldest that is.
     const auto failure = history.failures.lower_bound(collective.number);
-    if (failure == history.failures.end()) return went(ErrorCode::invalid_argument, "barrier()");
-    // A worker that is leaving without shutdown() says nothing, and so comes to count as lost.
+    if (failure == history.failures.end()) return called_instead(ErrorCode::invalid_argument, "barrier()");
+    // A worker that is leaving without shutdown() gives no answer. The taker then learns that it is lost.
     if (failure->second.code() == ErrorCode::not_initialized) return std::nullopt;
     return failure->second;
   }
-  if (in_shutdown_) return went(ErrorCode::unavailable, "shutdown()");
+  if (in_shutdown_) return called_instead(ErrorCode::unavailable, "shutdown()");
   if (barrier_ && collective.group == world_->id && collective.number < number_after_barrier(history.next)) {
-    return went(ErrorCode::invalid_argument, "barrier()");
+    return called_instead(ErrorCode::invalid_argument, "barrier()");
   }
   return std::nullopt;
 }
@@ -141,17 +142,19 @@ void Mailbox::refuse_takers(Slots::iterator first, Slots::iterator last, Lock& l
 void Mailbox::during_barrier(const std::function<void()>& barrier, std::function<bool()> has_opened) {
   world();
   const auto entered = std::make_shared<const std::function<bool()>>(std::move(has_opened));
-  Lock lock(mutex_);
-  barrier_ = entered;
-  refuse_takers(slots_.begin(), slots_.end(), lock);
+  {
+    MutexLock lock(mutex_);
+    barrier_ = entered;
+    refuse_takers(slots_.begin(), slots_.end(), lock);
+  }
   try {
     barrier();
   } catch (...) {
-    lock.lock();
+    const MutexLock lock(mutex_);
     barrier_ = nullptr;
     throw;
   }
-  lock.lock();
+  const MutexLock lock(mutex_);
   pass(entered);
 }
 
@@ -164,7 +167,7 @@ void Mailbox::pass(const Barrier& barrier) {
 
 void Mailbox::note_loss(int rank, const Error& error) {
   std::vector<Interrupt> interrupts;
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (const auto& [collective, running] : running_) {
     if (running.members->position_of(rank) >= 0) interrupts.push_back(running.interrupt);
   }
@@ -173,14 +176,14 @@ void Mailbox::note_loss(int rank, const Error& error) {
 }
 
 void Mailbox::enter_shutdown() {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   in_shutdown_ = true;
   refuse_takers(slots_.begin(), slots_.end(), lock);
 }
 
 void Mailbox::clear() {
   Slots dropped;
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   dropped.swap(slots_);
 }
 

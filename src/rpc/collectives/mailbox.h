@@ -5,22 +5,23 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
+#include "base/mutex.h"
 #include "rpc/calls/local_worker.h"
 #include "rpc/collectives/members.h"
 #include "rpc/collectives/messages.h"
 
 namespace rollcall::detail {
 
-/// Where a worker leaves parcels for the others to take. Nothing is ever pushed: each wait in a collective is
-/// an open call to the worker that is awaited, which can therefore always say that the parcel will never
-/// come. Safe for any thread.
+/// Where a worker leaves the messages of its collectives for the other members to take. Nothing is ever
+/// pushed. Each wait in a collective is an open call to the worker that is awaited, so that worker can always
+/// answer that the message will never come. A message is known by its collective, a *slot* number that stands
+/// for one step of the algorithm, and the rank of its taker. Safe for any thread.
 class Mailbox {
  public:
-  /// Brief, and called with no lock held.
+  /// Makes a running collective fail. It is brief, and is called with no lock held.
   using Interrupt = std::function<void(const Error&)>;
 
   Mailbox(LocalWorker& worker, ReferenceTransfer& references) : worker_(worker), references_(references) {}
@@ -32,10 +33,12 @@ class Mailbox {
   std::shared_ptr<const GroupMembers> world();
 
   /// Begins the group's next collective, which is interrupted if a member is lost from now on. Throws
-  /// `unavailable` once this worker is in shutdown(). Beside the job's barrier, it may ask the store.
+  /// `unavailable` once this worker is in shutdown(). While this worker is in the job's barrier, it may block
+  /// to ask whether that has opened.
   CollectiveId open(std::shared_ptr<const GroupMembers> members, Interrupt interrupt);
 
-  /// After a success, what was offered stays until it is taken. After a failure, takers get that instead.
+  /// Ends a collective. After a success, what it has offered stays until it is taken. After a failure, takers
+  /// get that failure instead.
   void close(const CollectiveId& collective, const std::optional<Error>& failure);
 
   void offer(const CollectiveId& collective, std::uint64_t slot, int taker, CollectiveMessage message);
@@ -76,29 +79,27 @@ class Mailbox {
   using Lock = std::unique_lock<std::mutex>;
   using Barrier = std::shared_ptr<const std::function<bool()>>;
 
-  // These need the lock.
+  /// Why nothing more will be offered for that collective, if that is so.
+  std::optional<Error> find_refusal(const CollectiveId& collective) ROLLCALL_REQUIRES(mutex_);
 
-  /// Why nothing more will be offered under the ticket, if that is so.
-  std::optional<Error> find_refusal(const CollectiveId& collective);
+  /// Moves the numbers of the group of all workers on past the job's barrier, unless that has been done.
+  void pass(const Barrier& barrier) ROLLCALL_REQUIRES(mutex_);
 
-  /// Moves the group of all workers on, unless that has been done for this barrier.
-  void pass(const Barrier& barrier);
-
-  /// Answers the takers in the range who wait in vain, and releases the lock.
-  void refuse_takers(Slots::iterator first, Slots::iterator last, Lock& lock);
+  /// Sends a failure to each taker in the range whose message will never come. It releases the lock.
+  void refuse_takers(Slots::iterator first, Slots::iterator last, Lock& lock) ROLLCALL_REQUIRES(mutex_);
 
   LocalWorker& worker_;
   ReferenceTransfer& references_;
-  std::mutex mutex_;  // Guards the rest. Promises are completed outside it.
-  std::shared_ptr<const GroupMembers> world_;
-  Slots slots_;
-  std::map<CollectiveId, Running> running_;
-  std::map<std::uint64_t, History> groups_;
-  Barrier barrier_;  // The one that this worker is in, if any.
-  bool in_shutdown_ = false;
+  Mutex mutex_;  // Promises are completed outside it.
+  std::shared_ptr<const GroupMembers> world_ ROLLCALL_GUARDED_BY(mutex_);
+  Slots slots_ ROLLCALL_GUARDED_BY(mutex_);
+  std::map<CollectiveId, Running> running_ ROLLCALL_GUARDED_BY(mutex_);
+  std::map<std::uint64_t, History> groups_ ROLLCALL_GUARDED_BY(mutex_);
+  Barrier barrier_ ROLLCALL_GUARDED_BY(mutex_);  // The one that this worker is in, if any.
+  bool in_shutdown_ ROLLCALL_GUARDED_BY(mutex_) = false;
 };
 
-/// Asks a worker for the parcel that it has, or will have, for this one. From a pool thread.
+/// Asks a worker for the message that it has, or will have, for this one. From a pool thread.
 Future<CollectiveMessage> take_from(Link& link, const CollectiveId& collective, std::uint64_t slot);
 
 }  // namespace rollcall::detail

@@ -19,8 +19,8 @@ constexpr std::size_t kPieceBytes = std::size_t{240} << 10;  // Stays in cache, 
 constexpr std::uint64_t kOpeningSlot = 0, kClosingSlot = 2, kRingDoneSlot = 4, kFirstPieceSlot = 8;
 
 // How many pieces travel side by side, so that one hop's delay is hidden behind another's work.
-constexpr std::size_t kPiecesAbreast = 2;
-constexpr std::size_t kTakesAhead = 3;
+constexpr std::size_t kParallelPieces = 2;
+constexpr std::size_t kPrefetchedPieces = 3;
 
 Error error_in(const CollectiveFailure& failure) {
   const bool is_known = failure.code <= static_cast<int>(ErrorCode::unavailable);
@@ -32,8 +32,8 @@ void check_message(bool is_as_expected) {
   if (!is_as_expected) throw Error(ErrorCode::unavailable, "a member sent data that does not fit");
 }
 
-// In short steps, since for longer ones glibc takes an instruction that is several times slower on AMD's
-// processors at some alignments.
+// Copies in short steps, since for longer ones glibc takes an instruction that is several times slower on
+// AMD's processors at some alignments.
 void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to) {
   constexpr std::size_t kStep = 2048;
   for (std::size_t done = 0; done < from.size(); done += kStep)
@@ -61,11 +61,12 @@ void Operation::start() {
                 concat(request_.description,
                        " was called on a group that this worker is not in: ", format_ranks(members_->ranks)));
   }
-  const Activity::Unit unit(pool_->activity());  // Before the look at whether shutdown() has begun.
+  const Activity::Unit unit(
+      pool_->activity());  // Before open() checks for shutdown(), which then waits for it.
   const std::shared_ptr<Operation> self = shared_from_this();
   id_ = mailbox_->open(members_, [self](const Error& cause) { self->interrupt(cause); });
   claim();
-  loan_ = std::shared_ptr<const void>(this, [self](const void*) { self->publish(self->outcome_); });
+  array_in_use_ = std::shared_ptr<const void>(this, [self](const void*) { self->publish(self->outcome_); });
   if (!post_to(*pool_, [self] { self->run(); }))
     end(Error(ErrorCode::not_initialized, "this worker has left the job"));
 }
@@ -76,7 +77,7 @@ void Operation::finish() {
 }
 
 std::shared_ptr<Pool> Operation::describe(Awaited& awaited) {
-  const std::lock_guard lock(wait_mutex_);
+  const MutexLock lock(wait_mutex_);
   awaited.kind = "collective";
   awaited.text = concat("in ", request_.description, " for ",
                         awaited_rank_ < 0 ? "a free handler thread" : concat("rank ", awaited_rank_));
@@ -108,7 +109,7 @@ Future<void> Operation::run() {
       co_await round;
     }
 
-    // Those who gave references keep them until every member holds its own.
+    // A member whose value contains references keeps them alive until every member has received them.
     bool any_references = false;
     for (std::size_t i = 0; i < values_.size(); ++i) {
       if (outcome.shares[i].references.empty()) continue;
@@ -123,7 +124,7 @@ Future<void> Operation::run() {
       co_await all_hold;
     }
   } catch (const Error& error) {
-    const std::lock_guard lock(wait_mutex_);
+    const MutexLock lock(wait_mutex_);
     failure = interruption_.value_or(error);
   } catch (const std::bad_alloc&) {
     failure = Error(ErrorCode::too_large, concat("rank ", rank_at(members_->position), " ran out of memory"));
@@ -138,11 +139,11 @@ void Operation::end(std::optional<Error> failure) {
         failure->code(), concat(request_.description, " failed: ", failure->what()), failure->worker()));
   }
   {
-    const std::lock_guard lock(wait_mutex_);
+    const MutexLock lock(wait_mutex_);
     awaited_ = {};
   }
   request_.value.references().reset();
-  loan_.reset();
+  array_in_use_.reset();
 }
 
 Future<CollectiveMessage> Operation::exchange_over_tree(std::uint64_t slot, CollectiveMessage message) {
@@ -260,15 +261,15 @@ Future<void> Operation::run_ring(Blocks blocks) {
   const int previous = rank_at(position - 1);
   const int next = rank_at(position + 1);
   const auto lend = [&](std::uint64_t slot, std::span<std::byte> bytes) {
-    offer(next, slot, {.numbers = Buffer<std::byte>::adopt(bytes, loan_)});
+    offer(next, slot, {.numbers = Buffer<std::byte>::adopt(bytes, array_in_use_)});
   };
 
   std::size_t pieces = 0;
   for (const auto block : blocks) pieces = std::max(pieces, (block.size() + kPieceBytes - 1) / kPieceBytes);
   std::vector<Step> steps;
-  for (std::size_t first = 0; first < pieces; first += kPiecesAbreast) {
+  for (std::size_t first = 0; first < pieces; first += kParallelPieces) {
     for (std::int64_t hop = 0; hop < hops; ++hop) {
-      for (std::size_t piece = first; piece < first + kPiecesAbreast; ++piece) {
+      for (std::size_t piece = first; piece < first + kParallelPieces; ++piece) {
         const std::uint64_t slot = kFirstPieceSlot + piece * hops + hop;
         const std::span<std::byte> own = piece_of(blocks[position], piece);
         if (hop == 0 && !own.empty()) lend(slot, own);
@@ -283,7 +284,7 @@ Future<void> Operation::run_ring(Blocks blocks) {
   std::deque<Future<CollectiveMessage>> takes;
   std::size_t asked = 0;
   for (const Step& step : steps) {
-    for (; asked < steps.size() && takes.size() < kTakesAhead; ++asked) {
+    for (; asked < steps.size() && takes.size() < kPrefetchedPieces; ++asked) {
       takes.push_back(take(previous, steps[asked].slot));
     }
     pool_->poller().flush_delayed();
@@ -333,7 +334,7 @@ Future<CollectiveMessage> Operation::take_watched(int rank, std::uint64_t slot) 
 }
 
 const Future<CollectiveMessage>& Operation::awaiting(int rank, const Future<CollectiveMessage>& message) {
-  const std::lock_guard lock(wait_mutex_);
+  const MutexLock lock(wait_mutex_);
   if (interruption_) throw Error(*interruption_);
   awaited_ = message;
   awaited_rank_ = rank;
@@ -341,7 +342,7 @@ const Future<CollectiveMessage>& Operation::awaiting(int rank, const Future<Coll
 }
 
 void Operation::interrupt(const Error& cause) {
-  std::unique_lock lock(wait_mutex_);
+  MutexLock lock(wait_mutex_);
   if (interruption_) return;
   interruption_ = cause;
   const Future<CollectiveMessage> awaited = awaited_;

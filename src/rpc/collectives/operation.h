@@ -2,12 +2,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "rpc/collectives/mailbox.h"
 #include "rpc/collectives/reduce.h"
 
@@ -21,19 +21,21 @@ struct CollectiveRequest {
   /// What is wrong with this member's arguments. It takes part all the same, so that the others hear of it.
   std::optional<Error> fault{};
 
-  /// The array that is reduced, or that the one share is written to.
+  /// The array that is reduced, or that a broadcast overwrites.
   std::optional<std::span<std::byte>> array{};
   std::optional<Reduction> reduction{};
 
-  /// Whether it has a share for the others: the array if there is one, and otherwise `value`, which is flat.
+  /// Whether this member has a value for the others. That is the array if there is one, and otherwise
+  /// `value`, which is flat.
   bool contributes = false;
   Payload value{};
 };
 
 /// One member's part in one collective. It runs on the pool, one step at a time, and holds no thread between.
 ///
-/// First the members meet along a tree, whose shape does not depend on what they asked for. That finds any
-/// disagreement, and carries small data. Large data then goes round a ring, in pieces.
+/// First the members send messages up and down a tree, whose shape does not depend on what they have asked
+/// for. That finds any disagreement between them, and carries small data. Large data then goes round a ring,
+/// in pieces.
 class Operation final : public FutureState, public std::enable_shared_from_this<Operation> {
  public:
   /// `mailbox` keeps its worker alive.
@@ -47,7 +49,7 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
   /// Blocks until then. Throws the failure.
   void finish();
 
-  /// After a success without an array: the shares, in rank order.
+  /// After a success without an array: the contributed values, in rank order.
   std::vector<Payload>& values() { return values_; }
 
   void cancel() override;
@@ -85,13 +87,16 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
   CollectiveRequest request_;
   CollectiveId id_;
   std::vector<Payload> values_;
-  std::shared_ptr<const void> loan_;  // Shared by all that points into our memory. The last one publishes.
+
+  // Every message that points into the application's array shares this. When the last copy goes, the array is
+  // no longer in use, and the deleter completes the future with outcome_.
+  std::shared_ptr<const void> array_in_use_;
   std::exception_ptr outcome_;
 
-  std::mutex wait_mutex_;  // Guards the rest.
-  std::optional<Error> interruption_;
-  Future<CollectiveMessage> awaited_;
-  int awaited_rank_ = -1;
+  Mutex wait_mutex_;
+  std::optional<Error> interruption_ ROLLCALL_GUARDED_BY(wait_mutex_);
+  Future<CollectiveMessage> awaited_ ROLLCALL_GUARDED_BY(wait_mutex_);
+  int awaited_rank_ ROLLCALL_GUARDED_BY(wait_mutex_) = -1;
 };
 
 }  // namespace rollcall::detail

@@ -11,9 +11,9 @@
 
 namespace rollcall::detail {
 
-/// Counts a worker's units of work: unanswered calls, handlers and continuations. A unit that causes another
-/// ends only after that one has begun, so a worker that is idle twice with the same count was idle in
-/// between.
+/// Counts a worker's units of work: unanswered calls, handlers and continuations. shutdown() uses it to find
+/// out that the whole job is idle. A unit that causes another ends only after that one has begun, so a worker
+/// that is seen idle twice, with the same count of units, was idle all the time between.
 class Activity {
  public:
   /// A unit that ends with its scope, unless somebody takes over the duty to call end().
@@ -44,13 +44,13 @@ class Activity {
     return begun_ - ended;
   }
 
-  /// The futures that handlers returned to calls which nobody wants any more. They are no units, since they
-  /// may never complete.
+  /// Counts the pending futures that handlers returned to calls which have since been cancelled or have timed
+  /// out. They are not units, because they may never complete.
   void add_unwanted(int change) { unwanted_ += change; }
   std::uint64_t unwanted() const { return unwanted_; }
 
-  /// Waits until nothing is unfinished, and returns how many units there have been; nothing if it had to
-  /// stop.
+  /// Waits until nothing is unfinished, and returns how many units there have been. Returns nothing at the
+  /// deadline, or on a stop request.
   std::optional<std::uint64_t> wait_until_idle(TimePoint deadline, const std::stop_token& stop) {
     awaited_ = true;
     std::unique_lock lock(mutex_);
@@ -67,7 +67,7 @@ class Activity {
   std::atomic<std::uint64_t> ended_{0};
   std::atomic<std::uint64_t> unwanted_{0};
   std::atomic<bool> awaited_{false};
-  std::mutex mutex_;
+  std::mutex mutex_;  // Only for the condition variable.
   std::condition_variable_any idle_;
 };
 

@@ -6,11 +6,8 @@
 
 namespace rollcall::detail {
 
-/// If the process exits while the pool still runs, stops it from starting handlers before the statics that
-/// they use are destroyed.
+/// Freezes the pool if the process exits while it still runs, so that no handler starts once the
+/// application's statics are being destroyed. See base/exit.h.
 void freeze_at_exit(const std::shared_ptr<Pool>& pool);
-
-/// Extends that, for an exit() on any thread, to the statics that have been made since.
-void freeze_before_present_statics();
 
 }  // namespace rollcall::detail

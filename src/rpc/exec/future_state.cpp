@@ -13,13 +13,10 @@
 #include "base/text.h"
 #include "rpc/exec/pool.h"
 #include "rpc/exec/task_context.h"
+#include "rpc/exec/timings.h"
 
 namespace rollcall::detail {
 namespace {
-
-// Most waits are over before they are worth listing. A longer one looks now and then at what it is for.
-constexpr std::chrono::milliseconds kFirstLook{20};
-constexpr std::chrono::seconds kTimeBetweenLooks{1};
 
 void sleep_while_equal(std::atomic<std::uint32_t>& word, std::uint32_t value, TimePoint deadline) {
   const auto nanoseconds = deadline.time_since_epoch().count();
@@ -38,7 +35,8 @@ void sleep_while_equal(std::atomic<std::uint32_t>& word, std::uint32_t value, Ti
   }
 }
 
-// Runs twice: as a listener, to move itself to a pool, and then there.
+// Carries a continuation to a pool. Its run() is called twice: first as a listener, on the thread that
+// completes the future, where it only posts itself; and then on the pool, where it runs the task.
 class Continuation final : public Task, public std::enable_shared_from_this<Continuation> {
  public:
   Continuation(std::weak_ptr<Pool> pool, std::shared_ptr<Task> task)
@@ -48,8 +46,8 @@ class Continuation final : public Task, public std::enable_shared_from_this<Cont
     // A child of fork() may complete a promise, but must not go on with what its parent's job awaited.
     if (process_.is_inherited() && (context_ || !pool_.expired())) return leak(task_);
     if (!std::exchange(posted_, true)) return Pool::post_anywhere(pool_.lock(), shared_from_this());
-    // Both are released here, as their destructors are user code and the listener's thread may still hold
-    // this.
+    // The context and the task are released here, because their destructors are user code, and the last
+    // pointer to this object may be dropped on the listener's thread.
     const std::shared_ptr<TaskContext> context = std::move(context_);
     const TaskContext::Entered entered(context.get());
     std::exchange(task_, nullptr)->run();
@@ -64,6 +62,51 @@ class Continuation final : public Task, public std::enable_shared_from_this<Cont
 };
 
 }  // namespace
+
+// One thread's long wait for a future, as stats() and the log show it.
+class FutureState::ListedWait {
+ public:
+  ListedWait(std::span<FutureState* const> subjects, TimePoint start, bool has_deadline)
+      : subjects_(subjects), start_(start), has_deadline_(has_deadline) {}
+
+  TimePoint next_refresh() const { return next_refresh_; }
+
+  /// Finds out again what is awaited, and logs that if it is time to. Throws if the thread must give up its
+  /// wait.
+  void refresh(TimePoint now) try {
+    next_refresh_ = now + kWaitRefreshInterval;
+    Awaited awaited{.blocks_handler = Pool::current() != nullptr};
+    const std::shared_ptr<Pool> pool = describe_first(awaited);
+    // A collective may be writing to the waiter's own memory, so that wait must go on. A call that is given
+    // up may yet run, which `overloaded` would deny.
+    if (!has_deadline_ && awaited.kind != "collective")
+      Pool::throw_if_starved(pool ? ErrorCode::unavailable : ErrorCode::overloaded);
+    if (pool != pool_) wait_.reset();
+    pool_ = pool;
+    if (!pool) return;
+    if (!wait_) wait_.emplace(awaited, &pool->waits(), start_);
+    wait_->update(std::move(awaited));
+    wait_->log_if_due();
+    next_refresh_ = std::min(next_refresh_, wait_->next_line());
+  } catch (const std::bad_alloc&) {
+    // The wait goes on unlisted. Leaving it would free memory that the call or collective still uses.
+  }
+
+ private:
+  std::shared_ptr<Pool> describe_first(Awaited& awaited) const {
+    for (FutureState* const subject : subjects_) {
+      if (std::shared_ptr<Pool> pool = subject->describe_origin(awaited)) return pool;
+    }
+    return nullptr;
+  }
+
+  const std::span<FutureState* const> subjects_;
+  const TimePoint start_;
+  const bool has_deadline_;
+  TimePoint next_refresh_ = start_ + kWaitListingDelay;
+  std::shared_ptr<Pool> pool_;  // Whose list the wait is in.
+  std::optional<BlockingWait> wait_;
+};
 
 bool FutureState::wait_for(Duration patience) {
   if (patience > Duration(0)) return wait_until(deadline_after(patience));
@@ -80,49 +123,19 @@ bool FutureState::wait_until(TimePoint deadline) {
 }
 
 bool FutureState::sleep_until(TimePoint deadline, std::span<FutureState* const> subjects) {
-  const TimePoint start = Clock::now();
-  std::shared_ptr<Pool> listed_with;
-  std::optional<BlockingWait> wait;
-  for (TimePoint next_look = start + kFirstLook;;) {
+  ListedWait listed(subjects, Clock::now(), deadline != kNever);
+  for (;;) {
     const std::uint32_t flags = flags_.fetch_or(kHasSleeper) | kHasSleeper;
     if ((flags & kDone) != 0) return true;
     const TimePoint now = Clock::now();
     if (now >= deadline) return false;
-    try {
-      if (now >= next_look) {
-        next_look = now + kTimeBetweenLooks;
-        Awaited awaited{.blocks_handler = Pool::current() != nullptr};
-        const std::shared_ptr<Pool> pool = describe_first(subjects, awaited);
-        // A collective may be writing to the waiter's own memory, so that wait must go on.
-        if (deadline == kNever && awaited.kind != "collective") {
-          Pool::throw_if_starved(pool ? ErrorCode::unavailable
-                                      : ErrorCode::overloaded);  // A call may yet run.
-        }
-        if (pool != listed_with) wait.reset();
-        listed_with = pool;
-        if (pool && !wait) wait.emplace(awaited, &pool->waits(), start);
-        if (wait) {
-          wait->update(std::move(awaited));
-          wait->log_if_due();
-          next_look = std::min(next_look, wait->next_line());
-        }
-      }
-    } catch (const std::bad_alloc&) {
-      // The wait goes on unlisted. Leaving it would free memory that the call or collective still uses.
-    }
-    sleep_while_equal(flags_, flags, std::min(deadline, next_look));
+    if (now >= listed.next_refresh()) listed.refresh(now);
+    sleep_while_equal(flags_, flags, std::min(deadline, listed.next_refresh()));
   }
-}
-
-std::shared_ptr<Pool> FutureState::describe_first(std::span<FutureState* const> states, Awaited& awaited) {
-  for (FutureState* const state : states) {
-    if (std::shared_ptr<Pool> pool = state->describe_origin(awaited)) return pool;
-  }
-  return nullptr;
 }
 
 std::shared_ptr<Pool> FutureState::describe_origin(Awaited& awaited) {
-  constexpr int kLongestChain = 10'000;  // Futures that wait for each other form a circle.
+  constexpr int kLongestChain = 10'000;  // Futures that wait for each other would make it endless.
   std::shared_ptr<FutureState> kept;
   FutureState* state = this;
   for (int links = 0; state != nullptr && !state->is_done() && links < kLongestChain; ++links) {
@@ -164,7 +177,7 @@ void FutureState::when_done(std::shared_ptr<Task> task) {
 void FutureState::listen(std::shared_ptr<Task> listener) {
   if (is_done()) return listener->run();
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(listeners_mutex_);
     listeners_.push_back(std::move(listener));
   }
   if ((flags_.fetch_or(kHasListener) & kDone) != 0) return run_listeners();
@@ -172,7 +185,7 @@ void FutureState::listen(std::shared_ptr<Task> listener) {
 }
 
 void FutureState::forget(const Task* listener) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(listeners_mutex_);
   std::erase_if(listeners_,
                 [listener](const std::shared_ptr<Task>& entry) { return entry.get() == listener; });
 }
@@ -180,7 +193,7 @@ void FutureState::forget(const Task* listener) {
 void FutureState::run_listeners() {
   std::vector<std::shared_ptr<Task>> listeners;
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(listeners_mutex_);
     listeners.swap(listeners_);
   }
   for (const std::shared_ptr<Task>& listener : listeners) listener->run();
@@ -213,7 +226,7 @@ bool FutureState::fail_inherited() {
 }
 
 void FutureState::report_unobserved() noexcept try {
-  if (process_.is_inherited()) return;  // The parent will.
+  if (process_.is_inherited()) return;  // The parent process reports it.
   if (const std::shared_ptr<Pool> pool = Pool::nearest(home()))
     return pool->unobserved_failures().add(error_);
   UnobservedFailures& outside_a_job = per_process<UnobservedFailures>();
@@ -231,10 +244,9 @@ void FutureState::throw_failure() {
 
 void FutureState::check_value(bool taking) {
   throw_failure();
-  if (((taking ? flags_.fetch_or(kTaken, std::memory_order_relaxed)
-               : flags_.load(std::memory_order_relaxed)) &
-       kTaken) == 0)
-    return;
+  const std::uint32_t flags =
+      taking ? flags_.fetch_or(kTaken, std::memory_order_relaxed) : flags_.load(std::memory_order_relaxed);
+  if ((flags & kTaken) == 0) return;
   throw Error(ErrorCode::invalid_argument,
               "get() has already taken this future's value; wait() can be repeated");
 }
@@ -247,12 +259,12 @@ std::unique_lock<std::mutex> FutureState::lock_value(bool taking) {
 
 void LocalState::follow(const std::shared_ptr<FutureState>& source) {
   if ((source->flags_ & kNeedsJob) != 0 || Pool::current() != nullptr) flags_ |= kNeedsJob;
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(listeners_mutex_);
   source_ = source;
 }
 
 std::shared_ptr<FutureState> LocalState::source() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(listeners_mutex_);
   return source_.lock();
 }
 

@@ -6,15 +6,10 @@
 #include <span>
 
 #include "rpc/exec/spin.h"
+#include "rpc/exec/timings.h"
 
 namespace rollcall::detail {
 namespace {
-
-constexpr std::chrono::microseconds kLongestFlushDelay{200};
-constexpr std::chrono::microseconds kShortestFlushDelay{40};
-constexpr std::chrono::milliseconds kReclaimInterval{1};
-constexpr std::chrono::microseconds kCollectInterval{
-    10};  // Between looks at cold sources while some are hot.
 
 int control_epoll(int epoll, int operation, int fd, std::uint32_t events, Source* source) {
   epoll_event event{events, {source}};
@@ -28,7 +23,7 @@ Poller::Poller(Timers& timers)
       flush_alarm_(timers,
                    [this] {
                      {
-                       const std::lock_guard lock(mutex_);
+                       const MutexLock lock(mutex_);
                        flush_alarm_.clear();
                      }
                      flush_delayed_now();
@@ -44,7 +39,7 @@ void Poller::add(const std::shared_ptr<Source>& source) {
     throw SystemError("cannot watch a connection");
   }
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     sources_.emplace(source.get(), source);
     source_count_ = sources_.size();
   }
@@ -52,11 +47,11 @@ void Poller::add(const std::shared_ptr<Source>& source) {
 }
 
 void Poller::remove(Source& source) {
-  const std::shared_ptr<Source> kept =
-      source.shared_from_this();  // So that it is not destroyed under the lock.
+  // So that it is not destroyed under the lock.
+  const std::shared_ptr<Source> kept = source.shared_from_this();
   source.with_pool_ = false;
   control_epoll(epoll_.get(), EPOLL_CTL_DEL, source.descriptor(), 0, nullptr);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   sources_.erase(&source);
   source_count_ = sources_.size();
 }
@@ -78,7 +73,7 @@ void Poller::give_to_pool(Source& source) {
   source.with_pool_ = true;
   if (source.kicked_.exchange(true)) return;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     kicked_.push_back(&source);
     any_kicked_ = true;
   }
@@ -87,7 +82,7 @@ void Poller::give_to_pool(Source& source) {
 
 void Poller::take_from_pool(Source& source) {
   if (!source.with_pool_ || !source.with_pool_.exchange(false)) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::exchange(source.borrowed_, true)) return;
   if (borrowed_.empty()) reclaim_alarm_.set(Clock::now() + 2 * kReclaimInterval);
   borrowed_.push_back(source.weak_from_this());
@@ -98,7 +93,7 @@ void Poller::reclaim_borrowed() {
   std::vector<Source*> unused;
   const TimePoint now = Clock::now();
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     std::erase_if(borrowed_, [&](const std::weak_ptr<Source>& entry) {
       Source* const source = looked_at.emplace_back(entry.lock()).get();
       if (source == nullptr) return true;
@@ -120,7 +115,7 @@ Poller::Borrowed::Borrowed(Poller& poller, Source& source, TimePoint now) : poll
   ++source_.borrowers_;
   source_.last_borrowed_.store(now, std::memory_order_relaxed);
   poller_.take_from_pool(source_);
-  // Doing the alarm's work a little early keeps it from ringing.
+  // If the alarm is nearly due, this thread does its work, which is cheaper than waking the timer thread.
   const Alarm& alarm = poller_.reclaim_alarm_;
   if (alarm.is_set() && !alarm.is_set_beyond(now + kReclaimInterval / 2)) poller_.reclaim_borrowed();
 }
@@ -131,7 +126,7 @@ Poller::Borrowed::~Borrowed() {
 
 void Poller::delay_flush(Source& source, bool timed) {
   if (source.delayed_ || source.delayed_.exchange(true)) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (timed) {
     const TimePoint now = Clock::now();
     const bool may_put_off = delayed_.empty() && !flush_alarm_.is_set_beyond(now + kShortestFlushDelay);
@@ -144,7 +139,7 @@ void Poller::delay_flush(Source& source, bool timed) {
 void Poller::flush_delayed_now() {
   std::vector<std::weak_ptr<Source>> delayed;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     delayed.swap(delayed_);
     any_delayed_ = false;
   }
@@ -162,10 +157,10 @@ TimePoint Poller::run() {
     const TimePoint now = Clock::now();
     if (moved) idle_since = now;
     if (any_kicked_.load(std::memory_order_relaxed)) take_kicks(now);
-    if (now - last_collected_ > kCollectInterval) {
+    if (now - last_collected_ > kEpollInterval) {
       last_collected_ = now;
       if (hot_.size() < source_count_.load(std::memory_order_relaxed)) collect_events(0);
-      cool(now - kSpinTime);
+      cool_down(now - kSpinTime);
     }
     moved = false;
     for (Hot& hot : hot_) {
@@ -177,7 +172,7 @@ TimePoint Poller::run() {
     if (interrupted_) return now;
     if (moved) offer_core(Clock::now());
     if (moved || (!hot_.empty() && spin_once(now, idle_since))) continue;
-    cool(kNever);
+    cool_down(kNever);
     if (!hot_.empty()) {
       std::this_thread::yield();  // Another thread is in the middle of reading one.
       continue;
@@ -189,17 +184,17 @@ TimePoint Poller::run() {
   }
 }
 
-void Poller::heat(std::shared_ptr<Source> source, TimePoint now) {
+void Poller::make_hot(std::shared_ptr<Source> source, TimePoint now) {
   if (source->with_pool_ && !std::exchange(source->hot_, true)) hot_.push_back({std::move(source), now});
 }
 
 void Poller::take_kicks(TimePoint now) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const Source* const kicked : kicked_) {
     const auto found = sources_.find(kicked);
     if (found == sources_.end()) continue;
     found->second->kicked_ = false;
-    heat(found->second, now);
+    make_hot(found->second, now);
   }
   kicked_.clear();
   any_kicked_ = false;
@@ -210,23 +205,24 @@ void Poller::collect_events(int timeout) {
   const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
   if (count <= 0) return;
   const TimePoint now = last_collected_ = Clock::now();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const epoll_event& event : std::span(events).first(count)) {
     if (event.data.ptr == nullptr) doorbell_.clear();
     const auto found = sources_.find(static_cast<const Source*>(event.data.ptr));
-    if (found != sources_.end()) heat(found->second, now);
+    if (found != sources_.end()) make_hot(found->second, now);
   }
 }
 
-void Poller::cool(TimePoint quiet_since) {
+void Poller::cool_down(TimePoint quiet_since) {
   std::erase_if(hot_, [&](const Hot& hot) {
     Source& source = *hot.source;
     if (source.with_pool_) {
       if (hot.last_moved > quiet_since) return false;
       const short events = source.prepare_to_sleep();
       if (events == 0) {
-        // One that was hurried as it closed has the end of its stream to report for ever.
-        const std::lock_guard lock(mutex_);
+        // It has work to do, and stays hot. But one that was removed, and then given back by
+        // request_polling(), would report the end of its stream for ever.
+        const MutexLock lock(mutex_);
         if (sources_.contains(&source)) return false;
       }
       // The poll() and epoll flags have the same values on Linux.

@@ -3,11 +3,11 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "base/system.h"
 #include "rpc/exec/timers.h"
 
@@ -26,10 +26,10 @@ class Source : public std::enable_shared_from_this<Source> {
   virtual short prepare_to_sleep() = 0;
   virtual int descriptor() const = 0;
 
-  /// Writes what has been held back.
+  /// Writes the output that was waiting for more to join it. See Poller::delay_flush().
   virtual void flush_delayed() = 0;
 
-  /// Whether it must be polled without a gap, because output is waiting or somebody sleeps on an answer.
+  /// Whether some thread must be polling it at all times: output is waiting, or a reply is awaited.
   virtual bool is_urgent() const = 0;
 
  protected:
@@ -40,18 +40,22 @@ class Source : public std::enable_shared_from_this<Source> {
   friend class Poller;
 
   std::atomic<bool> with_pool_{false};  // Whether the pool is the one to poll it.
-  std::atomic<bool> kicked_{false};
+  std::atomic<bool> kicked_{false};     // Listed in Poller::kicked_.
   std::atomic<bool> delayed_{false};
   std::atomic<int> borrowers_{0};
   std::atomic<TimePoint> last_borrowed_{};
-  bool borrowed_ = false;  // Listed in Poller::away_, under Poller::mutex_.
+  bool borrowed_ = false;  // Listed in Poller::borrowed_, under Poller::mutex_.
   bool hot_ = false;       // Listed in Poller::hot_, by the thread in run().
 };
 
 /// Decides who polls each source, and does the pool's polling.
 ///
-/// A source that a waiting thread attends is taken from the pool, so that its replies wake nobody else. It
-/// goes back at once when it is left in an urgent state, and otherwise after a millisecond without a visit.
+/// A thread that waits for a reply borrows the source from the pool and polls it itself, so that the reply
+/// wakes no other thread. The source goes back to the pool at once if it is urgent when the thread has
+/// finished, and otherwise when nobody has borrowed it for kReclaimInterval.
+///
+/// Of the pool's sources, those that have moved data lately are *hot*, and are polled in a busy loop. The
+/// rest wait in epoll.
 class Poller {
  public:
   explicit Poller(Timers& timers);
@@ -61,7 +65,7 @@ class Poller {
   void remove(Source& source);
 
   /// Polls the pool's sources, and sleeps while all are quiet, until interrupt(). One thread at a time.
-  /// Returns about when it last polled.
+  /// Returns the time of its last poll, which saves the caller reading the clock.
   TimePoint run();
   void interrupt();
   void clear_interrupt() { interrupted_.store(false, std::memory_order_relaxed); }
@@ -72,8 +76,9 @@ class Poller {
   /// Makes sure that somebody is polling a source whose state has just become urgent.
   void request_polling(Source& source);
 
-  /// Notes that a source holds output back. With `timed` it is released within 200 µs; a task need not ask
-  /// for that, as the pool releases it before anything long.
+  /// Notes that a source has output which waits for more, to share one write. With `timed`, an alarm flushes
+  /// it within kLongestFlushDelay. A pool thread needs no alarm, as it flushes before anything that takes
+  /// long.
   void delay_flush(Source& source, bool timed);
   bool has_delayed_output() const { return any_delayed_.load(std::memory_order_relaxed); }
   void flush_delayed() {
@@ -108,10 +113,10 @@ class Poller {
   void wake();
 
   // For the thread in run().
-  void heat(std::shared_ptr<Source> source, TimePoint now);
+  void make_hot(std::shared_ptr<Source> source, TimePoint now);
   void take_kicks(TimePoint now);
   void collect_events(int timeout);
-  void cool(TimePoint quiet_since);
+  void cool_down(TimePoint quiet_since);
 
   const Fd epoll_;
   const Doorbell doorbell_;
@@ -122,15 +127,18 @@ class Poller {
   std::atomic<bool> any_delayed_{false};
   std::atomic<std::size_t> source_count_{0};
 
-  std::mutex mutex_;  // Guards the next block. Only the timers' lock is taken under it.
-  std::unordered_map<const Source*, std::shared_ptr<Source>> sources_;
-  std::vector<const Source*> kicked_;
-  std::vector<std::weak_ptr<Source>> delayed_;
-  std::vector<std::weak_ptr<Source>> borrowed_;
-  Alarm flush_alarm_;
+  Mutex mutex_;  // Only the timers' lock is taken under it.
+  std::unordered_map<const Source*, std::shared_ptr<Source>> sources_ ROLLCALL_GUARDED_BY(mutex_);
+
+  // Given to the pool, and to be made hot by run().
+  std::vector<const Source*> kicked_ ROLLCALL_GUARDED_BY(mutex_);
+
+  std::vector<std::weak_ptr<Source>> delayed_ ROLLCALL_GUARDED_BY(mutex_);
+  std::vector<std::weak_ptr<Source>> borrowed_ ROLLCALL_GUARDED_BY(mutex_);
+  Alarm flush_alarm_;  // Both alarms are set and cleared under the lock.
   Alarm reclaim_alarm_;
 
-  // Owned by the thread in run(). Hot sources are polled directly; the rest are armed in epoll.
+  // Only the thread in run() uses these.
   std::vector<Hot> hot_;
   TimePoint last_collected_{};
 };

@@ -4,28 +4,26 @@
 
 #include "base/fork.h"
 #include "base/log.h"
+#include "rpc/exec/timings.h"
 
 namespace rollcall::detail {
 namespace {
 
-constexpr std::chrono::microseconds kLongestStall{1800};
-constexpr std::chrono::seconds kLongestIdle{1};
-
-thread_local Pool* this_thread_pool = nullptr;
+thread_local PoolThread* this_pool_thread = nullptr;
 
 [[gnu::constructor(101)]] void leave_the_pool_on_fork() {
-  ::pthread_atfork(nullptr, nullptr, [] { this_thread_pool = nullptr; });
+  ::pthread_atfork(nullptr, nullptr, [] { this_pool_thread = nullptr; });
 }
 
 struct FallbackPool {
   static std::shared_ptr<Pool> get() {
     FallbackPool& fallback = per_process<FallbackPool>();
-    const std::lock_guard lock(fallback.mutex);
+    const MutexLock lock(fallback.mutex);
     return fallback.pool.lock();
   }
 
-  std::mutex mutex;
-  std::weak_ptr<Pool> pool;
+  Mutex mutex;
+  std::weak_ptr<Pool> pool ROLLCALL_GUARDED_BY(mutex);
 };
 
 }  // namespace
@@ -33,20 +31,17 @@ struct FallbackPool {
 Pool::Pool(PoolLimits limits, AgentCore* agent, std::string who)
     : limits_(limits), agent_(agent), waits_(std::move(who)) {
   ::pthread_sigmask(SIG_SETMASK, nullptr, &signal_mask_);
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   add_thread();
 }
 
-Pool* Pool::current() { return this_thread_pool; }
+PoolThread* Pool::this_thread() { return this_pool_thread; }
 
-Pool::Thread*& Pool::this_thread() {
-  thread_local Thread* thread = nullptr;
-  return thread;
-}
+Pool* Pool::current() { return this_pool_thread != nullptr ? this_pool_thread->pool : nullptr; }
 
 void Pool::set_fallback(std::weak_ptr<Pool> pool) {
   FallbackPool& fallback = per_process<FallbackPool>();
-  const std::lock_guard lock(fallback.mutex);
+  const MutexLock lock(fallback.mutex);
   fallback.pool = std::move(pool);
 }
 
@@ -67,7 +62,7 @@ void Pool::post_anywhere(const std::shared_ptr<Pool>& preferred, std::shared_ptr
 NeverBlock::Disposer Pool::disposer() {
   return [this](std::shared_ptr<const void> object) {
     std::shared_ptr<Task> task = make_task([object = std::move(object)] {});
-    const Lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (stopping_) return;
     queue_.push_front(std::move(task));
     activity_.begin();
@@ -77,7 +72,7 @@ NeverBlock::Disposer Pool::disposer() {
 
 bool Pool::post(std::span<std::shared_ptr<Task>> tasks) {
   if (is_inherited()) return false;
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (stopping_) return false;
   activity_.begin(tasks.size());
 
@@ -88,14 +83,14 @@ bool Pool::post(std::span<std::shared_ptr<Task>> tasks) {
 }
 
 void Pool::expect_long_task() {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   find_thread();
 }
 
 void Pool::find_thread() {
   if (polling_) {
     if (can_run()) poller_.interrupt();
-  } else if (!summoned_ && !stopping_) {
+  } else if (!thread_is_coming_ && !stopping_) {
     try {
       add_thread();
     } catch (const Error& error) {
@@ -108,25 +103,25 @@ void Pool::find_thread() {
 
 void Pool::add_thread() {
   if (parked_ > 0) {
-    wanted_.notify_one();
+    thread_wanted_.notify_one();
   } else {
     Threads added(1);
     added.front().handle = start_thread("rollcall-pool", [this, self = added.begin()] { work(self); });
     threads_.splice(threads_.end(), added);
   }
-  summoned_ = true;
+  thread_is_coming_ = true;
   out_of_threads_ = false;
 }
 
 void Pool::work(Threads::iterator self) {
-  this_thread_pool = this;
-  this_thread() = &*self;
+  self->pool = this;
+  this_pool_thread = &*self;
   ::pthread_sigmask(SIG_SETMASK, &signal_mask_, nullptr);
-  Lock lock(mutex_);
-  summoned_ = false;
+  MutexLock lock(mutex_);
+  thread_is_coming_ = false;
   while (!stopping_) {
     if (!polling_ && (poll_overdue_ || !can_run())) {
-      take_turn_polling(lock);
+      poll_for_tasks(lock);
       if (can_run()) run_next_task(*self, lock);
     } else if (can_run()) {
       run_next_task(*self, lock);
@@ -138,21 +133,21 @@ void Pool::work(Threads::iterator self) {
       break;
     }
   }
-  std::thread previous = std::exchange(retired_, std::move(self->handle));
+  std::thread previous = std::exchange(last_ended_, std::move(self->handle));
+  this_pool_thread = nullptr;  // The destructors of thread-local objects, which run later, are in no pool.
   threads_.erase(self);
   changed_.notify_all();
   lock.unlock();
   if (previous.joinable()) previous.join();
-  this_thread_pool = nullptr;  // The destructors of thread-local objects run after this.
 }
 
-void Pool::take_turn_polling(Lock& lock) {
+void Pool::poll_for_tasks(Lock& lock) {
   polling_ = true;
   poll_overdue_ = false;
   poller_.clear_interrupt();
   const bool is_behind = can_run();
-  if (is_behind) poller_.interrupt();  // Once round only.
-  if (queue_.empty()) jammed_.store(false, std::memory_order_relaxed);
+  if (is_behind) poller_.interrupt();  // Tasks are waiting, so it polls each source only once.
+  if (queue_.empty()) starved_.store(false, std::memory_order_relaxed);
   lock.unlock();
   poller_.flush_delayed();
   const TimePoint polled = [this] {
@@ -161,17 +156,17 @@ void Pool::take_turn_polling(Lock& lock) {
   }();
   lock.lock();
   polling_ = false;
-  if (!is_behind && !stall_alarm_.is_set_beyond(polled + kLongestStall / 3))
-    stall_alarm_.set(polled + kLongestStall);
+  if (!is_behind && !stall_alarm_.is_set_beyond(polled + kLongestPoolStall / 3))
+    stall_alarm_.set(polled + kLongestPoolStall);
 }
 
-void Pool::run_next_task(Thread& self, Lock& lock) {
+void Pool::run_next_task(PoolThread& self, Lock& lock) {
   std::shared_ptr<Task> task = std::move(queue_.front());
   queue_.pop_front();
   ++running_;
   ++started_;
   self.is_running = true;
-  if (!stall_alarm_.is_set()) stall_alarm_.set(Clock::now() + kLongestStall);
+  if (!stall_alarm_.is_set()) stall_alarm_.set(Clock::now() + kLongestPoolStall);
   lock.unlock();
   task->run();
   task.reset();
@@ -186,31 +181,32 @@ void Pool::run_next_task(Thread& self, Lock& lock) {
 
 bool Pool::park(Lock& lock) {
   ++parked_;
-  const bool wanted = wanted_.wait_for(lock, kLongestIdle, [this] { return summoned_ || stopping_; });
+  const bool wanted = thread_wanted_.wait_for(
+      lock, kLongestPoolIdle, [this]() ROLLCALL_REQUIRES(mutex_) { return thread_is_coming_ || stopping_; });
   --parked_;
-  summoned_ = false;
+  thread_is_coming_ = false;
   return wanted;
 }
 
 void Pool::relieve_stall() {
   poller_.flush_delayed();
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (polling_ && !can_run()) return stall_alarm_.clear();
   poll_overdue_ = !polling_;
   find_thread();
-  stall_alarm_.set(Clock::now() + kLongestStall / 2);
+  stall_alarm_.set(Clock::now() + kLongestPoolStall / 2);
 }
 
 void Pool::wait_for_tasks() {
   BlockingWait wait({"handler", "to leave the job, for handlers or continuations that have not returned"},
                     &waits_);
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   awaited_ = true;
   const TimePoint start = Clock::now();
-  const auto is_over = [this] { return is_quiet() || frozen_; };
-  while (!wait.until(changed_, lock, is_over, Clock::now() + std::chrono::milliseconds(20))) {
+  const auto is_over = [this]() ROLLCALL_REQUIRES(mutex_) { return is_quiet() || frozen_; };
+  while (!wait.until(changed_, lock, is_over, Clock::now() + kLeavingCheckInterval)) {
     // A handler may be waiting for a suspended coroutine: for its future, or for something that it holds.
-    if (blocked_ == 0 && Clock::now() - start < std::chrono::seconds(1)) continue;
+    if (blocked_ == 0 && Clock::now() - start < kLeavingResumeDelay) continue;
     lock.unlock();
     std::vector<std::shared_ptr<Task>> resumptions = coroutines_->take_kept();
     if (!resumptions.empty()) post(resumptions);
@@ -219,14 +215,14 @@ void Pool::wait_for_tasks() {
 }
 
 void Pool::stop() {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   awaited_ = true;
-  changed_.wait(lock, [this] { return is_quiet() || frozen_; });
+  changed_.wait(lock, [this]() ROLLCALL_REQUIRES(mutex_) { return is_quiet() || frozen_; });
   stopping_ = true;
-  wanted_.notify_all();
+  thread_wanted_.notify_all();
   poller_.interrupt();
-  changed_.wait(lock, [this] { return threads_.empty(); });
-  std::thread last = std::move(retired_);
+  changed_.wait(lock, [this]() ROLLCALL_REQUIRES(mutex_) { return threads_.empty(); });
+  std::thread last = std::move(last_ended_);
   lock.unlock();
   if (last.joinable()) last.join();
   timers_.stop();
@@ -235,16 +231,16 @@ void Pool::stop() {
 }
 
 void Pool::thaw() {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::exchange(frozen_, false)) find_thread();
 }
 
 void Pool::freeze() {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   frozen_ = true;
   awaited_ = true;
   const int own = current() == this ? 1 : 0;
-  changed_.wait_for(lock, std::chrono::milliseconds(500), [&] { return busy() <= own; });
+  changed_.wait_for(lock, kLongestFreezeWait, [&]() ROLLCALL_REQUIRES(mutex_) { return busy() <= own; });
 }
 
 }  // namespace rollcall::detail

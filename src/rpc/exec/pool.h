@@ -9,10 +9,10 @@
 #include <deque>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <thread>
 
+#include "base/mutex.h"
 #include "base/wait.h"
 #include "rpc/exec/activity.h"
 #include "rpc/exec/poller.h"
@@ -25,8 +25,16 @@ namespace rollcall::detail {
 class AgentCore;
 
 struct PoolLimits {
-  int running = 64;
-  int blocked = 256;
+  int running = 64;   ///< Tasks that run at once. Each of them has a *slot*.
+  int blocked = 256;  ///< Tasks that have given up their slot to wait for a nested call.
+};
+
+/// A pool's record of one of its threads.
+struct PoolThread {
+  Pool* pool = nullptr;
+  std::thread handle;
+  bool is_running = false;     ///< Whether it has a slot. Only the thread itself changes this.
+  Clock::duration cpu_time{};  ///< What it had used when the pool last checked.
 };
 
 /// The threads that read lanes and run handlers and continuations.
@@ -69,7 +77,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   /// no lock may be held then. It does nothing on any other thread.
   class Blocked {
    public:
-    /// A wait for credit is not nested: it takes nothing of the limit on blocked threads.
+    /// `is_nested` is false for a wait for credit, which does not count against the limit on blocked threads.
     explicit Blocked(bool is_nested = true);
     Blocked(const Blocked&) = delete;
     ~Blocked();
@@ -83,8 +91,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   /// because work cannot start for lack of threads.
   static void throw_if_starved(ErrorCode code = ErrorCode::overloaded);
 
-  /// Call about once a second. If no task has started meanwhile, it allows more threads, makes waits fail, or
-  /// logs.
+  /// Call about once a second. If tasks are waiting and none has started since the last call, it allows more
+  /// threads, makes blocked waits fail, or logs a warning.
   void check_progress();
 
   /// Waits until no task is queued or running. Not from the pool's own threads.
@@ -95,6 +103,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   /// For exit(): starts no more tasks, and waits a short while for those on other threads.
   void freeze();
+
+  /// Undoes that, for a shutdown() that the destructor of a static calls.
   void thaw();
 
   const PoolLimits& limits() const { return limits_; }
@@ -108,36 +118,33 @@ class Pool : public std::enable_shared_from_this<Pool> {
   bool is_inherited() const { return process_.is_inherited(); }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<std::mutex>;  // A function that takes one releases it for a while.
+  using Threads = std::list<PoolThread>;
 
-  struct Thread {
-    std::thread handle;
-    bool is_running = false;     // Whether it counts in running_. Only the thread itself changes this.
-    Clock::duration cpu_time{};  // When is_computing() last looked.
-  };
-  using Threads = std::list<Thread>;
+  /// Null on a thread that belongs to no pool.
+  static PoolThread* this_thread();
 
-  static Thread*& this_thread();
   void work(Threads::iterator self);
-  void take_turn_polling(Lock& lock);
-  void run_next_task(Thread& self, Lock& lock);
-  bool park(Lock& lock);
+  void poll_for_tasks(Lock& lock) ROLLCALL_REQUIRES(mutex_);
+  void run_next_task(PoolThread& self, Lock& lock) ROLLCALL_REQUIRES(mutex_);
+  bool park(Lock& lock) ROLLCALL_REQUIRES(mutex_);
   void relieve_stall();
-  void await_slot(Lock& lock);
+  void await_slot(Lock& lock) ROLLCALL_REQUIRES(mutex_);
 
-  // These need the lock.
-  int busy() const { return running_ + resuming_ + blocked_; }
+  int busy() const ROLLCALL_REQUIRES(mutex_) { return running_ + resuming_ + blocked_; }
   int usual_most_busy() const { return 2 * limits_.running + limits_.blocked; }
-  bool can_run() const {
+  bool can_run() const ROLLCALL_REQUIRES(mutex_) {
     return !queue_.empty() && running_ + resuming_ < limits_.running && busy() < most_busy_ && !frozen_;
   }
-  bool is_quiet() const { return queue_.empty() && busy() == 0; }
-  void find_thread();
-  void add_thread();
-  void free_slot(Thread& thread);
-  void overdraw_if_stuck();
-  bool is_computing();
-  void relieve_jam(Duration stuck_for);
+  bool is_quiet() const ROLLCALL_REQUIRES(mutex_) { return queue_.empty() && busy() == 0; }
+
+  /// Makes sure that some thread will take up the queue and the polling.
+  void find_thread() ROLLCALL_REQUIRES(mutex_);
+  void add_thread() ROLLCALL_REQUIRES(mutex_);
+  void free_slot(PoolThread& thread) ROLLCALL_REQUIRES(mutex_);
+  void add_slots_if_stuck() ROLLCALL_REQUIRES(mutex_);
+  bool is_computing() ROLLCALL_REQUIRES(mutex_);
+  void relieve_starvation(Duration stuck_for) ROLLCALL_REQUIRES(mutex_);
 
   const ProcessTag process_;
   const PoolLimits limits_;
@@ -150,47 +157,51 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Poller poller_{timers_};
   Activity activity_;
 
-  std::mutex mutex_;  // Guards everything below. Only the locks of the activity, the timers, the waits and
-                      // the log are taken under it.
-  std::deque<std::shared_ptr<Task>> queue_;
-  Threads threads_;
-  std::thread retired_;  // The last thread to end, which the next one joins.
-  std::condition_variable wanted_;
+  // Only the locks of the activity, the timers, the waits and the log are taken under it.
+  Mutex mutex_;
+  std::deque<std::shared_ptr<Task>> queue_ ROLLCALL_GUARDED_BY(mutex_);
+  Threads threads_ ROLLCALL_GUARDED_BY(mutex_);
+  std::thread last_ended_ ROLLCALL_GUARDED_BY(mutex_);  // The next thread to end joins it.
+  std::condition_variable thread_wanted_;
   std::condition_variable changed_;  // Signalled for stop(), wait_for_tasks() and freeze().
-  std::uint64_t units_to_end_ = 0;
-  int running_ = 0;
-  int blocked_ = 0;
-  int resuming_ = 0;  // Their waits have ended, and they wait to count as running. They go before the queue.
+  std::uint64_t units_to_end_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  int running_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  int blocked_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+
+  // Done blocking, and waiting for a slot. They go before the queue.
+  int resuming_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+
   std::atomic<int> in_nested_waits_{0};
-  int parked_ = 0;
-  bool summoned_ = false;  // A thread has been woken or started, and has not arrived yet.
-  bool polling_ = false;
-  bool poll_overdue_ = false;
-  bool awaited_ = false;
-  bool stopping_ = false;
-  bool frozen_ = false;
-  bool out_of_threads_ = false;  // The last thread that was needed could not be started.
-  bool warned_of_threads_ = false;
+  int parked_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  bool thread_is_coming_ ROLLCALL_GUARDED_BY(mutex_) = false;  // One has been woken or started.
+  bool polling_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  bool poll_overdue_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  bool awaited_ ROLLCALL_GUARDED_BY(mutex_) = false;  // Whether anybody waits on changed_.
+  bool stopping_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  bool frozen_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  bool out_of_threads_ ROLLCALL_GUARDED_BY(mutex_) = false;  // The system refused the last one.
+  bool warned_of_threads_ ROLLCALL_GUARDED_BY(mutex_) = false;
 
   Alarm stall_alarm_{timers_, [this] { relieve_stall(); }};  // Put off for as long as polling goes on.
-  std::uint64_t started_ = 0;
+  std::uint64_t started_ ROLLCALL_GUARDED_BY(mutex_) = 0;
 
-  // Against a deadlock over the limit on running tasks: a running one may need a lock that a resuming one
-  // holds.
+  // The limit on running tasks can deadlock: all of them may be waiting for a lock that a resuming task
+  // holds. The pool then adds slots.
   std::condition_variable slot_freed_;
-  int overdraft_ = 0;  // How many may resume beyond the limit.
-  TimePoint overdraft_changed_{};
-  std::uint64_t slots_freed_ = 0;
-  std::uint64_t slots_freed_at_last_look_ = 0;
-  TimePoint last_look_at_slots_{};
-  TimePoint slots_stuck_since_{};
+  int extra_slots_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  TimePoint extra_slots_changed_ ROLLCALL_GUARDED_BY(mutex_){};
+  std::uint64_t slots_freed_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  std::uint64_t slots_freed_at_last_check_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  TimePoint last_slot_check_ ROLLCALL_GUARDED_BY(mutex_){};
+  TimePoint slots_stuck_since_ ROLLCALL_GUARDED_BY(mutex_){};
 
-  // Against a deadlock over the number of threads: a blocked task may wait for a queued one.
-  int most_busy_ = usual_most_busy();
-  std::atomic<bool> jammed_{false};
-  std::uint64_t started_at_last_check_ = 0;
-  TimePoint last_progress_ = Clock::now();
-  Duration next_warning_after_{};
+  // So can the limit on threads: the blocked tasks may be waiting for queued ones. The pool then raises that
+  // limit. When it cannot, it is *starved*, and blocked tasks must give up their waits.
+  int most_busy_ ROLLCALL_GUARDED_BY(mutex_) = usual_most_busy();
+  std::atomic<bool> starved_{false};
+  std::uint64_t started_at_last_check_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  TimePoint last_progress_ ROLLCALL_GUARDED_BY(mutex_) = Clock::now();
+  Duration next_warning_after_ ROLLCALL_GUARDED_BY(mutex_){};
 };
 
 /// Runs a function object on a pool. False if the pool has stopped.

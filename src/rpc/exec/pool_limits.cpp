@@ -3,18 +3,11 @@
 
 #include "base/log.h"
 #include "rpc/exec/pool.h"
+#include "rpc/exec/timings.h"
 
 namespace rollcall::detail {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr auto kTimeBetweenLooksAtSlots = 500ms;
-constexpr auto kOverdraftHalfLife = 1min;
-constexpr auto kCpuTimeOfComputing = 5ms;
-
-// What may be a deadlock, but is more likely slow work, gets this long to end by itself.
-constexpr auto kBenefitOfTheDoubt = 10s;
 constexpr int kMostBusyThreads = 4096;
 
 }  // namespace
@@ -22,7 +15,7 @@ constexpr int kMostBusyThreads = 4096;
 Pool::Blocked::Blocked(bool is_nested)
     : pool_(current() != nullptr && this_thread()->is_running ? current() : nullptr), is_nested_(is_nested) {
   if (pool_ == nullptr) return;
-  const Lock lock(pool_->mutex_);
+  const MutexLock lock(pool_->mutex_);
   ++pool_->blocked_;
   if (is_nested_) ++pool_->in_nested_waits_;
   pool_->free_slot(*this_thread());
@@ -31,7 +24,7 @@ Pool::Blocked::Blocked(bool is_nested)
 
 Pool::Blocked::~Blocked() {
   if (pool_ == nullptr) return;
-  Lock lock(pool_->mutex_);
+  MutexLock lock(pool_->mutex_);
   --pool_->blocked_;
   if (is_nested_) --pool_->in_nested_waits_;
   pool_->await_slot(lock);
@@ -39,7 +32,7 @@ Pool::Blocked::~Blocked() {
   this_thread()->is_running = true;
 }
 
-void Pool::free_slot(Thread& thread) {
+void Pool::free_slot(PoolThread& thread) {
   --running_;
   thread.is_running = false;
   if (resuming_ == 0) return;
@@ -48,42 +41,43 @@ void Pool::free_slot(Thread& thread) {
 }
 
 void Pool::await_slot(Lock& lock) {
-  const auto has_slot = [this] { return running_ < limits_.running + overdraft_; };
+  const auto has_slot = [this]()
+                            ROLLCALL_REQUIRES(mutex_) { return running_ < limits_.running + extra_slots_; };
   if (has_slot()) return;
   if (resuming_++ == 0) {
-    slots_stuck_since_ = last_look_at_slots_ = Clock::now();
-    slots_freed_at_last_look_ = slots_freed_;
+    slots_stuck_since_ = last_slot_check_ = Clock::now();
+    slots_freed_at_last_check_ = slots_freed_;
   }
-  if (!slot_freed_.wait_for(lock, kTimeBetweenLooksAtSlots, has_slot)) {
+  if (!slot_freed_.wait_for(lock, kSlotCheckInterval, has_slot)) {
     BlockingWait wait({"handler", "for a running handler to make way (ROLLCALL_HANDLER_THREADS)"}, &waits_,
-                      Clock::now() - kTimeBetweenLooksAtSlots);
+                      Clock::now() - kSlotCheckInterval);
     do {
-      overdraw_if_stuck();
-    } while (!wait.until(slot_freed_, lock, has_slot, Clock::now() + kTimeBetweenLooksAtSlots));
+      add_slots_if_stuck();
+    } while (!wait.until(slot_freed_, lock, has_slot, Clock::now() + kSlotCheckInterval));
   }
   --resuming_;
 }
 
-void Pool::overdraw_if_stuck() {
+void Pool::add_slots_if_stuck() {
   const TimePoint now = Clock::now();
-  if (now - last_look_at_slots_ < kTimeBetweenLooksAtSlots) return;
-  last_look_at_slots_ = now;
+  if (now - last_slot_check_ < kSlotCheckInterval) return;
+  last_slot_check_ = now;
   const bool computes = is_computing();
-  if (std::exchange(slots_freed_at_last_look_, slots_freed_) != slots_freed_) {
+  if (std::exchange(slots_freed_at_last_check_, slots_freed_) != slots_freed_) {
     slots_stuck_since_ = now;
-  } else if (!computes || now - slots_stuck_since_ >= kBenefitOfTheDoubt) {
-    overdraft_ = std::max(2 * overdraft_, running_ - limits_.running + 1);
-    slots_stuck_since_ = overdraft_changed_ = now;
-    log_without_blocking(LogLevel::info, concat("no running handler has ended, so ", overdraft_,
+  } else if (!computes || now - slots_stuck_since_ >= kSuspectedDeadlockTime) {
+    extra_slots_ = std::max(2 * extra_slots_, running_ - limits_.running + 1);
+    slots_stuck_since_ = extra_slots_changed_ = now;
+    log_without_blocking(LogLevel::info, concat("no running handler has ended, so ", extra_slots_,
                                                 " more may run than ROLLCALL_HANDLER_THREADS says"));
     slot_freed_.notify_all();
   }
 }
 
-// Whether a running task has used the processor since the last look.
+// Whether a running task has used the processor since the last check.
 bool Pool::is_computing() {
   bool any = false;
-  for (Thread& thread : threads_) {
+  for (PoolThread& thread : threads_) {
     clockid_t clock{};
     timespec time{};
     if (::pthread_getcpuclockid(thread.handle.native_handle(), &clock) != 0 ||
@@ -97,7 +91,7 @@ bool Pool::is_computing() {
 }
 
 void Pool::throw_if_starved(ErrorCode code) {
-  if (current() == nullptr || !current()->jammed_.load(std::memory_order_relaxed)) return;
+  if (current() == nullptr || !current()->starved_.load(std::memory_order_relaxed)) return;
   throw Error(
       code,
       "this worker is overloaded: it can have no more threads, and calls cannot start while its handlers "
@@ -105,17 +99,17 @@ void Pool::throw_if_starved(ErrorCode code) {
 }
 
 void Pool::check_progress() {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const TimePoint now = Clock::now();
-  if (now - overdraft_changed_ > kOverdraftHalfLife) {
-    overdraft_ -=
-        overdraft_ / 2;  // One stays: a lock that is held across a nested call needs it again and again.
-    overdraft_changed_ = now;
+  if (now - extra_slots_changed_ > kExtraSlotsHalfLife) {
+    // The last one stays, since a lock that is held across a nested call will need it again and again.
+    extra_slots_ -= extra_slots_ / 2;
+    extra_slots_changed_ = now;
   }
-  if (!out_of_threads_ && busy() < most_busy_) jammed_ = false;
+  if (!out_of_threads_ && busy() < most_busy_) starved_ = false;
   if (blocked_ == 0) most_busy_ = usual_most_busy();
-  const bool has_work =
-      !queue_.empty() || (out_of_threads_ && !polling_);  // Lanes that nobody reads may hold some.
+  // Lanes that no thread is reading may have calls in them.
+  const bool has_work = !queue_.empty() || (out_of_threads_ && !polling_);
   if (std::exchange(started_at_last_check_, started_) != started_ || !has_work || frozen_) {
     last_progress_ = now;
     next_warning_after_ = waits_.first_warning();
@@ -123,7 +117,7 @@ void Pool::check_progress() {
   }
   const Duration stuck_for = now - last_progress_;
   if (running_ + resuming_ < limits_.running) {
-    if (blocked_ > 0) relieve_jam(stuck_for);
+    if (blocked_ > 0) relieve_starvation(stuck_for);
   } else if (next_warning_after_ > forever && stuck_for >= next_warning_after_) {
     next_warning_after_ = 3 * stuck_for;
     log_without_blocking(LogLevel::warn,
@@ -134,14 +128,14 @@ void Pool::check_progress() {
   }
 }
 
-void Pool::relieve_jam(Duration stuck_for) {
+void Pool::relieve_starvation(Duration stuck_for) {
   if (out_of_threads_) {
-    jammed_ = true;
+    starved_ = true;
   } else if (busy() < most_busy_) {
     return;
   } else if (most_busy_ >= kMostBusyThreads) {
-    if (stuck_for >= kBenefitOfTheDoubt) jammed_ = true;
-  } else if (in_nested_waits_ > 0 || stuck_for >= kBenefitOfTheDoubt) {
+    if (stuck_for >= kSuspectedDeadlockTime) starved_ = true;
+  } else if (in_nested_waits_ > 0 || stuck_for >= kSuspectedDeadlockTime) {
     most_busy_ = std::min(2 * most_busy_, kMostBusyThreads);
     last_progress_ = Clock::now();
     log_without_blocking(LogLevel::warn,

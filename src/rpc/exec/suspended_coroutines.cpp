@@ -8,13 +8,13 @@ namespace rollcall::detail {
 
 bool SuspendedCoroutines::add(std::uint64_t number, std::coroutine_handle<> coroutine,
                               std::shared_ptr<FutureState> awaited) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!has_ended_) suspended_.emplace(number, Suspended{coroutine, std::move(awaited)});
   return !has_ended_;
 }
 
 bool SuspendedCoroutines::resume(std::uint64_t number, bool forced) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!is_resuming_ && !forced) return false;
   const auto taken = suspended_.extract(number);
   lock.unlock();
@@ -23,24 +23,24 @@ bool SuspendedCoroutines::resume(std::uint64_t number, bool forced) {
 }
 
 void SuspendedCoroutines::stop_resuming() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   is_resuming_ = false;
 }
 
 void SuspendedCoroutines::keep_for_later(std::shared_ptr<Task> resumption) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!has_ended_) kept_.push_back(std::move(resumption));
 }
 
 std::vector<std::shared_ptr<Task>> SuspendedCoroutines::take_kept() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::exchange(kept_, {});
 }
 
 void SuspendedCoroutines::destroy_all() {
-  std::vector<std::shared_ptr<Task>>
-      kept;  // Dropped last: they hold calls, which the coroutines may refer to.
-  std::unique_lock lock(mutex_);
+  // Dropped last: they hold calls, which the coroutines may refer to.
+  std::vector<std::shared_ptr<Task>> kept;
+  MutexLock lock(mutex_);
   const auto may_go = [](const auto& entry) {
     return !entry.second.awaited->is_coroutine() || entry.second.awaited->is_done();
   };

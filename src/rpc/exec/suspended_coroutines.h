@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
+#include "base/mutex.h"
 
 namespace rollcall::detail {
 
@@ -27,7 +27,8 @@ class SuspendedCoroutines {
   bool resume(std::uint64_t number, bool forced = false);
   void stop_resuming();
 
-  /// Keeps a task that would force a coroutine to resume, in case a blocked handler turns out to need that.
+  /// Keeps the task that would resume a coroutine after stop_resuming(). The pool runs such tasks if a
+  /// handler is blocked while the worker leaves, since that handler may be waiting for the coroutine.
   void keep_for_later(std::shared_ptr<Task> resumption);
   std::vector<std::shared_ptr<Task>> take_kept();
 
@@ -43,11 +44,11 @@ class SuspendedCoroutines {
 
   std::atomic<std::uint64_t> last_number_{0};
 
-  std::mutex mutex_;  // Guards the rest. No coroutine runs or is destroyed under it.
-  std::map<std::uint64_t, Suspended> suspended_;
-  std::vector<std::shared_ptr<Task>> kept_;
-  bool is_resuming_ = true;
-  bool has_ended_ = false;
+  Mutex mutex_;  // No coroutine runs or is destroyed under it.
+  std::map<std::uint64_t, Suspended> suspended_ ROLLCALL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<Task>> kept_ ROLLCALL_GUARDED_BY(mutex_);
+  bool is_resuming_ ROLLCALL_GUARDED_BY(mutex_) = true;
+  bool has_ended_ ROLLCALL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace rollcall::detail

@@ -15,7 +15,7 @@ Timers::Timers(NeverBlock::Disposer disposer)
       })) {}
 
 Timers::Handle Timers::schedule(TimePoint time, std::function<void()> action) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Handle handle{time, ++scheduled_};
   if (stopping_) return handle;
   actions_.emplace(handle, std::move(action));
@@ -24,12 +24,12 @@ Timers::Handle Timers::schedule(TimePoint time, std::function<void()> action) {
 }
 
 void Timers::cancel(const Handle& handle) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   actions_.erase(handle);
 }
 
 Timers::Handle Timers::replace(const Handle& handle, TimePoint time, std::function<void()> action) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Handle added{time, ++scheduled_};
   if (stopping_) return added;
   actions_.erase(handle);
@@ -40,9 +40,9 @@ Timers::Handle Timers::replace(const Handle& handle, TimePoint time, std::functi
 }
 
 void Timers::stop() {
-  decltype(actions_) dropped;
+  decltype(actions_) dropped;  // Destroyed outside the lock.
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (std::exchange(stopping_, true)) return;
     dropped.swap(actions_);
     set_alarm(Clock::now());
@@ -52,8 +52,8 @@ void Timers::stop() {
 
 void Timers::set_alarm(TimePoint time) {
   alarm_time_ = time;
-  const auto nanoseconds =
-      std::max<std::int64_t>(time.time_since_epoch().count(), 1);  // Zero would disarm it.
+  // Zero would disarm the timer.
+  const auto nanoseconds = std::max<std::int64_t>(time.time_since_epoch().count(), 1);
   const itimerspec setting{{}, {nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000}};
   ::timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
@@ -62,7 +62,7 @@ void Timers::serve() {
   for (;;) {
     std::uint64_t expirations = 0;
     if (::read(alarm_.get(), &expirations, sizeof expirations) < 0) continue;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     alarm_time_ = TimePoint::min();  // What is scheduled meanwhile needs no alarm: one is set below.
     while (!stopping_ && !actions_.empty() && actions_.begin()->first.first <= Clock::now()) {
       {

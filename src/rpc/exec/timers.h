@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <thread>
 #include <utility>
 
 #include "base/background.h"
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "base/system.h"
 
 namespace rollcall::detail {
@@ -38,20 +38,22 @@ class Timers {
 
  private:
   void serve();
-  void set_alarm(TimePoint time);
+  void set_alarm(TimePoint time) ROLLCALL_REQUIRES(mutex_);
 
   const Fd alarm_;
-  std::mutex mutex_;  // Guards the four below. No other lock is taken under it.
-  std::map<Handle, std::function<void()>> actions_;
-  std::uint64_t scheduled_ = 0;
-  TimePoint alarm_time_ = kNever;
-  bool stopping_ = false;
+  Mutex mutex_;  // No other lock is taken under it.
+  std::map<Handle, std::function<void()>> actions_ ROLLCALL_GUARDED_BY(mutex_);
+  std::uint64_t scheduled_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  TimePoint alarm_time_ ROLLCALL_GUARDED_BY(mutex_) = kNever;
+  bool stopping_ ROLLCALL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 
-/// One action that is put off again and again, as a watchdog is. Waking the timer thread would cost a busy
-/// worker far more than moving the time does. Its owner's lock guards set() and clear(); the action takes
-/// that lock, may run early if it was already starting, and calls one of the two.
+/// A watchdog timer: one action whose time is moved again and again. Moving it costs a busy worker far less
+/// than waking the timer thread would.
+///
+/// Call set() and clear() under the owner's lock. The action must take that lock, and call one of the two. It
+/// may run although its time has just been moved, if it was already starting.
 class Alarm {
  public:
   Alarm(Timers& timers, std::function<void()> action) : timers_(timers), action_(std::move(action)) {}
@@ -66,7 +68,7 @@ class Alarm {
     time_.store(TimePoint::min(), std::memory_order_relaxed);
   }
 
-  /// These two need no lock.
+  /// is_set() and is_set_beyond() need no lock.
   bool is_set() const { return is_set_beyond(TimePoint::min()); }
   bool is_set_beyond(TimePoint time) const { return time_.load(std::memory_order_relaxed) > time; }
 

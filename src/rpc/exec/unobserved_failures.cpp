@@ -22,7 +22,7 @@ void UnobservedFailures::add(const std::exception_ptr& failure) {
   } catch (...) {
     // The text says so already.
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++total_;
   const auto [tally, is_first] = by_function_.try_emplace(function, Tally{Clock::now()});
   if (is_first) {
@@ -35,7 +35,7 @@ void UnobservedFailures::add(const std::exception_ptr& failure) {
 }
 
 void UnobservedFailures::log_counts(Duration interval) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const TimePoint now = Clock::now();
   for (auto& [function, tally] : by_function_) {
     if (tally.unlogged == 0 || now - tally.last_line < interval) continue;
@@ -47,7 +47,7 @@ void UnobservedFailures::log_counts(Duration interval) {
 }
 
 std::uint64_t UnobservedFailures::total() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return total_;
 }
 

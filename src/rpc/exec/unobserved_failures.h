@@ -3,10 +3,11 @@
 #include <cstdint>
 #include <exception>
 #include <map>
-#include <mutex>
 #include <string>
 
 #include "base/clock.h"
+#include "base/mutex.h"
+#include "rpc/exec/timings.h"
 
 namespace rollcall::detail {
 
@@ -14,7 +15,7 @@ namespace rollcall::detail {
 /// counts. Safe for any thread, and never blocks.
 class UnobservedFailures {
  public:
-  static constexpr Duration kTimeBetweenCounts{10};
+  static constexpr Duration kTimeBetweenCounts = kUnobservedFailureLogInterval;
 
   void add(const std::exception_ptr& failure);
 
@@ -30,9 +31,9 @@ class UnobservedFailures {
     std::string latest{};
   };
 
-  mutable std::mutex mutex_;  // Guards the rest.
-  std::map<std::string, Tally> by_function_;
-  std::uint64_t total_ = 0;
+  mutable Mutex mutex_;
+  std::map<std::string, Tally> by_function_ ROLLCALL_GUARDED_BY(mutex_);
+  std::uint64_t total_ ROLLCALL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace rollcall::detail

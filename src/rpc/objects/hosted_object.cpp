@@ -46,12 +46,12 @@ bool HostedObject::runs_on_this_thread(std::uint64_t id) {
 }
 
 void HostedObject::set_value(std::shared_ptr<void> value) {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   value_ = std::move(value);
 }
 
 void HostedObject::enqueue(const StreamPosition& position, std::shared_ptr<IncomingCall> call) {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   // A lost caller's calls are cancelled before its streams end, so none is left waiting here.
   Stream* const stream =
       value_ && !call->was_cancelled() ? &stream_of(position, call->session().caller().rank) : nullptr;
@@ -63,11 +63,11 @@ void HostedObject::enqueue(const StreamPosition& position, std::shared_ptr<Incom
   stream->early.emplace(position.number, std::move(call));
   advance(*stream);
   if (!std::exchange(busy_, true)) return run_next(lock);
-  if (ready_.size() > 2 * size_when_swept_) sweep(lock);
+  if (ready_.size() > 2 * size_when_swept_) sweep_cancelled(lock);
 }
 
 // Calls that time out behind a method that blocks would otherwise pile up.
-void HostedObject::sweep(Lock& lock) {
+void HostedObject::sweep_cancelled(Lock& lock) {
   const auto cancelled = std::stable_partition(ready_.begin(), ready_.end(),
                                                [](const Call& call) { return !call->was_cancelled(); });
   const std::vector<Call> swept(cancelled, ready_.end());
@@ -91,7 +91,7 @@ std::unique_ptr<DeferredResult> HostedObject::run_method(Handler& method, Reader
 }
 
 void HostedObject::skip(const StreamPosition& position, int caller) {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   Stream& stream = stream_of(position, caller);
   if (position.number >= stream.next) stream.early.emplace(position.number, nullptr);
   advance(stream);
@@ -119,7 +119,7 @@ void HostedObject::advance(Stream& stream) {
 void HostedObject::start_next() {
   if (busy_ || ready_.empty()) return;
   busy_ = post_to(*pool_, [self = shared_from_this()] {
-    Lock lock(self->mutex_);
+    MutexLock lock(self->mutex_);
     self->run_next(lock);
   });
 }
@@ -139,7 +139,7 @@ HostedObject::Call HostedObject::take_next() {
 }
 
 void HostedObject::resume_calls_of(const Session* session) {
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto held = held_back_.extract(session);
   ready_.insert(ready_.begin(), std::move_iterator(held.mapped().begin()),
                 std::move_iterator(held.mapped().end()));
@@ -163,7 +163,7 @@ void HostedObject::run_next(Lock& lock) {
 template <class Predicate>
 void HostedObject::end_streams(Predicate is_meant) {
   std::vector<Call> refused;
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::erase_if(streams_, [&](const Streams::value_type& entry) {
     if (!is_meant(entry.first.first, entry.second.caller)) return false;
     for (const auto& [number, call] : entry.second.early) {

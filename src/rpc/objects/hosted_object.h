@@ -4,9 +4,9 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <utility>
 
+#include "base/mutex.h"
 #include "rpc/calls/incoming_call.h"
 #include "rpc/exec/pool.h"
 #include "rpc/objects/object_proxy.h"
@@ -34,7 +34,7 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   /// Handler::run() on the object whose turn this thread has. Throws a Refusal if it has none.
   static std::unique_ptr<DeferredResult> run_method(Handler& method, Reader& arguments, Payload& result);
 
-  /// Does not wait for that call, unless it has come already.
+  /// Stops waiting for a call that has failed on its caller. If it has arrived all the same, it still runs.
   void skip(const StreamPosition& position, int caller);
 
   /// Forgets the streams of one hold or one worker, and refuses the calls in them that wait for earlier ones.
@@ -51,35 +51,37 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   struct Stream {
     int caller = 0;
     std::uint64_t next = 0;
-    std::map<std::uint64_t, Call> early;  // By number. Null for one that is skipped.
+    std::map<std::uint64_t, Call> early;  // Those ahead of `next`, by number. Null for a skipped one.
   };
   using Streams = std::map<std::pair<std::uint64_t, std::uint64_t>, Stream>;  // By hold, then stream.
 
-  void run_next(Lock& lock);
-  void sweep(Lock& lock);
+  void run_next(Lock& lock) ROLLCALL_REQUIRES(mutex_);  ///< It releases the lock while the method runs.
+  void sweep_cancelled(Lock& lock) ROLLCALL_REQUIRES(mutex_);  ///< It releases the lock.
+
   void resume_calls_of(const Session* session);
   template <class Predicate>
   void end_streams(Predicate is_meant);
 
-  // These need the lock.
-  Stream& stream_of(const StreamPosition& position, int caller);
-  void advance(Stream& stream);
-  void start_next();
-  Call take_next();
+  Stream& stream_of(const StreamPosition& position, int caller) ROLLCALL_REQUIRES(mutex_);
+  void advance(Stream& stream) ROLLCALL_REQUIRES(mutex_);
+  void start_next() ROLLCALL_REQUIRES(mutex_);
+  Call take_next() ROLLCALL_REQUIRES(mutex_);
 
   const std::uint64_t id_;
   const ClassNames& type_;
   const std::shared_ptr<Pool> pool_;
 
-  std::mutex mutex_;  // Guards the rest. The pool's and the sessions' locks are taken under it.
-  Streams streams_;
-  std::deque<Call> ready_;
-  std::size_t size_when_swept_ = 0;
+  Mutex mutex_;  // The pool's and the sessions' locks are taken under it.
+  Streams streams_ ROLLCALL_GUARDED_BY(mutex_);
+  std::deque<Call> ready_ ROLLCALL_GUARDED_BY(mutex_);  // The calls whose turn has come, in order.
+  std::size_t size_when_swept_ ROLLCALL_GUARDED_BY(mutex_) = 0;
 
   // Calls whose turn has come, but whose caller is slow to read its replies. Other callers' calls pass them.
-  std::map<const Session*, std::deque<Call>> held_back_;
+  std::map<const Session*, std::deque<Call>> held_back_ ROLLCALL_GUARDED_BY(mutex_);
 
-  bool busy_ = false;  // Whoever sets it may use the value without the lock.
+  bool busy_ ROLLCALL_GUARDED_BY(mutex_) = false;  // A method is running, or a task to run one is posted.
+
+  // Set once, under the lock. The thread that has set busy_ uses it without.
   std::shared_ptr<void> value_;
 };
 

@@ -107,7 +107,7 @@ const FunctionName& name_in_class(const ClassNames& names, std::size_t index) {
 std::shared_ptr<HostedObject> ObjectTable::add(std::uint64_t id, const ClassNames& type, std::uint64_t hold,
                                                int holder) {
   auto object = std::make_shared<HostedObject>(id, type, worker_.pool());
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (worker_.view()->is_lost(holder)) throw Refusal(ErrorCode::cancelled, "its caller is lost");
   if (!entries_.emplace(id, Entry{object, {{hold, holder}}}).second) {
     throw Refusal(ErrorCode::invalid_argument, "an object with this id exists already");
@@ -116,20 +116,20 @@ std::shared_ptr<HostedObject> ObjectTable::add(std::uint64_t id, const ClassName
 }
 
 std::shared_ptr<HostedObject> ObjectTable::find(std::uint64_t id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = entries_.find(id);
   return found == entries_.end() ? nullptr : found->second.object;
 }
 
 void ObjectTable::add_hold(std::uint64_t id, std::uint64_t hold, int holder) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = entries_.find(id);
   if (found == entries_.end() || holder < 0 || worker_.view()->is_lost(holder)) return;
   found->second.holders.emplace(hold, holder);
 }
 
 void ObjectTable::release_hold(std::uint64_t id, std::uint64_t hold) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto found = entries_.find(id);
   if (found == entries_.end()) return;
   const std::shared_ptr<HostedObject> object = found->second.object;
@@ -145,7 +145,7 @@ void ObjectTable::forget_holder(int rank) {
 
 void ObjectTable::release_holds_of(int rank) {
   std::vector<std::shared_ptr<HostedObject>> objects;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (auto entry = entries_.begin(); entry != entries_.end();) {
     objects.push_back(entry->second.object);
     std::erase_if(entry->second.holders, [rank](const auto& holder) { return holder.second == rank; });
@@ -157,7 +157,7 @@ void ObjectTable::release_holds_of(int rank) {
 
 void ObjectTable::clear() {
   decltype(entries_) entries;  // Destroyed after the lock is released.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   entries.swap(entries_);
 }
 

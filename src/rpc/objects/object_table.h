@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 #include <vector>
 
+#include "base/mutex.h"
 #include "rpc/objects/hosted_object.h"
 
 namespace rollcall::detail {
@@ -43,8 +43,10 @@ class ObjectTable {
   void release_holds_of(int rank);
 
   const LocalWorker& worker_;
-  std::mutex mutex_;  // Guards the rest. The lock of the losses is taken under it.
-  std::unordered_map<std::uint64_t, Entry> entries_;
+
+  // The worker's view is read under it, so that a lost worker cannot add a hold after forget_holder().
+  Mutex mutex_;
+  std::unordered_map<std::uint64_t, Entry> entries_ ROLLCALL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rollcall::detail

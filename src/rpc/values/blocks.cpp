@@ -4,10 +4,10 @@
 
 #include <bit>
 #include <list>
-#include <mutex>
 #include <new>
 
 #include "base/fork.h"
+#include "base/mutex.h"
 
 namespace rollcall::detail {
 namespace {
@@ -21,7 +21,7 @@ class BlockCache {
  public:
   std::byte* take(std::size_t size) {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       for (auto block = blocks_.begin(); block != blocks_.end(); ++block) {
         if (block->size != size) continue;
         std::byte* const start = block->start;
@@ -49,7 +49,7 @@ class BlockCache {
       return;
     }
     try {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       blocks_.push_front({start, size, Clock::now()});
       cached_bytes_ += size;
     } catch (const std::bad_alloc&) {
@@ -61,7 +61,7 @@ class BlockCache {
   void trim(TimePoint unused_since) {
     std::list<Block> surplus;
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       while (!blocks_.empty() && (blocks_.back().freed <= unused_since || cached_bytes_ > kMostCachedBytes ||
                                   blocks_.size() > kMostCachedBlocks)) {
         cached_bytes_ -= blocks_.back().size;
@@ -78,9 +78,12 @@ class BlockCache {
     TimePoint freed;
   };
 
-  std::mutex mutex_;         // Guards the two below.
-  std::list<Block> blocks_;  // The most recently freed, and so the warmest, first.
-  std::size_t cached_bytes_ = 0;
+  Mutex mutex_;
+
+  // The most recently freed, and so the warmest, first.
+  std::list<Block> blocks_ ROLLCALL_GUARDED_BY(mutex_);
+
+  std::size_t cached_bytes_ ROLLCALL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace
