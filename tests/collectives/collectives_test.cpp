@@ -10,6 +10,7 @@
 #include <random>
 #include <set>
 
+#include "rpc/collectives/members.h"
 #include "support/connections.h"
 #include "support/errors.h"
 #include "support/job.h"
@@ -305,6 +306,16 @@ TEST(Collectives, CancellingFailsTheOthers) {
 
 TEST(Collectives, TheirFunctionNamesAreReserved) {
   EXPECT_ERROR(Agent().serve(Function<void()>("rollcall.mine"), [] {}), invalid_argument, "reserved");
+}
+
+TEST(Collectives, AGroupWithASuccessorInItIsAnotherGroup) {
+  const std::vector<WorkerInfo> workers{{"a", 0}, {"b", 1}, {"c", 2}};
+  const detail::Roster founders(workers, {0, 0, 0}, 0);
+  const detail::Roster later(workers, {0, 0, 0}, 0, {0, 0, 1});
+  using detail::GroupMembers;
+  EXPECT_EQ(GroupMembers({0, 1}, founders).id, GroupMembers({0, 1}, later).id);
+  EXPECT_NE(GroupMembers({0, 2}, founders).id, GroupMembers({0, 2}, later).id);
+  EXPECT_EQ(GroupMembers({0, 2}, GroupMembers({0, 1, 2}, later)).id, GroupMembers({0, 2}, later).id);
 }
 
 // The recipe under "After a broken connection" in docs/collectives.md, for agents in one process.
