@@ -15,7 +15,7 @@ add_executable(rollcall_cli main.cpp
   common/process_setup.cpp common/token_server.cpp
   run/attempt.cpp run/cluster.cpp run/command.cpp run/event_log.cpp run/node_heartbeats.cpp run/node_join.cpp
   run/node_protocol.cpp run/node_records.cpp run/output_relay.cpp run/output_sink.cpp run/processes.cpp
-  run/supervisor.cpp run/watchdog.cpp
+  run/redialling_store.cpp run/supervisor.cpp run/watchdog.cpp
   status/ask.cpp status/command.cpp status/find.cpp status/json.cpp status/prometheus.cpp status/text.cpp
   status/waits.cpp
   store/command.cpp)

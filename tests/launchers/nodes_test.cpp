@@ -112,6 +112,25 @@ TEST_F(Nodes, AHostThatIsCutOffIsNamed) {
   expect_all_end_with(1, {"node 2 (host host2, ", "is lost"});
 }
 
+TEST_F(Nodes, AResetOfTheirStoreConnectionsGoesUnnoticed) {
+  // The first attempt fails after the reset, so the restart needs both the events and the proxy to work
+  // again.
+  const std::string script =
+      concat("if [ $ROLLCALL_ATTEMPT = 1 ]; then exec '", worker()[0], "'; fi; echo ready; ",
+             "[ $RANK = 0 ] || exec sleep 60; read line; exit 3");
+  for (const int host : {0, 1}) start(host, 2, {"--max-restarts", "1", "-n", "1", "sh", "-c", script});
+  await_all("ready");
+  // A firewall answers each connection that is open now with a reset. Heartbeats soon run into it.
+  network->shell(1, R"sh(
+      ports() { ss -Htn state established dport = :29500 | awk '{ sub(/.*:/, "", $3); print $3 }'; }
+      open=$(ports | paste -sd,)
+      nft "add table inet resets; add chain inet resets out { type filter hook output priority 0; };
+           add rule inet resets out tcp sport { $open } tcp dport 29500 reject with tcp reset"
+      while ports | grep -qxE "$(echo "$open" | tr , '|')"; do sleep 0.05; done)sh");
+  agents.front().tell("");
+  expect_all_end_with(0, {"restart 1 of 1, because rank 0", "rollcall attempt 1 rank "});
+}
+
 TEST_F(Nodes, KeepGoingOutlivesAHost) {
   for (const int host : {0, 1}) {
     start(host, 2,

@@ -25,6 +25,14 @@ inline constexpr Duration kNodeHeartbeatInterval{1};
 /// A short peer timeout shortens that interval, so that a few late heartbeats never lose a node.
 inline constexpr int kNodeHeartbeatsPerTimeout = 5;
 
+/// How long one attempt to reconnect to the store may take. A new attempt sends a new SYN at once, whereas
+/// TCP would wait longer and longer.
+inline constexpr Duration kNodeRedialTimeout{2};
+
+/// How long the store's port must refuse connections before node 0 counts as dead. A firewall that is being
+/// reloaded refuses them too, for a moment.
+inline constexpr Duration kNodeRefusalTime{0.5};
+
 /// How long a node that is exiting gets to say so in the store, and node 0 keeps the store open for the
 /// others to read the last event. It is bounded, because one of them may be frozen.
 inline constexpr Duration kNodeLeaveTimeout{5};

@@ -7,6 +7,7 @@
 #include "cli/run/event_log.h"
 #include "cli/run/node_keys.h"
 #include "cli/run/node_records.h"
+#include "cli/run/redialling_store.h"
 #include "rendezvous/hosting.h"
 
 namespace rollcall::detail {
@@ -38,7 +39,8 @@ NodeConnection connect_to_current_job(const Job& job, TimePoint deadline, const 
   }
 }
 
-void claim_node_rank(Store& store, const Job& job, TimePoint deadline) {
+// Returns the record that it has stored.
+std::string claim_node_rank(Store& store, const Job& job, TimePoint deadline) {
   const NodeRecord own{job.workers,
                        concat("--nnodes ", job.nodes, " --max-restarts ", job.max_restarts,
                               job.keep_going ? " --keep-going" : ""),
@@ -59,12 +61,15 @@ void claim_node_rank(Store& store, const Job& job, TimePoint deadline) {
     store.set(node_keys::left(job.node_rank), "");  // Node 0 waits for every node that has a record.
     throw Error(ErrorCode::join_conflict, reason);
   }
+  return claim.value;
 }
 
 void post_start_if_last(Store& store, int nodes) {
   if (store.add(node_keys::kArrived, 1) < nodes) return;
+  const Store::Keys records = node_keys::of_all(nodes, node_keys::record);
+  if (!store.check(records)) return;  // A repeated request has counted a node twice.
   std::string worker_counts;
-  for (const std::string& record : store.multi_get(node_keys::of_all(nodes, node_keys::record))) {
+  for (const std::string& record : store.multi_get(records)) {
     worker_counts += concat(NodeRecord::decode(record).workers, ' ');
   }
   EventLog(store).post({ClusterEvent::Kind::started, {0, worker_counts}});
@@ -90,8 +95,10 @@ NodeConnection join_nodes(const Job& job, TimePoint deadline, const std::stop_to
                 concat("node 0 cannot host the store at ", connection.master.to_string(),
                        ": the port is taken by another store"));
   }
-  claim_node_rank(store, job, deadline);
-  post_start_if_last(store, job.nodes);
+  std::string record = claim_node_rank(store, job, deadline);
+  connection.store = std::make_shared<RediallingStore>(connection.store, node_keys::record(job.node_rank),
+                                                       std::move(record), job.peer_timeout, stop);
+  post_start_if_last(*connection.store, job.nodes);
   return connection;
 }
 

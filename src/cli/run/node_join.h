@@ -15,7 +15,7 @@ namespace rollcall::detail {
 
 /// A node's connection to the store that node 0 hosts.
 struct NodeConnection {
-  /// Sees only the keys of node_keys.h.
+  /// Sees only the keys of node_keys.h. It is a RediallingStore, so each request must be safe to repeat.
   std::shared_ptr<Store> store;
 
   /// Where the store is, with the real port if port 0 was asked for.

@@ -22,8 +22,10 @@ std::optional<ClusterEvent> NodeProtocol::poll(const std::stop_token& interrupti
 
 // Acts on an event, and returns whether to pass it on.
 bool NodeProtocol::accept(const ClusterEvent& event) {
+  // Two nodes may both have posted `started`, or the end of one attempt.
+  if (event.kind == ClusterEvent::Kind::started && has_started()) return false;
   if (event.kind == ClusterEvent::Kind::ended) {
-    if (event.failure.text != concat(attempt_)) return false;  // Two nodes have posted it.
+    if (event.failure.text != concat(attempt_)) return false;
     ++attempt_;
   }
   try {
@@ -85,14 +87,17 @@ void NodeProtocol::report_lost_nodes() {
 }
 
 void NodeProtocol::report_failure(int attempt, const Failure& failure) {
-  if (store_.compare_set(node_keys::first_failure(attempt), "", "claimed").swapped) {
+  if (store_.compare_set(node_keys::first_failure(attempt), "", concat(job_.node_rank)).swapped) {
     events_.post({ClusterEvent::Kind::failed, failure});
   }
 }
 
 void NodeProtocol::report_workers_gone(int attempt) {
   store_.set(node_keys::workers_gone(attempt, job_.node_rank), "");
-  if (store_.add(node_keys::workers_gone_count(attempt), 1) == job_.nodes) {
+  if (store_.add(node_keys::workers_gone_count(attempt), 1) < job_.nodes) return;
+  // A repeated request may have counted a node twice, so the nodes' own keys decide.
+  const auto key_of = [attempt](int node) { return node_keys::workers_gone(attempt, node); };
+  if (store_.check(node_keys::of_all(job_.nodes, key_of))) {
     events_.post({ClusterEvent::Kind::ended, {0, concat(attempt)}});
   }
 }
