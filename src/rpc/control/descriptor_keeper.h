@@ -12,24 +12,26 @@ namespace rollcall::detail {
 /// left, it has idle connections closed, and makes new ones wait for that. For the loop's thread.
 class DescriptorKeeper {
  public:
-  /// `close_idle` is told whether no descriptor at all is left. A connection waits for `patience` without any
-  /// progress, and then takes its chance.
+  /// `close_idle` closes idle connections, and is told whether the last descriptors are in use. A connection
+  /// that has waited for `patience`, with no progress, is tried anyway.
   DescriptorKeeper(Loop& loop, Duration patience, std::function<void(bool urgently)> close_idle);
 
-  /// Whether to open or accept one more socket now, leaving `spare` descriptors. If not, ask again soon.
+  /// Whether one more socket may be opened or accepted now, leaving `spare` descriptors. If not, ask again
+  /// soon.
   bool make_room(int spare);
 
-  /// Resolves when that is so, or the patience has run out.
+  /// Resolves when a socket may be opened, or the patience has run out.
   kj::Promise<void> await_room();
 
-  /// Runs `connect`, which takes two descriptors for one link, when there is room and in its turn.
+  /// Queues `connect`, which opens one link and takes two descriptors for it, and runs it when there is room.
   kj::Promise<void> in_turn(std::function<kj::Promise<void>()> connect);
 
  private:
-  /// The free descriptors, less those that are best kept free and those that connections are about to take.
+  int count_free(int enough);
   int surplus();
   kj::Promise<void> await_room_until(TimePoint deadline);
-  bool admit_some();
+  void admit_next();
+  void admit_some();
   kj::Promise<void> keep_admitting();
 
   Loop& loop_;
@@ -37,6 +39,10 @@ class DescriptorKeeper {
   const std::function<void(bool)> close_idle_;
   TimePoint last_closing_{};
   TimePoint full_since_ = kNever;
+
+  // The last exact count of the descriptors that are not the library's, and when it was taken.
+  int foreign_descriptors_ = 0;
+  TimePoint last_count_{};
 
   std::deque<kj::Own<kj::PromiseFulfiller<void>>> waiting_;
   int connecting_ = 0;
