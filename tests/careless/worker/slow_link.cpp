@@ -43,12 +43,15 @@ const Scenario kCancelledResults("cancelled_results", [] {
   const std::size_t before = bytes_received_on_eth0();
   require(before < kCalls * kCancelledSize / 2, "the link is too fast for this test");
   require(rc::rpc_sync(0, kWanted) == std::vector<char>(kWantedSize, 'y'), "the next result");
+  const bool is_capnp = rc::transport_to(0) == "capnp";
   rc::shutdown();  // Whatever is still to be sent arrives before this returns.
 
-  // What was in the kernel's buffers must still arrive, but that is much less than one result.
+  // What was in the kernel's buffers must still arrive, but that is much less than one result. Cap'n Proto
+  // has also taken one piece of each result, of a mebibyte, and cannot give it back.
+  const std::size_t allowed = kCancelledSize + (is_capnp ? kCalls * kMiB : 0);
   const std::size_t after = bytes_received_on_eth0() - before;
   std::cout << after / kMiB << " MiB arrived after the cancellation" << std::endl;
-  require(after >= kWantedSize && after < kCancelledSize, "the bytes on the link");
+  require(after >= kWantedSize && after < allowed, "the bytes on the link");
 });
 
 }  // namespace
