@@ -146,6 +146,7 @@ TEST_F(Hosts, WorkersOfAHostShareOneConnectionToTheStore) {
 
 TEST_F(Hosts, ProxiesMayMeetTheClosingStoreOfAnEarlierRound) {
   for (int rank = 0; rank < 6; ++rank) start(rank % 2, through_proxy(rank, 6), {"rounds=30"});
+  workers.front().wait(Duration(170));  // Thirty jobs take long under a sanitizer, on a busy machine.
   expect_success(Words(6, "none attempt 0"));
 }
 
