@@ -120,13 +120,12 @@ TEST_F(Nodes, AResetOfTheirStoreConnectionsGoesUnnoticed) {
              "[ $RANK = 0 ] || exec sleep 60; read line; exit 3");
   for (const int host : {0, 1}) start(host, 2, {"--max-restarts", "1", "-n", "1", "sh", "-c", script});
   await_all("ready");
-  // A firewall answers each connection that is open now with a reset. Heartbeats soon run into it.
+  // A firewall resets each connection that is open now, at its next packet. So the node's own and its
+  // proxy's both break in the middle of a request, at the latest during the restart.
   network->shell(1, R"sh(
-      ports() { ss -Htn state established dport = :29500 | awk '{ sub(/.*:/, "", $3); print $3 }'; }
-      open=$(ports | paste -sd,)
+      open=$(ss -Htn state established dport = :29500 | awk '{ sub(/.*:/, "", $3); print $3 }' | paste -sd,)
       nft "add table inet resets; add chain inet resets out { type filter hook output priority 0; };
-           add rule inet resets out tcp sport { $open } tcp dport 29500 reject with tcp reset"
-      while ports | grep -qxE "$(echo "$open" | tr , '|')"; do sleep 0.05; done)sh");
+           add rule inet resets out tcp sport { $open } tcp dport 29500 reject with tcp reset")sh");
   agents.front().tell("");
   expect_all_end_with(0, {"restart 1 of 1, because rank 0", "rollcall attempt 1 rank "});
 }
