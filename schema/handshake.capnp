@@ -31,6 +31,7 @@ struct HandshakeStep {
   purpose @3 :Purpose;
   job @4 :Data;  # Null from a client that belongs to no job.
   rank @5 :Int32;
+  incarnation @8 :Int32;
 
   # Steps 3 (client) and 4 (server), which are sent only with a token.
   proof @6 :Data;

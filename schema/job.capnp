@@ -5,6 +5,7 @@ using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("rollcall::wire");
 
 using import "handshake.capnp".Failure;
+using import "worker_info.capnp".LogEntry;
 using import "worker_info.capnp".Loss;
 using import "worker_info.capnp".WorkerInfo;
 
@@ -23,6 +24,12 @@ struct Member {
 
   # Rank 0's only: the prefix of this job's keys.
   generation @7 :Text;
+
+  # Equal among workers with one token, and otherwise most likely not. It is too short to test a guess against.
+  tokenTag @8 :UInt16;
+
+  # In rank 0's announcement: the job is over, and the next may take its place without asking.
+  hasEnded @9 :Bool;
 }
 
 # In rank order, and in columns: every worker gets all of it, so each byte here counts many times over.
@@ -44,6 +51,19 @@ struct Outcome {
       chunks @3 :UInt32;
     }
   }
+}
+
+# The end of the job's log. The leader appends by swapping this record against the one that it last wrote.
+struct LogHead {
+  term @0 :UInt64;
+  index @1 :UInt64;
+  writer @2 :UInt64;    # The leader's nonce.
+  snapshot @3 :UInt64;  # The index up to which the entries are in a snapshot, or 0.
+  entries @4 :List(LogEntry);  # Those after the snapshot. The first two of every log are left out.
+}
+
+struct LogSnapshot {
+  entries @0 :List(LogEntry);
 }
 
 # A worker's part in a round.
@@ -68,5 +88,6 @@ struct Release {
 
   step @0 :Step;
   leavers @1 :List(Int32);
-  losses @2 :List(Loss);
+  losses @2 :List(Loss);  # Protocol version 1 only.
+  logIndex @3 :UInt64;    # A worker has the log up to here before it acts on the release.
 }

@@ -7,11 +7,27 @@ $Cxx.namespace("rollcall::wire");
 
 using import "handshake.capnp".Failure;
 using import "stats.capnp".Stats;
+using import "worker_info.capnp".LogEntry;
 using import "worker_info.capnp".Loss;
 using import "worker_info.capnp".WorkerInfo;
 
 # No payload field is longer than this in a worker's own messages. It accepts messages of up to 8 MiB.
 const pieceSize :UInt32 = 1048576;
+
+# A worker that has stopped answering the sender of a ping. The receiver then pings that worker itself.
+struct Suspicion {
+  rank @0 :Int32;
+  incarnation @1 :Int32;
+  silenceMilliseconds @2 :UInt32;
+  hasExited @3 :Bool;  # The sender has proof of that.
+}
+
+# How long ago the receiver of a ping last heard from one of the sender's suspects.
+struct SignOfLife {
+  rank @0 :Int32;
+  incarnation @1 :Int32;
+  ageMilliseconds @2 :UInt32;
+}
 
 interface Worker {
   # Says who the worker is. If the job has a token, nothing else works before this has been called twice: the
@@ -45,10 +61,14 @@ interface Worker {
   # makes its calls through this interface always has one of these open.
   credit @9 () -> (small :UInt64, large :UInt64, pleaseClose :Bool);
 
-  # The heartbeat. It spreads the losses that rank 0 has declared, and the answer tells a lost sender so. It also
-  # says whether any handler here has been waiting for another worker, which a sender without credit wants to know.
-  ping @6 (losses :List(Loss)) -> (losses :List(Loss), gaveUpOnSender :Bool, hasBlockedHandlers :Bool);
+  # The heartbeat. Each side sends the entries of the job's log that the other lacks, and so the answer tells a lost
+  # sender so. A logIndex of 0 is from a process that has not joined. hasBlockedHandlers says whether any handler
+  # here has been waiting for another worker, which a sender without credit wants to know. The lists of losses are
+  # for protocol version 1 only.
+  ping @6 (losses :List(Loss), logIndex :UInt64, entries :List(LogEntry), suspicions :List(Suspicion))
+      -> (losses :List(Loss), gaveUpOnSender :Bool, hasBlockedHandlers :Bool, logIndex :UInt64,
+          entries :List(LogEntry), signsOfLife :List(SignOfLife), isDeposed :Bool);
 
-  # Asks the worker to look at another for itself. It answers once that one has replied or is lost.
+  # Protocol version 1 only.
   suspect @7 (rank :Int32, silenceNanoseconds :UInt64) -> (losses :List(Loss));
 }

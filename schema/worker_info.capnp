@@ -19,3 +19,19 @@ struct Loss {
   # Rank 0 says this of itself when it leaves because the store has failed. The reason is that failure.
   storeFailed @2 :Bool;
 }
+
+# One change to who is in a job.
+struct LogEntry {
+  enum Kind {
+    joined @0;  # The founders' table.
+    leader @1;  # The process leads from here on.
+    lost @2;
+    left @3;    # The leader leaves, because the store has failed.
+  }
+
+  index @0 :UInt64;  # From 1, without gaps.
+  kind @1 :Kind;
+  rank @2 :Int32;
+  incarnation @3 :Int32;
+  reason @4 :Text;
+}

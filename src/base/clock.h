@@ -19,17 +19,22 @@ inline TimePoint waitable(TimePoint deadline) {
 }
 
 /// When `timeout` expires. Zero or less, and anything too long for the clock, is kNever.
-inline TimePoint deadline_after(Duration timeout) {
+inline TimePoint deadline_after(Duration timeout, TimePoint now) {
   constexpr Duration kCentury{100.0 * 365 * 24 * 3600};
   if (!(timeout > forever && timeout < kCentury)) return kNever;
-  return Clock::now() + std::chrono::ceil<Clock::duration>(timeout);
+  return now + std::chrono::ceil<Clock::duration>(timeout);
+}
+
+/// The same from now. It reads the clock only if there is a timeout.
+inline TimePoint deadline_after(Duration timeout) {
+  return timeout > forever ? deadline_after(timeout, Clock::now()) : kNever;
 }
 
 /// The timeout that expires at `deadline`. One that has passed gives a tiny timeout, as zero would mean
 /// never.
-inline Duration timeout_until(TimePoint deadline) {
+inline Duration timeout_until(TimePoint deadline, TimePoint now = Clock::now()) {
   if (deadline == kNever) return forever;
-  const Duration left = deadline - Clock::now();
+  const Duration left = deadline - now;
   return left > forever ? left : Duration(1e-9);
 }
 

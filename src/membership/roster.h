@@ -49,7 +49,4 @@ class Roster {
   int num_hosts_ = 0;
 };
 
-/// Workers watch each other along a tree under rank 0, each with this many children.
-inline constexpr int kWatchFanOut = 32;
-
 }  // namespace rollcall::detail

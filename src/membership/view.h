@@ -42,6 +42,9 @@ struct View {
   const Loss* find_loss(int rank) const;
   bool is_lost(int rank) const { return find_loss(rank) != nullptr; }
 
+  /// Whether this worker or its leader is lost, so that no barrier can open any more.
+  bool is_over() const { return is_lost(own_rank) || is_lost(leader); }
+
   /// Tells the processes that hold one rank in turn apart: 0 for the first.
   int incarnation(int rank) const { return roster->incarnation(rank); }
 

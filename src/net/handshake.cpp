@@ -63,7 +63,9 @@ struct Handshake::Step {
 
   static Step read(wire::HandshakeStep::Reader in) {
     Step step{in.getVersion(), std::string(as_view(in.getNonce())), in.getHasToken()};
-    step.greeting = {.purpose = static_cast<Purpose>(in.getPurpose()), .rank = in.getRank()};
+    step.greeting = {.purpose = static_cast<Purpose>(in.getPurpose()),
+                     .rank = in.getRank(),
+                     .incarnation = in.getIncarnation()};
     if (in.hasJob()) step.greeting.job = as_view(in.getJob());
     step.proof = as_view(in.getProof());
     if (in.hasRefusal()) step.refusal = to_error(in.getRefusal());
@@ -76,6 +78,7 @@ struct Handshake::Step {
     out.setHasToken(has_token);
     out.setPurpose(static_cast<wire::Purpose>(greeting.purpose));
     out.setRank(greeting.rank);
+    out.setIncarnation(greeting.incarnation);
     if (greeting.job) out.setJob(as_data(*greeting.job));
     out.setProof(as_data(proof));
     if (refusal) write_failure(out.initRefusal(), *refusal);

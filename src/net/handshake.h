@@ -32,6 +32,7 @@ struct Greeting {
   Purpose purpose = Purpose::store;
   std::optional<std::string> job{};
   int rank = -1;
+  int incarnation = 0;
 };
 
 /// HMAC-SHA256, keyed with the token, of the role ("client" or "server") followed by the transcript.

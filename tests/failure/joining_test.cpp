@@ -2,8 +2,8 @@
 #include <rollcall/store.h>
 
 #include "cluster.h"
-#include "rpc/job/keys.h"
-#include "rpc/job/records.h"
+#include "membership/keys.h"
+#include "rpc/control/this_process.h"
 
 namespace rollcall::test {
 namespace {
@@ -70,7 +70,7 @@ TEST_P(Joining, AnotherProtocolVersionFailsAll) {
   job.await_key("member/1");
   TcpStore store({.endpoint = concat("127.0.0.1:", job.master_port())});
   const detail::JobKeys keys(detail::Member::decode(store.get(detail::JobKeys::kMaster)).generation);
-  detail::Member newer = detail::Member::here({"newer", 2, "127.0.0.1", job.master_port()}, 3);
+  detail::Member newer = detail::describe_this_process({"newer", 2, "127.0.0.1", job.master_port()}, 3, "");
   ++newer.protocol;
   store.set(keys.member(2), newer.encode());
   const Stopwatch clock;
@@ -134,7 +134,7 @@ TEST(Restarting, UsesNoOldAddressThoughARankComesBackLate) {
     for (const int rank : job.ranks_but()) EXPECT_TRUE(job.all_do(concat("call ", rank)));
   }
   EXPECT_TRUE(job.works_to_the_end());
-  EXPECT_EQ(job.keys(), Words());
+  EXPECT_EQ(job.keys(), Words{"rollcall/master"});
 }
 
 TEST(Restarting, WorksAfterAJobThatWasKilledWhileJoining) {
@@ -147,7 +147,7 @@ TEST(Restarting, WorksAfterAJobThatWasKilledWhileJoining) {
   job.clear();
   job.join();
   EXPECT_TRUE(job.works_to_the_end());
-  EXPECT_EQ(job.keys(), Words());
+  EXPECT_EQ(job.keys(), Words{"rollcall/master"});
 }
 
 TEST(Limits, OnNamesAndTheWorldSizeAreInvalidArguments) {

@@ -1,6 +1,6 @@
 // The records that workers and nodes leave in the store, and status reports: any bytes either fail cleanly or
 // survive another round trip.
-#include "rpc/job/records.h"
+#include "membership/records.h"
 
 #include "cli/run/node_records.h"
 #include "fuzz.h"
@@ -44,7 +44,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   std::string bytes(reinterpret_cast<const char*>(table), sizeof table);
   bytes += rollcall::test::as_text(data, size / 8 * 8);
   for (const auto check : {check_record<Member>, check_record<Outcome>, check_record<Arrival>,
-                           check_record<Release>, check_table, check_stats}) {
+                           check_record<Release>, check_record<LogHead>, check_table, check_stats}) {
     try {
       check(bytes);
     } catch (const rollcall::Error& error) {

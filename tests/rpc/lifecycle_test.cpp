@@ -189,7 +189,7 @@ TEST(Lifecycle, JobsWithTheSameNamesShareAStoreAtOnce) {
   });
 }
 
-TEST(Lifecycle, AJobInAGivenStoreLeavesNoKeysEvenWithATableInChunks) {
+TEST(Lifecycle, AJobInAGivenStoreLeavesOnlyItsEndedAnnouncementEvenWithATableInChunks) {
   const auto store = std::make_shared<MemoryStore>(StoreLimits{.value_bytes = 400});
   LocalJob job(6, [&](Options& options) {
     options.master_endpoint.clear();
@@ -200,7 +200,7 @@ TEST(Lifecycle, AJobInAGivenStoreLeavesNoKeysEvenWithATableInChunks) {
     job.each(&Agent::barrier);
     EXPECT_EQ(job[5].rpc_sync(3, own_rank), 3);
     job.shutdown();
-    EXPECT_EQ(store->list_keys(), Store::Keys());
+    EXPECT_EQ(store->list_keys(), Store::Keys{"rollcall/master"});
   }
 }
 

@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "base/text.h"
-#include "rpc/job/records.h"
+#include "membership/records.h"
 #include "support/process.h"
 
 namespace rollcall::test {
@@ -68,7 +68,7 @@ class CountedJob {
     }
   }
 
-  std::int64_t keys_left() { return store_.num_keys(); }
+  Store::Keys keys_left() { return store_.list_keys(); }
 
  private:
   TcpStore store_{{.endpoint = "127.0.0.1:0", .is_master = true}};
@@ -88,7 +88,7 @@ TEST(Scale, StoreRequestsPerWorkerDoNotGrow) {
     EXPECT_LE(*few.begin(), 8) << step;
     EXPECT_EQ(large.requests_for(step), few) << step;
   }
-  EXPECT_EQ(large.keys_left(), 0);
+  EXPECT_EQ(large.keys_left(), Store::Keys{"rollcall/master"});  // The announcement, marked as ended.
 }
 
 TEST(Scale, ConnectionsThreadsAndHeartbeatsFollowTheWatchTreeAlone) {

@@ -2,9 +2,9 @@
 #include <future>
 
 #include "cli/status/view.h"
+#include "membership/wire.h"
 #include "net/message.h"
 #include "rpc/control/stats_wire.h"
-#include "rpc/job/wire.h"
 #include "rpc/transports/rpc_connection.h"
 
 namespace rollcall::detail {

@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <charconv>
+#include <iterator>
 #include <map>
+#include <set>
 
 #include "cli/status/view.h"
+#include "membership/keys.h"
+#include "membership/records.h"
 #include "rendezvous/plan.h"
 #include "rendezvous/url.h"
-#include "rpc/job/keys.h"
-#include "rpc/job/records.h"
 
 namespace rollcall::detail {
 namespace {
@@ -28,12 +30,33 @@ Setting without_run_id(const Setting& url) {
   return rest;
 }
 
+bool is_announcement(const std::string& key) {
+  return concat('/', key).ends_with(concat('/', JobKeys::kMaster));
+}
+
+// A job that has ended leaves its announcement behind, marked as ended.
+Store::Keys without_ended_jobs(Store& store, Store::Keys keys) {
+  Store::Keys announcements;
+  std::ranges::copy_if(keys, std::back_inserter(announcements), is_announcement);
+  const Store::Values records = store.multi_get(announcements);
+  std::set<std::string> ended;
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    try {
+      if (Member::decode(records[i]).has_ended) ended.insert(announcements[i]);
+    } catch (const Error&) {
+      continue;  // A malformed record is reported only if it is that of the job which is asked for.
+    }
+  }
+  std::erase_if(keys, [&](const std::string& key) { return ended.contains(key); });
+  return keys;
+}
+
 // For each run id, the prefix of its latest attempt: "", "ID/" or "ID@ATTEMPT/".
 std::map<std::string, std::string> find_runs(const Store::Keys& keys) {
   std::map<std::string, std::string> prefixes;
   std::map<std::string, int> attempts;
   for (const std::string& key : keys) {
-    if (!concat('/', key).ends_with(concat('/', JobKeys::kMaster))) continue;
+    if (!is_announcement(key)) continue;
     const std::string prefix = key.substr(0, key.size() - std::string_view(JobKeys::kMaster).size());
     std::string run = prefix.substr(0, prefix.size() - 1);
     const std::size_t at = run.rfind('@');
@@ -73,7 +96,7 @@ JobView find_in_store(const Setting& url, const Access& access) {
   const std::shared_ptr<Store> store =
       open_store_as_observer(without_run_id(url), access.timeout, access.token);
   store->set_timeout(access.timeout);
-  const Store::Keys keys = store->list_keys();
+  const Store::Keys keys = without_ended_jobs(*store, store->list_keys());
   const std::optional<std::string> prefix = choose_run(keys, url);
   if (!prefix) {
     return {.note =

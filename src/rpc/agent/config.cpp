@@ -66,7 +66,10 @@ Config::Config(const Options& options)
                             .store = options.store})),
       store_was_given(options.store != nullptr),
       name(choose_name(options, plan.rank)),
-      transport(choose_transport(options)) {
+      connections{.token = plan.token,
+                  .peer_timeout = peer_timeout,
+                  .transport = choose_transport(options),
+                  .handshake = HandshakeLimits::from_environment()} {
   auto listen = choose("worker_endpoint", options.worker_endpoint, "ROLLCALL_WORKER_ENDPOINT");
   if (!listen) listen = read_variable("PADDLE_WORKER_ENDPOINT");
   if (listen) worker_endpoint = parse_endpoint(*listen);
@@ -75,7 +78,7 @@ Config::Config(const Options& options)
   }
   if (const auto setting = read_variable("ROLLCALL_SINGLE_COPY");
       setting && to_lower(setting->value) != "auto") {
-    single_copy = setting->as_bool() ? SingleCopy::always : SingleCopy::never;
+    connections.single_copy = setting->as_bool() ? SingleCopy::always : SingleCopy::never;
   }
 
   threads.running = std::max(threads.running, static_cast<int>(std::thread::hardware_concurrency()));

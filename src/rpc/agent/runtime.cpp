@@ -7,6 +7,7 @@
 #include "net/socket.h"
 #include "rpc/agent/agent_core.h"
 #include "rpc/collectives/mailbox.h"
+#include "rpc/control/this_process.h"
 #include "rpc/exec/exit_freeze.h"
 #include "rpc/objects/object_proxy.h"
 #include "rpc/objects/object_table.h"
@@ -15,25 +16,26 @@
 
 namespace rollcall::detail {
 
-// Gives the store and the rounds to one thread at a time. Once one is leaving, barriers get no more turns.
-class Runtime::RoundsTurn {
+// Membership serves one request at a time, so threads take turns. Once one is leaving, barriers get no more
+// turns.
+class Runtime::RequestTurn {
  public:
-  RoundsTurn(Runtime& runtime, bool to_leave) : runtime_(runtime) {
-    std::unique_lock lock(runtime_.rounds_mutex_);
-    runtime_.is_leaving_ = runtime_.is_leaving_ || to_leave;
-    runtime_.rounds_changed_.notify_all();
-    const auto is_too_late = [&] { return runtime_.is_leaving_ && !to_leave; };
-    runtime_.rounds_changed_.wait(lock, [&] { return !runtime_.rounds_in_use_ || is_too_late(); });
-    if (is_too_late())
+  RequestTurn(Runtime& runtime, bool to_leave) : runtime_(runtime) {
+    MutexLock lock(runtime.turn_mutex_);
+    runtime.is_leaving_ = runtime.is_leaving_ || to_leave;
+    runtime.turn_changed_.notify_all();
+    while (runtime.is_turn_taken_ && (to_leave || !runtime.is_leaving_)) runtime.turn_changed_.wait(lock);
+    if (runtime.is_leaving_ && !to_leave) {
       throw Error(ErrorCode::unavailable, "the barrier cannot open: this worker is in shutdown()");
-    runtime_.rounds_in_use_ = true;
+    }
+    runtime.is_turn_taken_ = true;
   }
-  RoundsTurn(const RoundsTurn&) = delete;
+  RequestTurn(const RequestTurn&) = delete;
 
-  ~RoundsTurn() {
-    const std::lock_guard lock(runtime_.rounds_mutex_);
-    runtime_.rounds_in_use_ = false;
-    runtime_.rounds_changed_.notify_all();
+  ~RequestTurn() {
+    const MutexLock lock(runtime_.turn_mutex_);
+    runtime_.is_turn_taken_ = false;
+    runtime_.turn_changed_.notify_all();
   }
 
  private:
@@ -50,8 +52,7 @@ Runtime::Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handl
           std::make_shared<Dispatcher>(agent.shared_from_this(), pool_, std::move(handlers), config_.calls)),
       proxies_(std::make_shared<ProxyTable>(*this)),
       mailbox_(std::make_shared<Mailbox>(*this, *proxies_)),
-      objects_(std::make_shared<ObjectTable>(*this)),
-      losses_([this](const Loss& loss) { on_loss(loss); }) {
+      objects_(std::make_shared<ObjectTable>(*this)) {
   dispatcher_->add_service(*proxies_);
   dispatcher_->add_service<ReferenceTransfer>(*proxies_);
   dispatcher_->add_service(*mailbox_);
@@ -62,119 +63,111 @@ void Runtime::join() {
   const WaitList::Default listed(pool_->waits());
   open_log();
   freeze_at_exit(pool_);
-  const Joined joined = meet();
-  const int rank = config_.plan.rank;
-  roster_ = decode_table(joined.table, rank);
-  links_.emplace(roster_, pool_, *control_, config_.calls);
-  reporter_.set_links(*links_);
-  open_local_transport(links_->to(rank).shared_from_this(), *dispatcher_);
-  rounds_.emplace(Rounds::Job{*meeting_.store, *roster_, rank, losses_, *control_, &pool_->waits()},
-                  joined.generation, left_.get_token());
-  control_->start(roster_, *links_);
+  find_the_others();
   dispatcher_->enter(Dispatcher::Stage::serving);
   barrier();
   reporter_.enter(WorkerState::running);
-  log_info(roster_->describe(rank), " has joined a job of ", roster_->size(), " at ",
+  log_info(roster_->describe(config_.plan.rank), " has joined a job of ", roster_->size(), " at ",
            Endpoint{roster_->self().ip, roster_->self().port}.to_string());
 }
 
-Joined Runtime::meet() {
-  const RendezvousPlan& plan = config_.plan;
-  const TimePoint deadline = deadline_after(plan.join_timeout);
-  std::optional<Member> self;
+// A store that fails may be that of an earlier job, which was just closing. So joining starts over.
+void Runtime::find_the_others() {
+  const TimePoint deadline = deadline_after(config_.plan.join_timeout);
   for (;;) {
-    meeting_ = plan.open(deadline, store_is_useless_.get_token());
-    if (!self) self = open_port();
+    store_ = config_.plan.open(deadline, store_is_useless_.get_token());
+    if (!control_) open_control_plane();
+    control_->use_store(store_.store, store_is_useless_.get_token());
     try {
-      return join_job({*meeting_.store, *control_, *self, plan.join_timeout, deadline,
-                       meeting_.master_hosts_store, meeting_.hosts_store});
+      return control_->run_request(
+          event::JoinRequested{deadline, store_.hosts_store, store_.master_hosts_store},
+          {"join", "for the other workers to join"});
     } catch (const Error& error) {
-      const bool may_come_back = !config_.store_was_given && !meeting_.hosts_store && Clock::now() < deadline;
+      const bool may_come_back = !config_.store_was_given && !store_.hosts_store && Clock::now() < deadline;
       if (error.code() != ErrorCode::unavailable || !may_come_back) throw;
       log_info("starting to join again: ", error.what());
     }
-    meeting_ = {};
+    control_->use_store(nullptr);
+    store_ = {};
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }
 
-Member Runtime::open_port() {
-  Fd listener = listen_on(config_.worker_endpoint.value_or(Endpoint{meeting_.listen_host, 0}));
-  warn_if_unprotected(listener.get(), config_.plan.token);
-  const Address bound = local_address(listener.get());
+WorkerInfo Runtime::choose_address(int listener) const {
+  const Address bound = local_address(listener);
   Endpoint advertised = bound.endpoint();
-  if (!config_.worker_endpoint || bound.is_wildcard()) advertised.host = meeting_.advertised_host;
+  if (!config_.worker_endpoint || bound.is_wildcard()) advertised.host = store_.advertised_host;
   if (const auto& given = config_.advertised_endpoint) {
     advertised = {given->host, given->port != 0 ? given->port : advertised.port};
   }
-  reporter_.set_self({config_.name, config_.plan.rank, advertised.host, advertised.port});
-  control_.emplace(config_, std::move(listener), *dispatcher_, losses_, reporter_);
-  return Member::here({config_.name, config_.plan.rank, advertised.host, advertised.port},
-                      config_.plan.world_size);
+  return {config_.name, config_.plan.rank, advertised.host, advertised.port};
 }
 
-void Runtime::on_loss(const Loss& loss) {
-  const Error error = lost_error(*roster_, {loss});
-  const bool is_self = loss.rank == config_.plan.rank;
+void Runtime::open_control_plane() {
+  Fd listener = listen_on(config_.worker_endpoint.value_or(Endpoint{store_.listen_host, 0}));
+  warn_if_unprotected(listener.get(), config_.plan.token);
+  const WorkerInfo self = choose_address(listener.get());
+  reporter_.set_self(self);
+  MembershipSettings membership{
+      .self = describe_this_process(self, config_.plan.world_size, config_.plan.token),
+      .peer_timeout = config_.peer_timeout,
+      .join_timeout = config_.plan.join_timeout,
+      .first_warning = pool_->waits().first_warning(),
+      .value_bytes = store_.store->limits().value_bytes};
+  control_.emplace(config_.connections, std::move(membership), std::move(listener), *dispatcher_,
+                   Control::Callbacks{[this](const std::shared_ptr<const View>& view) { on_view(view); },
+                                      [this] { return stats(); }});
+}
+
+std::shared_ptr<const View> Runtime::view() const {
+  const MutexLock lock(view_mutex_);
+  return view_;
+}
+
+void Runtime::on_view(const std::shared_ptr<const View>& view) {
+  if (!roster_) {
+    roster_ = view->roster;
+    links_.emplace(roster_, pool_, *control_, config_.calls);
+    control_->set_links(*links_);
+    reporter_.set_links(*links_);
+    open_local_transport(links_->to(view->own_rank).shared_from_this(), *dispatcher_);
+  }
+  MutexLock lock(view_mutex_);
+  const std::size_t known = std::exchange(view_, view)->losses.size();
+  lock.unlock();
+  for (std::size_t i = known; i < view->losses.size(); ++i) on_loss(*view, view->losses[i]);
+  // No round can end any more, and a request to a store that froze with the leader must not hold this worker.
+  if (view->is_over()) store_is_useless_.request_stop();
+}
+
+void Runtime::on_loss(const View& view, const Loss& loss) {
+  const Error error = view.lost_error({loss});
   log_without_blocking(LogLevel::warn, error.what());
   report_lost_rank(loss.rank);
   mailbox_->note_loss(loss.rank, error);
-  if (is_self) {
+  if (loss.rank == view.own_rank) {
     links_->close_all(error);
   } else {
     links_->to(loss.rank).close(error);
     dispatcher_->forget_caller(loss.rank);
   }
-  // No round can end any more, and a request to a store that froze with rank 0 must not hold this worker.
-  if (is_self || loss.rank == 0) store_is_useless_.request_stop();
   objects_->forget_holder(loss.rank);
-  control_->note_loss(loss.rank);
   callbacks_.report((*roster_)[loss.rank], pool_);
 }
 
-// Puts the failure of a round down to its first cause.
-Error Runtime::explain(const Error& failure) {
-  const bool store_failed = failure.code() == ErrorCode::unavailable && failure.worker().empty();
-  if (store_failed && meeting_.master_hosts_store) control_->check_master();
-  // The application may well exit over this, and must not be taken for the cause.
-  if (!losses_.all().empty()) control_->spread_losses();
-  const std::optional<Loss> master = losses_.find(0);
-  if (master && master->store_failed) return {ErrorCode::unavailable, master->reason};
-  const bool is_over = master || losses_.contains(config_.plan.rank);
-  if (failure.code() == ErrorCode::cancelled) {
-    if (is_over) return lost_error(*roster_, losses_.all());
-    return {ErrorCode::not_initialized, "this worker has left the job"};
-  }
-  if (!store_failed) return failure;
-  if (is_over && meeting_.master_hosts_store) return lost_error(*roster_, losses_.all());
-  if (config_.plan.rank == 0) {
-    const std::lock_guard lock(rounds_mutex_);
-    farewell_ = Loss{.reason = concat("rank 0 has left the job: ", failure.what()), .store_failed = true};
-  }
-  return failure;
-}
-
-// So that the others name what made this worker leave, and not the worker.
-void Runtime::say_farewell() {
-  std::unique_lock lock(rounds_mutex_);
-  const std::optional<Loss> farewell = farewell_;
-  lock.unlock();
-  if (farewell || !losses_.all().empty()) control_->spread_losses(farewell);
+void Runtime::request(event::Requested request) {
+  const bool is_barrier = request == event::Requested::barrier;
+  control_->run_request(
+      request, {is_barrier ? "barrier" : "shutdown", is_barrier ? "in a barrier" : "in shutdown()", -1,
+                Pool::current() != nullptr});
 }
 
 void Runtime::barrier() {
   const Pool::Blocked blocked;
   pool_->poller().flush_delayed();
-  const RoundsTurn turn(*this, false);
+  const RequestTurn turn(*this, false);
   const Reporter::InBarrier shown(reporter_);
-  try {
-    mailbox_->during_barrier([this] { rounds_->barrier(); },
-                             [store = meeting_.store, key = rounds_->next_release_key()] {
-                               return Rounds::lets_pass(*store, key);
-                             });
-  } catch (const Error& failure) {
-    throw explain(failure);
-  }
+  mailbox_->during_barrier([this] { request(event::Requested::barrier); }, control_->watch_next_barrier());
 }
 
 void Runtime::shutdown(ShutdownOptions options) {
@@ -182,24 +175,23 @@ void Runtime::shutdown(ShutdownOptions options) {
   pool_->thaw();
   mailbox_->enter_shutdown();
   std::optional<Error> failure;
-  bool is_about_others = true;
-  {
-    const RoundsTurn turn(*this, true);
-    try {
-      rounds_->gather_leavers();
-      dispatcher_->enter(Dispatcher::Stage::draining);
-      takes_new_work_ = false;
-      const std::vector<Loss> lost = rounds_->drain_and_depart(pool_->activity(), config_.peer_timeout);
-      if (const std::string unwanted = dispatcher_->describe_unwanted(); !unwanted.empty()) {
-        log_warn("shutdown() gave up after ", config_.peer_timeout,
-                 " on the results of calls that were cancelled or timed out: ", unwanted,
-                 "; the futures that their handlers returned are still pending");
-      }
-      if (!lost.empty()) failure = lost_error(*roster_, lost);
-    } catch (const Error& error) {
-      failure = explain(error);
-      is_about_others = failure->code() == ErrorCode::worker_lost && !losses_.contains(config_.plan.rank);
-    }
+  try {
+    const RequestTurn turn(*this, true);
+    request(event::Requested::enter_shutdown);
+    dispatcher_->enter(Dispatcher::Stage::draining);
+    takes_new_work_ = false;
+    request(event::Requested::drain);
+  } catch (const Error& error) {
+    failure = error;
+  }
+  const std::shared_ptr<const View> last = view();
+  const bool is_about_others =
+      failure && failure->code() == ErrorCode::worker_lost && !last->is_lost(last->own_rank);
+  const bool has_drained = !failure || (is_about_others && !last->is_over());
+  if (const std::string unwanted = dispatcher_->describe_unwanted(); has_drained && !unwanted.empty()) {
+    log_warn("shutdown() gave up after ", config_.peer_timeout,
+             " on the results of calls that were cancelled or timed out: ", unwanted,
+             "; the futures that their handlers returned are still pending");
   }
   leave();
   if (failure && !(options.allow_lost && is_about_others)) throw Error(*failure);
@@ -209,13 +201,14 @@ void Runtime::leave() {
   takes_new_work_ = false;
   dispatcher_->enter(Dispatcher::Stage::leaving);
   pool_->coroutines()->stop_resuming();
-  left_.request_stop();
+  if (control_) control_->abandon();
   store_is_useless_.request_stop();
   if (links_) links_->close_all(Error(ErrorCode::not_initialized, "this worker has left the job"));
   pool_->wait_for_tasks();
   // The port closes before the lanes, so that a peer whose lane breaks finds this worker gone.
   if (control_) {
-    say_farewell();
+    const RequestTurn turn(*this, true);
+    request(event::Requested::leave);
     control_->stop();
   }
   dispatcher_->stop();
@@ -227,9 +220,7 @@ void Runtime::leave() {
   post_to(*pool_, [this] { objects_->clear(); });
   pool_->wait_for_tasks();
   pool_->stop();
-  const RoundsTurn turn(*this, true);
-  rounds_.reset();
-  meeting_ = {};
+  store_ = {};
   release_blocks_unused_since(Clock::now());
   flush_log();
 }

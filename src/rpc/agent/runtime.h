@@ -3,18 +3,16 @@
 #include <atomic>
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 
+#include "base/mutex.h"
 #include "rpc/agent/config.h"
 #include "rpc/agent/loss_callbacks.h"
 #include "rpc/agent/reporter.h"
 #include "rpc/calls/dispatcher.h"
 #include "rpc/calls/local_worker.h"
 #include "rpc/control/control.h"
-#include "rpc/job/join.h"
-#include "rpc/job/rounds.h"
 
 namespace rollcall::detail {
 
@@ -48,9 +46,7 @@ class Runtime final : public LocalWorker {
 
   const Roster& roster() const override { return *roster_; }
 
-  std::shared_ptr<const View> view() const override {
-    return std::make_shared<const View>(View{0, config_.plan.rank, 0, roster_, losses_.all()});
-  }
+  std::shared_ptr<const View> view() const override;
   Links& links() override { return *links_; }
   const std::shared_ptr<Pool>& pool() const override { return pool_; }
   bool takes_new_work() const override { return takes_new_work_; }
@@ -60,13 +56,14 @@ class Runtime final : public LocalWorker {
   ProxyTable& proxies() { return *proxies_; }
 
  private:
-  class RoundsTurn;
+  class RequestTurn;
 
-  Joined meet();
-  Member open_port();
-  void on_loss(const Loss& loss);
-  Error explain(const Error& failure);
-  void say_farewell();
+  void find_the_others();
+  WorkerInfo choose_address(int listener) const;
+  void open_control_plane();
+  void on_view(const std::shared_ptr<const View>& view);
+  void on_loss(const View& view, const Loss& loss);
+  void request(event::Requested request);
 
   const Config config_;
   LossCallbacks& callbacks_;
@@ -75,7 +72,6 @@ class Runtime final : public LocalWorker {
   const std::shared_ptr<ProxyTable> proxies_;
   const std::shared_ptr<Mailbox> mailbox_;
   const std::shared_ptr<ObjectTable> objects_;
-  Losses losses_;
   Reporter reporter_{{config_.name, config_.plan.rank}, *dispatcher_, [this] { return view(); }};
 
   // Set while joining, before any other thread can see them.
@@ -83,17 +79,17 @@ class Runtime final : public LocalWorker {
   std::shared_ptr<const Roster> roster_;
   std::optional<Links> links_;
 
-  std::stop_source left_;
   std::stop_source store_is_useless_;
   std::atomic<bool> takes_new_work_{true};  // From the application's own threads.
 
-  std::mutex rounds_mutex_;  // Guards the next three. The thread whose turn it is owns the two after.
-  bool rounds_in_use_ = false;
-  bool is_leaving_ = false;
-  std::optional<Loss> farewell_;  // Rank 0's, once the store has failed it.
-  OpenedStore meeting_;
-  std::optional<Rounds> rounds_;
-  std::condition_variable rounds_changed_;
+  mutable Mutex view_mutex_;  // No other lock is taken under it.
+  std::shared_ptr<const View> view_ ROLLCALL_GUARDED_BY(view_mutex_) = std::make_shared<const View>();
+
+  Mutex turn_mutex_;
+  std::condition_variable turn_changed_;
+  bool is_turn_taken_ ROLLCALL_GUARDED_BY(turn_mutex_) = false;
+  bool is_leaving_ ROLLCALL_GUARDED_BY(turn_mutex_) = false;
+  OpenedStore store_;  // It belongs to the thread that joins, and then to the one that leaves.
 };
 
 }  // namespace rollcall::detail

@@ -1,2 +1,3 @@
-target_sources(rollcall PRIVATE control.cpp descriptor_keeper.cpp dialer.cpp server.cpp stats_wire.cpp watch.cpp
-               watcher.cpp)
+target_sources(rollcall PRIVATE blocking_effects.cpp control.cpp descriptor_keeper.cpp dialer.cpp link_opener.cpp
+               membership_driver.cpp ping_wire.cpp pinger.cpp server.cpp stats_wire.cpp store_runner.cpp
+               this_process.cpp worker_service.cpp)

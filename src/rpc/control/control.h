@@ -1,48 +1,56 @@
 #pragma once
 
-#include <memory>
-#include <optional>
+#include <rollcall/stats.h>
 
-#include "rpc/agent/config.h"
+#include <functional>
+#include <memory>
+
+#include "membership/job_state.h"
 #include "rpc/calls/dispatcher.h"
 #include "rpc/calls/links.h"
-#include "rpc/job/liveness.h"
+#include "rpc/control/blocking_effects.h"
+#include "rpc/control/settings.h"
 
 namespace rollcall::detail {
 
 class Loop;
-class Reporter;
 
-/// The control plane, as the rest of the worker sees it: one kj loop that serves the worker's port, watches
-/// peers and makes connections. Safe for any thread but that loop's, unless a member says otherwise.
-class Control final : public Liveness, public Connector {
+/// The control plane, as the rest of the worker sees it: one kj loop that serves the worker's port, runs the
+/// membership machine and makes connections. Safe for any thread but that loop's, unless a member says
+/// otherwise.
+class Control final : public Connector {
  public:
-  /// All that is passed must outlive stop(). Throws `unavailable` if the system has no room for the loop.
-  Control(const Config& config, Fd listener, Dispatcher& dispatcher, Losses& losses,
-          const Reporter& reporter);
+  /// Both run on the loop's thread, and must not block.
+  struct Callbacks {
+    /// Gets each view, in order, before any request that the view ends has returned.
+    std::function<void(const std::shared_ptr<const View>&)> on_view;
+    std::function<Stats()> stats;
+  };
+
+  /// The dispatcher must outlive stop(). Throws `unavailable` if the system has no room for the loop.
+  Control(ConnectionSettings connections, MembershipSettings membership, Fd listener, Dispatcher& dispatcher,
+          Callbacks callbacks);
   ~Control();
 
-  /// Starts the watch on peers. `links` must outlive stop().
-  void start(std::shared_ptr<const Roster> roster, Links& links);
+  /// From the first `on_view`. The links must outlive stop().
+  void set_links(Links& links);
 
-  /// Tells the watch of a loss. Also for the loop's thread.
-  void note_loss(int rank);
+  /// Gives membership its store, whose calls `lifetime` ends; or with null, takes the store away.
+  void use_store(std::shared_ptr<Store> store, std::stop_token lifetime = {});
 
-  /// Blocks until rank 0 has answered a new ping or is lost.
-  void check_master();
+  /// Blocks until the machine has ended a request of the application, and throws its failure. The wait is
+  /// listed as `awaited`. One thread at a time.
+  void run_request(Event request, Awaited awaited);
 
-  /// Tells the workers below this one of the losses so far, so that they blame the same worker even if this
-  /// one is gone a moment later. Rank 0 may add its own. Blocks briefly.
-  void spread_losses(const std::optional<Loss>& farewell = {});
+  /// Ends the request that is running, if there is one, and every later one but `leave`.
+  void abandon();
 
-  /// Closes the port and every control connection, and joins the thread.
+  /// Returns a function that says whether any worker can have passed this worker's next barrier. That
+  /// function asks the store, and is safe for any thread at any time.
+  std::function<bool()> watch_next_barrier();
+
+  /// Closes the port and every control connection, joins the thread and lets go of the store.
   void stop();
-
-  void enter_generation(const std::string& generation) override;
-  bool answers(const Member& master, Duration patience) override;
-  void watch(const WorkerInfo& worker, bool known_alive,
-             std::function<void(const std::string&)> on_lost) override;
-  void end_watches() override;
 
   // Also for the loop's thread.
   void connect(std::shared_ptr<Link> link) override;
@@ -51,8 +59,15 @@ class Control final : public Liveness, public Connector {
  private:
   class Plane;
 
+  void post(Event event);
+
+  Pool& pool_;
   const std::shared_ptr<Loop> loop_;
+  const std::shared_ptr<BlockingEffects> blocking_;
   Plane* plane_ = nullptr;  // The loop owns it, and destroys it as it stops.
+
+  // The loop sets it during a request, and the thread whose turn it is reads it between requests.
+  std::string next_release_key_;
 };
 
 }  // namespace rollcall::detail

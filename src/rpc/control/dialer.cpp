@@ -35,40 +35,42 @@ kj::Promise<std::vector<Address>> resolve_aside(Loop& loop, const Endpoint& endp
       });
 }
 
-Dialer::Dialled dial_first_of(const Dialer& dialer, std::vector<Address> addresses, int rank,
+Dialer::Dialled dial_first_of(const Dialer& dialer, std::vector<Address> addresses, const PingTarget& target,
                               Purpose purpose) {
-  auto first = dialer.dial(addresses.front(), rank, purpose);
+  auto first = dialer.dial(addresses.front(), target, purpose);
   addresses.erase(addresses.begin());
   if (addresses.empty()) return first;
-  return first.catch_([dialer, rest = std::move(addresses), rank, purpose](kj::Exception&&) {
-    return dial_first_of(dialer, rest, rank, purpose);
+  return first.catch_([dialer, rest = std::move(addresses), target, purpose](kj::Exception&&) {
+    return dial_first_of(dialer, rest, target, purpose);
   });
 }
 
 }  // namespace
 
-std::string job_name(const std::string& generation, int callee_rank) {
-  return concat(generation, '/', callee_rank);
+std::string job_name(const std::string& generation, const ProcessId& callee) {
+  return concat(generation, '/', callee.rank, callee.incarnation == 0 ? "" : concat('.', callee.incarnation));
 }
 
-Dialer::Dialled Dialer::dial(const WorkerInfo& worker, Purpose purpose) const {
-  const Endpoint endpoint{worker.ip, worker.port};
+Dialer::Dialled Dialer::dial(const PingTarget& target, Purpose purpose) const {
+  const Endpoint endpoint{target.worker.ip, target.worker.port};
   if (const std::optional<Address> address = numeric_address(endpoint))
-    return dial(*address, worker.rank, purpose);
+    return dial(*address, target, purpose);
   return catch_errors([&] {
-    return resolve_aside(loop, endpoint)
-        .then([dialer = *this, rank = worker.rank, purpose](std::vector<Address> found) {
-          return dial_first_of(dialer, std::move(found), rank, purpose);
-        });
+    return resolve_aside(loop, endpoint).then([dialer = *this, target, purpose](std::vector<Address> found) {
+      return dial_first_of(dialer, std::move(found), target, purpose);
+    });
   });
 }
 
-Dialer::Dialled Dialer::dial(const Address& address, int rank, Purpose purpose) const {
+Dialer::Dialled Dialer::dial(const Address& address, const PingTarget& target, Purpose purpose) const {
   return catch_errors([&] {
-    auto handshake = kj::heap(Handshake::client(token, {purpose, job_name(generation, rank), own_rank}));
+    const std::string job = job_name(target.generation, {target.worker.rank, target.incarnation});
+    auto handshake = kj::heap(Handshake::client(token, {purpose, job, self.rank, self.incarnation}));
     return descriptors.await_room()
         .then([&loop = loop, address] { return AsyncSocket::connect(loop, address); })
-        .then([handshake = kj::mv(handshake)](kj::Own<AsyncSocket> socket) mutable {
+        .then([handshake = kj::mv(handshake),
+               timeout = unreachable_timeout](kj::Own<AsyncSocket> socket) mutable {
+          socket->break_when_unreachable(timeout);
           auto shaken = socket->shake_hands(*handshake).attach(kj::mv(handshake));
           return shaken.then([socket = kj::mv(socket)]() mutable { return kj::mv(socket); });
         });

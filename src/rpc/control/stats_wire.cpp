@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "membership/wire.h"
 #include "net/message.h"
-#include "rpc/job/wire.h"
 
 namespace rollcall::detail {
 namespace {

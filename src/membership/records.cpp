@@ -1,0 +1,199 @@
+#include "membership/records.h"
+
+#include <unordered_map>
+
+#include "membership/wire.h"
+#include "net/message.h"
+#include "schema/job.capnp.h"
+
+namespace rollcall::detail {
+namespace {
+
+// One address may stand for every rank's, so a long one would be multiplied.
+constexpr std::size_t kLongestTableText = 1024;
+
+template <class Root, class Write>
+std::string build_record(Write write) {
+  capnp::MallocMessageBuilder message(64);
+  write(message.initRoot<Root>());
+  return to_frame(message);
+}
+
+}  // namespace
+
+std::uint32_t protocol_version() { return wire::PROTOCOL_VERSION; }
+
+std::string Member::describe() const {
+  return concat(quote(info.name), " (rank ", info.rank, ", host ", escape(host_name), ", pid ", pid, ')');
+}
+
+std::string Member::encode() const {
+  return build_record<wire::Member>([this](wire::Member::Builder out) {
+    out.setProtocol(protocol);
+    write_worker_info(out.initInfo(), info);
+    out.setWorldSize(world_size);
+    out.setHostId(as_data(host_id));
+    out.setHostName(as_data(host_name));
+    out.setPid(pid);
+    out.setNonce(nonce);
+    out.setGeneration(generation);
+    out.setTokenTag(token_tag);
+    out.setHasEnded(has_ended);
+  });
+}
+
+Member Member::decode(std::string_view bytes) {
+  return read_message<wire::Member>(bytes, "a worker's record in the store", [](wire::Member::Reader in) {
+    return Member{read_worker_info(in.getInfo()),
+                  in.getWorldSize(),
+                  std::string(as_view(in.getHostId())),
+                  std::string(as_view(in.getHostName())),
+                  in.getPid(),
+                  in.getNonce(),
+                  in.getGeneration().cStr(),
+                  in.getProtocol(),
+                  in.getTokenTag(),
+                  in.getHasEnded()};
+  });
+}
+
+std::string Outcome::encode() const {
+  return build_record<wire::Outcome>([this](wire::Outcome::Builder out) {
+    if (failure) {
+      write_failure(out.initFailure(), *failure);
+    } else if (chunks != 0) {
+      auto table = out.initTable();
+      table.setFirstChunk(as_data(first_chunk));
+      table.setChunks(chunks);
+    }
+  });
+}
+
+Outcome Outcome::decode(std::string_view bytes) {
+  return read_message<wire::Outcome>(
+      bytes, "the outcome of joining", [](wire::Outcome::Reader in) -> Outcome {
+        if (in.isFailure()) return {.failure = to_error(in.getFailure())};
+        if (!in.isTable()) return {};
+        return {.first_chunk = std::string(as_view(in.getTable().getFirstChunk())),
+                .chunks = in.getTable().getChunks()};
+      });
+}
+
+std::string encode_table(const std::vector<Member>& members) {
+  return build_record<wire::Table>([&](wire::Table::Builder out) {
+    std::string names;
+    std::string ips;
+    auto ports = out.initPorts(members.size());
+    auto hosts = out.initHosts(members.size());
+    auto nonces = out.initNonces(members.size());
+    std::unordered_map<std::string_view, std::uint32_t> host_numbers;
+    for (unsigned rank = 0; rank < members.size(); ++rank) {
+      const WorkerInfo& info = members[rank].info;
+      names += concat(info.name == concat("worker", rank) ? "" : info.name, '\0');
+      ips += concat(rank > 0 && info.ip == members[rank - 1].info.ip ? "" : info.ip, '\0');
+      ports.set(rank, static_cast<std::uint16_t>(info.port));
+      hosts.set(rank, host_numbers.emplace(members[rank].host_id, host_numbers.size()).first->second);
+      nonces.set(rank, members[rank].nonce);
+    }
+    out.setNames(as_data(names));
+    out.setIps(as_data(ips));
+  });
+}
+
+bool table_holds(std::string_view table, const Member& member) {
+  return read_message<wire::Table>(table, "the table of workers", [&](wire::Table::Reader in) {
+    const auto nonces = in.getNonces();
+    return nonces.size() == static_cast<unsigned>(member.world_size) &&
+           nonces[member.info.rank] == member.nonce;
+  });
+}
+
+std::shared_ptr<const Roster> decode_table(std::string_view table, int own_rank) {
+  return read_message<wire::Table>(table, "the table of workers", [&](wire::Table::Reader in) {
+    const auto malformed = [] { return Error(ErrorCode::unavailable, "the table of workers is malformed"); };
+    const auto take_text = [&](std::string_view& column) {
+      const std::string_view text = column.substr(0, column.find('\0'));
+      if (text.size() == column.size() || text.size() > kLongestTableText) throw malformed();
+      column.remove_prefix(text.size() + 1);
+      return std::string(text);
+    };
+    std::string_view names = as_view(in.getNames());
+    std::string_view ips = as_view(in.getIps());
+    const auto ports = in.getPorts();
+    const auto numbers = in.getHosts();
+    if (numbers.size() != ports.size() || std::cmp_greater_equal(own_rank, ports.size())) throw malformed();
+    std::vector<WorkerInfo> workers;
+    std::vector<int> hosts;
+    for (unsigned rank = 0; rank < ports.size(); ++rank) {
+      WorkerInfo info{take_text(names), static_cast<int>(rank), take_text(ips), ports[rank]};
+      if (info.name.empty()) info.name = concat("worker", rank);
+      if (info.ip.empty() && rank > 0) info.ip = workers.back().ip;
+      if (numbers[rank] > rank) throw malformed();
+      workers.push_back(std::move(info));
+      hosts.push_back(static_cast<int>(numbers[rank]));
+    }
+    return std::make_shared<const Roster>(std::move(workers), hosts, own_rank);
+  });
+}
+
+std::string LogHead::encode() const {
+  return build_record<wire::LogHead>([this](wire::LogHead::Builder out) {
+    out.setTerm(term);
+    out.setIndex(index);
+    out.setWriter(writer);
+    out.setSnapshot(snapshot);
+    write_entries(out, entries);
+  });
+}
+
+LogHead LogHead::decode(std::string_view bytes) {
+  return read_message<wire::LogHead>(bytes, "the head of the job's log", [](wire::LogHead::Reader in) {
+    return LogHead{in.getTerm(), in.getIndex(), in.getWriter(), in.getSnapshot(),
+                   read_entries(in.getEntries())};
+  });
+}
+
+std::string encode_snapshot(LogEntries entries, std::size_t most_bytes) {
+  const auto write = [&](wire::LogSnapshot::Builder out) { write_entries(out, entries); };
+  if (std::string whole = build_record<wire::LogSnapshot>(write); whole.size() <= most_bytes) return whole;
+  for (LogEntry& entry : entries) entry.reason.clear();
+  return build_record<wire::LogSnapshot>(write);
+}
+
+LogEntries decode_snapshot(std::string_view bytes) {
+  return read_message<wire::LogSnapshot>(
+      bytes, "a snapshot of the job's log",
+      [](wire::LogSnapshot::Reader in) { return read_entries(in.getEntries()); });
+}
+
+std::string Arrival::encode() const {
+  return build_record<wire::Arrival>([this](wire::Arrival::Builder out) {
+    out.setLeaving(leaving);
+    out.setActivity(activity);
+    out.setUnwanted(unwanted);
+  });
+}
+
+Arrival Arrival::decode(std::string_view bytes) {
+  return read_message<wire::Arrival>(bytes, "an arrival at a barrier", [](wire::Arrival::Reader in) {
+    return Arrival{in.getLeaving(), in.getActivity(), in.getUnwanted()};
+  });
+}
+
+std::string Release::encode() const {
+  return build_record<wire::Release>([this](wire::Release::Builder out) {
+    out.setStep(static_cast<wire::Release::Step>(step));
+    out.setLeavers({leavers.data(), leavers.size()});
+    out.setLogIndex(log_index);
+  });
+}
+
+Release Release::decode(std::string_view bytes) {
+  return read_message<wire::Release>(bytes, "the release of a barrier", [](wire::Release::Reader in) {
+    Release release{.step = static_cast<Step>(in.getStep()), .log_index = in.getLogIndex()};
+    for (const int rank : in.getLeavers()) release.leavers.push_back(rank);
+    return release;
+  });
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,164 @@
+#include "membership/store_client.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "membership/timings.h"
+
+namespace rollcall::detail {
+namespace {
+
+using Kind = StoreCall::Kind;
+using Status = StoreResult::Status;
+
+StoreClient::Strings list_of(std::string only) { return {std::move(only)}; }
+
+}  // namespace
+
+void StoreClient::reset() {
+  known_key_.clear();
+  failure_.reset();
+  ++connection_;
+}
+
+Procedure<> StoreClient::set(std::string key, std::string value) {
+  co_await run(Kind::set, list_of(std::move(key)), list_of(std::move(value)));
+}
+
+Procedure<bool> StoreClient::arrive(std::string key, std::string value, Condition stop) {
+  const auto done =
+      co_await run(Kind::arrive, list_of(std::move(key)), list_of(std::move(value)), kNever, std::move(stop));
+  co_return done.has_value();
+}
+
+Procedure<std::optional<std::string>> StoreClient::get(std::string key, TimePoint deadline, Condition stop) {
+  auto values = co_await get_all(list_of(std::move(key)), deadline, std::move(stop));
+  if (!values) co_return std::nullopt;
+  co_return std::move(values->at(0));
+}
+
+Procedure<std::optional<StoreClient::Strings>> StoreClient::get_all(Strings keys, TimePoint deadline,
+                                                                    Condition stop) {
+  return run(Kind::get, std::move(keys), {}, deadline, std::move(stop));
+}
+
+Procedure<bool> StoreClient::wait(Strings keys, TimePoint deadline, Condition stop) {
+  const auto done = co_await run(Kind::wait, std::move(keys), Strings(), deadline, std::move(stop));
+  co_return done.has_value();
+}
+
+Procedure<std::optional<std::string>> StoreClient::peek(std::string key) {
+  const bool is_there = co_await has(key);
+  if (!is_there) co_return std::nullopt;
+  co_return co_await get(std::move(key), scheduler_.after(std::chrono::seconds(1)));
+}
+
+Procedure<bool> StoreClient::has(std::string key) {
+  const auto missing = co_await run(Kind::missing, list_of(std::move(key)));
+  co_return missing->empty();
+}
+
+Procedure<std::vector<int>> StoreClient::find_missing(const RankKeys& keys) {
+  const auto missing = co_await run(Kind::missing, keys.keys());
+  co_return keys.ranks_of(*missing);
+}
+
+Procedure<std::string> StoreClient::compare_set(std::string key, std::string expected, std::string desired) {
+  Strings values{std::move(expected), std::move(desired)};
+  auto stored = co_await run(Kind::compare_set, list_of(std::move(key)), std::move(values));
+  co_return std::move(stored->at(0));
+}
+
+Procedure<> StoreClient::erase(Strings keys) { co_await run(Kind::erase, std::move(keys)); }
+
+Procedure<std::optional<StoreClient::Strings>> StoreClient::try_to_list(std::string prefix) {
+  if (failure_) co_return std::nullopt;
+  StoreCall call{Kind::list, list_of(std::move(prefix))};
+  StoreResult result = co_await try_once(std::move(call), Condition());
+  if (result.status == Status::done) co_return std::move(result.strings);
+  if (result.error) scheduler_.log(LogLevel::debug, concat("could not list keys: ", result.error->what()));
+  co_return std::nullopt;
+}
+
+Procedure<std::optional<StoreClient::Strings>> StoreClient::run(Kind kind, Strings keys, Strings values,
+                                                                TimePoint deadline, Condition stop) {
+  if (keys.empty()) co_return Strings();
+  StoreCall call{kind, std::move(keys), std::move(values)};
+  for (;;) {
+    co_await scheduler_.until([&] { return !is_reconnecting_ || job_.is_over() || (stop && stop()); });
+    if (job_.is_over()) throw Error(ErrorCode::cancelled, "the job is over for this worker");
+    if (failure_) throw Error(*failure_);
+    if (stop && stop()) co_return std::nullopt;
+    const std::uint64_t connection = connection_;
+    call.timeout = scheduler_.time_until(deadline);
+    StoreResult result = co_await try_once(call, stop);
+    if (result.status == Status::done) co_return std::move(result.strings);
+    if (job_.is_over()) continue;
+    if (result.status == Status::timed_out) {
+      if (deadline != kNever) co_return std::nullopt;
+    } else if (result.status == Status::rejected) {
+      throw Error(*result.error);
+    } else if (connection == connection_) {
+      ++connection_;
+      scheduler_.spawn(reconnect(std::move(result)));
+    }
+  }
+}
+
+Procedure<StoreResult> StoreClient::try_once(StoreCall call, Condition stop) {
+  const std::uint64_t id = scheduler_.new_id();
+  scheduler_.emit(effect::CallStore{id, std::move(call), scheduler_.serves_request()});
+  auto answer = co_await scheduler_.await_answer(id, [&] { return job_.is_over() || (stop && stop()); });
+  if (!answer) co_return StoreResult{Status::timed_out};
+  co_return std::move(std::get<event::StoreAnswered>(*answer).result);
+}
+
+// A store is given up on the same evidence as a worker: refusals that last, or silence for peer_timeout.
+Procedure<> StoreClient::reconnect(StoreResult cause) {
+  using namespace membership;
+  const Duration limit = job_.settings.peer_timeout;
+  const std::uint64_t connection = connection_;
+  // A store that has been silent already gets one try, as only its connection may have been stuck.
+  Duration failing = cause.status == Status::silent ? limit : Duration();
+  Duration refusing{};
+  Reminder reminder(scheduler_, job_.settings.first_warning);
+  is_reconnecting_ = !known_key_.empty();
+  while (is_reconnecting_ && !job_.is_over()) {
+    const TimePoint start = scheduler_.now();
+    const StoreResult result = co_await dial_and_recognise();
+    if (result.status == Status::done) {
+      scheduler_.log(LogLevel::info, concat("reconnected after this failure: ", cause.error->what()));
+      is_reconnecting_ = false;
+      co_return;
+    }
+    if (result.status == Status::rejected) {
+      cause.error.emplace(ErrorCode::unavailable, concat(cause.error->what(), "; ", result.error->what()));
+      break;
+    }
+    const bool is_refused = result.status == Status::refused;
+    if (is_refused && refusing >= kRefusalsThatProveDeath) break;
+    if (limit > forever ? failing >= limit : cause.status == Status::silent) break;
+    if (reminder.is_due()) reminder.report(concat("to reconnect: ", cause.error->what()));
+    co_await scheduler_.sleep(kRetryPause);
+    // Whatever goes beyond these bounds is time in which this process did not run.
+    const Duration taken = scheduler_.now() - start;
+    failing += std::min<Duration>(taken, 2 * kStoreDialTime);
+    refusing = is_refused ? refusing + std::min<Duration>(taken, 2 * kRetryPause) : Duration();
+  }
+  is_reconnecting_ = false;
+  if (connection == connection_ && !job_.is_over()) failure_ = cause.error;
+}
+
+Procedure<StoreResult> StoreClient::dial_and_recognise() {
+  StoreCall dial{.kind = Kind::reconnect, .timeout = membership::kStoreDialTime};
+  StoreResult result = co_await try_once(std::move(dial), Condition());
+  if (result.status != Status::done || known_key_.empty()) co_return result;
+  StoreCall look{Kind::missing, list_of(known_key_)};
+  result = co_await try_once(std::move(look), Condition());
+  if (result.status != Status::done || result.strings.empty()) co_return result;
+  result.status = Status::rejected;
+  result.error.emplace(ErrorCode::unavailable, "the store that is there now does not have this job's keys");
+  co_return result;
+}
+
+}  // namespace rollcall::detail

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <chrono>
+
+// The tuned durations of membership. The two that users set are peer_timeout and join_timeout.
+namespace rollcall::detail::membership {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+// Failure detection.
+
+/// Between pings, unless a quarter of peer_timeout is shorter. An idle worker then uses next to no CPU.
+inline constexpr seconds kLongestPingInterval{1};
+
+/// An unanswered ping is repeated on new connections after a third of peer_timeout, or after this without
+/// one.
+inline constexpr seconds kFirstRedialWithoutTimeout{10};
+
+/// How often silence is counted while a ping is unanswered. A much longer gap shows that this process was not
+/// running, and so could not have heard an answer.
+inline constexpr milliseconds kSilenceStep{100};
+
+/// Between tries while a port refuses connections, and between pings that ask a third worker for news.
+inline constexpr milliseconds kRetryPause{50};
+
+/// Firewalls send resets and refusals too, so those alone prove a death only once they have lasted this long.
+inline constexpr milliseconds kRefusalsThatProveDeath{500};
+
+/// Refusals that are further apart than this do not add up, since the port may have been open in between.
+inline constexpr milliseconds kLongestGapInRefusals{300};
+
+/// An orderly close and a refusal prove a death only if the second follows the first this closely.
+inline constexpr milliseconds kCloseToRefusal{250};
+
+/// How long a worker that is no neighbour in the watch tree stays watched after the last reason to. It spans
+/// a few of the once-a-second reports that renew it.
+inline constexpr seconds kWatchLease{3};
+
+/// A worker that may exit over a loss first gives its children this long to hear of that loss.
+inline constexpr milliseconds kTimeToSpreadLosses{250};
+
+// The store.
+
+/// How long the leader of a fixed job waits for the store to take a loss, before it spreads that loss anyway.
+inline constexpr milliseconds kTimeToRecordLoss{200};
+
+/// One try to reconnect. TCP would resend a lost SYN after this long, and then ever more rarely.
+inline constexpr seconds kStoreDialTime{1};
+
+/// How long the store gets to hand over a key that is known to be there.
+inline constexpr seconds kFetchTimeout{10};
+
+/// Between two sleeps on the store, a worker makes sure that its job's keys have not been taken over.
+inline constexpr seconds kLongestStoreSleep{10};
+
+// Joining.
+
+/// How long a rank 0 gets to answer a worker that will otherwise only try again.
+inline constexpr seconds kTimeToAnswer{2};
+
+/// The same once its store has failed, perhaps after a whole peer_timeout of silence.
+inline constexpr milliseconds kTimeToAnswerWithoutStore{500};
+
+/// Nothing says when a stale announcement is replaced, so workers look again, at first soon and then calmly.
+inline constexpr milliseconds kFirstStalePause{5};
+inline constexpr milliseconds kLongestStalePause{250};
+
+/// A store cannot wait for any one of several keys, so rank 0 looks at intervals for the workers that have
+/// come. The interval grows with the job, because each look names every missing rank.
+inline constexpr milliseconds kShortestArrivalInterval{100};
+inline constexpr std::chrono::microseconds kArrivalIntervalPerWorker{50};
+
+/// How long rank 0 stays so that the others can read why joining failed: after a conflict, and otherwise.
+inline constexpr seconds kTimeToServeConflict{5};
+inline constexpr milliseconds kTimeToServeFailure{500};
+
+/// After a conflict, the world size does not tell how many processes are about to arrive.
+inline constexpr seconds kTimeForUncountedArrivals{1};
+
+// Leaving.
+
+/// Paces the rounds of draining while only abandoned calls are left.
+inline constexpr milliseconds kDrainPause{50};
+
+/// The leader starts to watch the workers that have not left by then. Most have, which saves the connections.
+inline constexpr milliseconds kTimeToLeave{200};
+inline constexpr std::chrono::microseconds kTimeToLeavePerWorker{100};
+
+}  // namespace rollcall::detail::membership
