@@ -1,5 +1,6 @@
-// chaos_worker LEDGER SEED: joins, calls the others in every way, passes a barrier, shuts down, and writes
-// "result CODE|WORKER|TEXT". Each character on its standard input breaks one of its connections.
+// chaos_worker LEDGER SEED PORT: joins, calls the others in every way, passes a barrier, shuts down, and
+// writes "result CODE|WORKER|TEXT". A '~' on its standard input resets its connections to the store, whose
+// port is the third argument, and any other character breaks one of its connections.
 #include <rollcall/rollcall.h>
 
 #include <cstdio>
@@ -132,22 +133,25 @@ void work(unsigned seed) {
   rollcall::shutdown();
 }
 
-void break_connections_on_demand() {
+void break_connections_on_demand(int store_port) {
   for (unsigned char choice = 0; ::read(STDIN_FILENO, &choice, 1) == 1;) {
     const std::vector<int> connections = rollcall::test::own_connections();
-    if (choice != '\n' && !connections.empty())
+    if (choice == '~') {
+      rollcall::test::reset_connections_to(store_port);
+    } else if (choice != '\n' && !connections.empty()) {
       ::shutdown(connections[choice % connections.size()], SHUT_RDWR);
+    }
   }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 3) return 2;
+  if (argc != 4) return 2;
   const std::shared_ptr<Ledger> mapped = Ledger::open(argv[1]);
   ledger = mapped.get();
   own_rank = rollcall::launch_info().rank;
-  std::thread(break_connections_on_demand).detach();
+  std::thread(break_connections_on_demand, std::stoi(argv[3])).detach();
   serve_all();
   std::string result = "ok||";
   try {

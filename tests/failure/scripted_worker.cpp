@@ -133,6 +133,7 @@ std::string obey(const std::string& verb, int number) {
   if (verb == "call") return call(number);
   if (verb == "alive") return rollcall::is_alive(number) ? "yes" : "no";
   if (verb == "hosts") return concat(rollcall::num_hosts());
+  if (verb == "reset") return concat(rollcall::test::reset_connections_to(number));
   if (verb == "signals") return signals_and_limits();
   const std::map<std::string, std::function<void()>> actions{
       {"nothing", [] {}},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -16,6 +17,20 @@ inline std::vector<int> own_connections() {
     if (::getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &size) == 0) connections.push_back(fd);
   }
   return connections;
+}
+
+/// Aborts this process's connections to a port with a reset, as `ss -K` does. Returns how many there were.
+inline int reset_connections_to(int port) {
+  int count = 0;
+  for (const int fd : own_connections()) {
+    sockaddr_in peer{};
+    socklen_t size = sizeof peer;
+    ::getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &size);
+    if (peer.sin_family != AF_INET || ntohs(peer.sin_port) != port) continue;
+    const sockaddr nowhere{AF_UNSPEC, {}};
+    count += ::connect(fd, &nowhere, sizeof nowhere) == 0 ? 1 : 0;
+  }
+  return count;
 }
 
 }  // namespace rollcall::test

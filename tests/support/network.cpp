@@ -85,6 +85,16 @@ void Network::drop_input(int host, const std::string& match) const {
                match, " drop'"));
 }
 
+void Network::filter_for(int host, Duration time, const std::string& action) const {
+  const std::string set = concat("brief", detail::Clock::now().time_since_epoch().count());
+  shell(host,
+        concat("nft 'add table inet faults; add chain inet faults in { type filter hook input priority 0; }; "
+               "add set inet faults ",
+               set, " { type ipv4_addr; flags timeout; }; add element inet faults ", set, " { ",
+               address(host), " timeout ", static_cast<long>(time.count() * 1e3),
+               "ms }; add rule inet faults in iifname eth0 ip daddr @", set, ' ', action, '\''));
+}
+
 void Network::partition(int one, int other) const {
   drop_input(one, "ip saddr " + address(other));
   drop_input(other, "ip saddr " + address(one));

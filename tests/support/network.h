@@ -37,11 +37,21 @@ class Network {
   void partition(int one, int other) const;
   void isolate(int host) const;
 
+  /// Drops the packets to a host that match an nftables expression, such as "tcp sport 80".
+  void drop_input(int host, const std::string& match) const;
+
+  /// For that long, drops all packets to a host, or answers them with TCP resets. Both return at once. The
+  /// kernel keeps the time, so a busy machine cannot stretch it.
+  void drop_for(int host, Duration time) const { filter_for(host, time, "drop"); }
+  void reject_for(int host, Duration time) const {
+    filter_for(host, time, "meta l4proto tcp reject with tcp reset");
+  }
+
   /// Ends all partitions.
   void heal() const;
 
  private:
-  void drop_input(int host, const std::string& match) const;
+  void filter_for(int host, Duration time, const std::string& action) const;
 
   TemporaryFolder folder_;
   Process bridge_;  // These processes only keep their namespaces alive.

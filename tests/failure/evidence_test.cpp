@@ -1,0 +1,215 @@
+// Only evidence loses a worker, ends the use of a store, or lets a job take another's keys over.
+#include <rollcall/store.h>
+
+#include <future>
+
+#include "cluster.h"
+#include "support/errors.h"
+#include "support/job.h"
+
+namespace rollcall::test {
+namespace {
+
+// The URL's scheme, and where the store runs.
+class AStoreConnection : public testing::TestWithParam<std::pair<std::string, StoreHost>> {};
+
+INSTANTIATE_TEST_SUITE_P(To, AStoreConnection,
+                         testing::Values(std::pair("tcp", StoreHost::rank_zero),
+                                         std::pair("tcp", StoreHost::separate),
+                                         std::pair("c10d", StoreHost::separate)),
+                         [](const auto& info) {
+                           return info.param.first +
+                                  (info.param.second == StoreHost::separate ? "Separate" : "InRankZero");
+                         });
+
+TEST_P(AStoreConnection, ThatIsResetGoesUnnoticed) {
+  Cluster job(3, {}, GetParam().second);
+  Environment master;
+  if (GetParam().first == "c10d") master["ROLLCALL_MASTER"] = concat("c10d://127.0.0.1:", job.master_port());
+  for (const int rank : job.ranks_but()) job.add(rank, master);
+  const auto reset = [&](int rank) {
+    EXPECT_NE(job[rank].ask(concat("reset ", job.master_port())).text, "0");
+  };
+
+  auto ids = job.start({0, 1}, "join");
+  job.await_key("member/1");
+  for (const int rank : {0, 1}) reset(rank);
+  ids[2] = job[2].start("join");
+  for (const auto& [rank, id] : ids) ASSERT_TRUE(job[rank].answer(id).is_ok());
+
+  for (const int rank : job.ranks_but()) reset(rank);
+  ASSERT_TRUE(job.all_do("barrier"));
+
+  ids = job.start({0, 1}, "shutdown");
+  job.await_key("round/2/1");
+  for (const int rank : {0, 1}) reset(rank);
+  EXPECT_TRUE(job[2].ask("call 1").is_ok());
+  ids[2] = job[2].start("shutdown");
+  for (const auto& [rank, id] : ids) EXPECT_TRUE(job[rank].answer(id).is_ok());
+  for (const int rank : job.ranks_but()) EXPECT_EQ(job[rank].count("[warning]"), 0) << job[rank].output();
+}
+
+TEST(AStore, ThatComesBackWithoutItsKeysIsNotTakenForTheSame) {
+  Cluster job(2, {}, StoreHost::separate);
+  job.join();
+  job.store().signal(SIGKILL);
+  job.store().wait();
+  const TcpStore empty({.endpoint = concat("127.0.0.1:", job.master_port()), .is_master = true});
+  for (const int rank : {0, 1})
+    EXPECT_TRUE(job[rank].ask("barrier").is("unavailable", {"does not have this job's keys"}));
+}
+
+TEST(AStore, ThatIsFrozenDoesNotDelayTheNewsOfADeath) {
+  Cluster job(3, {}, StoreHost::separate);
+  job.join();
+  job.store().signal(SIGSTOP);
+  job[2].signal(SIGKILL);
+  const Stopwatch clock;
+  for (const int rank : {0, 1}) job[rank].await("callback for worker2");
+  EXPECT_TRUE(clock.is_within(kToNoticeDeath));
+  job.store().signal(SIGCONT);
+  for (const auto& [rank, id] : job.start({0, 1}, "shutdown")) EXPECT_TRUE(job[rank].answer(id).blames(2));
+}
+
+TEST(AMiddlebox, ThatForgetsAStoreConnectionOnlyDelaysTheNextBarrier) {
+  REQUIRE_NETWORK();
+  REQUIRE_PROGRAMS("ss");
+  const Network network(2);
+  Cluster job(network, 2, {{"ROLLCALL_PEER_TIMEOUT", "3"}});
+  job.join();
+  const std::string local = network.shell(1, "ss -Htn state established dport = :29500 | awk '{print $3}'");
+  network.drop_input(0, concat("tcp sport ", std::stoi(local.substr(local.rfind(':') + 1))));
+  EXPECT_TRUE(job.all_do("barrier"));
+  EXPECT_TRUE(job.works_to_the_end());
+}
+
+TEST(AnOutage, OfThreeQuartersOfTheTimeoutLosesNobody) {
+  REQUIRE_NETWORK();
+  const Network network(2);
+  Cluster job(network, 2, {{"ROLLCALL_PEER_TIMEOUT", "10"}});
+  job.join();
+  const int barrier = job[0].start("barrier");
+  network.drop_for(1, 7500ms);
+  std::this_thread::sleep_for(11s);
+  EXPECT_TRUE(job[1].ask("barrier").is_ok());
+  EXPECT_TRUE(job[0].answer(barrier).is_ok());
+  EXPECT_TRUE(job.works_to_the_end());
+}
+
+TEST(AFirewall, ThatSendsResetsForAMomentLosesNobody) {
+  REQUIRE_NETWORK();
+  const Network network(3);
+  Cluster job(network, 3);
+  job.join();
+  const auto pushes = job.start({0, 1}, "push 2");
+  job[2].await("being pushed to");
+  network.reject_for(2, 300ms);
+  for (const auto& [rank, id] : pushes)
+    EXPECT_TRUE(job[rank].answer(id).is("unavailable", {"'worker2'", "is alive"}));
+  EXPECT_TRUE(job.works_to_the_end());
+}
+
+TEST(AWorkerOutOfDescriptors, IsNotLostWhileItsParentHearsIt) {
+  if (kSanitized) GTEST_SKIP() << "sanitizers need descriptors of their own";
+  constexpr int kSize = 36;
+  constexpr int kStarved = 34;  // A child of rank 1 in the watch tree, and so not connected to rank 0.
+  Cluster job(kSize, {{"ROLLCALL_PEER_TIMEOUT", "3"}});
+  Worker& starved = job.add(kStarved);
+  const int joined = starved.start("join");
+  std::vector<Agent> agents;
+  for (const int rank : job.ranks_but(kStarved)) {
+    agents.emplace_back(Options{.rank = rank,
+                                .world_size = kSize,
+                                .master_endpoint = concat("127.0.0.1:", job.master_port()),
+                                .peer_timeout = 3s});
+  }
+  in_parallel(kSize - 1, [&](int i) { agents[i].join(); });
+  ASSERT_TRUE(starved.answer(joined).is_ok());
+  constexpr Function<int(int)> kEcho{"echo"};
+  ASSERT_EQ(agents[1].rpc_sync(kStarved, kEcho, 1), 1);
+  starved.ask("hog 0");
+  EXPECT_ERROR(agents[2].rpc_sync(kStarved, kEcho, 2), unavailable, "cannot be reached from here");
+  for (const Agent& agent : agents) EXPECT_TRUE(agent.is_alive(kStarved));
+  starved.ask("release");
+  EXPECT_EQ(agents[2].rpc_sync(kStarved, kEcho, 3), 3);
+  const int left = starved.start("shutdown");
+  in_parallel(kSize - 1, [&](int i) { agents[i].shutdown(); });
+  EXPECT_TRUE(starved.answer(left).is_ok());
+}
+
+// The store asks for no token here, as etcd and PyTorch's do not.
+TEST(ASecondJob, WithAnotherTokenFailsAloneAndTouchesNoKey) {
+  const auto store = std::make_shared<MemoryStore>();
+  const auto options = [&](int rank, const char* token) {
+    return Options{.rank = rank, .world_size = 2, .join_timeout = 20s, .token = token, .store = store};
+  };
+  const auto expect_refusal = [&] {
+    for (const int rank : {0, 1})
+      EXPECT_ERROR(Agent(options(rank, "other")).join(), unauthenticated, "another token", "run_id");
+  };
+  std::array first{Agent(options(0, "first")), Agent(options(1, "first"))};
+  auto joined = std::async(std::launch::async, [&] { first[0].join(); });
+  store->wait({"rollcall/master"});
+  expect_refusal();
+  first[1].join();
+  joined.get();
+
+  const Store::Keys keys = store->list_keys();
+  expect_refusal();
+  EXPECT_EQ(store->list_keys(), keys);
+  in_parallel(2, [&](int rank) { first[rank].shutdown(); });
+}
+
+TEST(ASecondJob, TakesOverFromAFrozenRankZeroOnlyAfterTheTimeoutAndFencesItOff) {
+  Cluster job(1, {{"ROLLCALL_PEER_TIMEOUT", "4"}}, StoreHost::separate);
+  job.join();
+  job[0].freeze();
+  EXPECT_TRUE(
+      job.add(0, {{"ROLLCALL_JOIN_TIMEOUT", "2.5"}}).ask("join").is("timeout", {"cannot tell whether"}));
+  Worker& successor = job.add(0);
+  ASSERT_TRUE(successor.ask("join").is_ok());
+  job[0].signal(SIGCONT);
+  job[0].ask("shutdown");
+  EXPECT_TRUE(job.add(0).ask("join").is("join_conflict", {concat("pid ", successor.pid())}));
+  EXPECT_TRUE(successor.ask("shutdown").is_ok());
+}
+
+// Lets a successor announce itself at the last moment before rank 0 changes the announcement.
+class RacingStore final : public Store {
+ public:
+  MemoryStore inner;
+  std::atomic<bool> has_successor = false;
+
+ private:
+  Store& before_writing(const Keys& keys) {
+    if (has_successor && keys[0] == "rollcall/master") inner.set(keys[0], "the successor's");
+    return inner;
+  }
+
+  void do_set(const Keys& keys, const Values& values) override {
+    before_writing(keys).multi_set(keys, values);
+  }
+  Values do_get(const Keys& keys, Duration timeout, std::stop_token stop) override {
+    return inner.multi_get(keys, timeout, stop);
+  }
+  Keys do_missing(const Keys& keys) override { return inner.missing(keys); }
+  std::int64_t do_add(const std::string& key, std::int64_t delta) override { return inner.add(key, delta); }
+  CompareSetResult do_compare_set(const std::string& key, const std::string& expected,
+                                  const std::string& desired) override {
+    return before_writing({key}).compare_set(key, expected, desired);
+  }
+  std::int64_t do_delete(const Keys& keys) override { return before_writing(keys).delete_keys(keys); }
+  Keys do_list(const std::string& prefix) override { return inner.list_keys(prefix); }
+};
+
+TEST(ARankZero, ThatLeavesLateCannotWithdrawItsSuccessorsAnnouncement) {
+  const auto store = std::make_shared<RacingStore>();
+  Agent agent({.rank = 0, .world_size = 1, .store = store});
+  agent.join();
+  store->has_successor = true;
+  agent.shutdown();
+  EXPECT_EQ(store->inner.get("rollcall/master", 1ms), "the successor's");
+}
+
+}  // namespace
+}  // namespace rollcall::test
