@@ -52,14 +52,14 @@ struct PingTarget {
 
 /// A worker that has stopped answering the sender of a ping.
 struct Suspicion {
-  ProcessId process;
+  ProcessId process{};
   Duration silence{};
   bool has_exited = false;  ///< The sender has proof of that.
 };
 
 /// Says that the sender has heard from a suspect, and how long ago.
 struct SignOfLife {
-  ProcessId process;
+  ProcessId process{};
   Duration age{};
 };
 

@@ -106,9 +106,13 @@ Procedure<> FailureDetector::spread_log() {
   const auto is_up_to_date = [this](const auto& entry) {
     const auto& [rank, peer] = entry;
     return rank < job_.own_rank() || !Heartbeats::is_always_watched(peer) || peer.monitor.has_exited() ||
-           peer.log_index >= job_.log().size();
+           (peer.log_index >= job_.log().size() && (!lost_leader_ || peer.check_needs_ping == 0));
   };
   if (!has_tree_) co_return;
+  // The leader's loss is in no log, so only the answer to a new ping shows that a child has heard of it.
+  for (const int child : children_of(job_.own_rank())) {
+    if (lost_leader_ && watch_member(child) != nullptr) heartbeats_.start_check(child);
+  }
   co_await scheduler_.until([&] { return std::ranges::all_of(heartbeats_.peers(), is_up_to_date); },
                             scheduler_.after(membership::kTimeToSpreadLosses));
 }

@@ -24,6 +24,7 @@ std::vector<Effect> Machine::step(const Event& event, TimePoint now) {
   }
   // A timer that fires early costs only an idle step, so it is never moved to a later time.
   const TimePoint wake = std::min(scheduler_.next_deadline(), detector_.heartbeats().plan_next_review());
+  if (timer_ < now) timer_ = kNever;  // In case the driver has failed to set it.
   if (wake < timer_) scheduler_.emit(effect::SetTimer{timer_ = wake});
   return scheduler_.take_effects();
 }

@@ -42,7 +42,7 @@ std::uint64_t Monitor::note_ping(std::uint64_t id, Time now) {
   last_ping_ = now;
   if (!waiting_since_) waiting_since_ = now;
   // A peer that is only overloaded should not get new connections on top of that, so redialling begins late.
-  const Time first_redial = has_timeout() ? to_ticks(timeout_ / 3) : Time(kFirstRedialWithoutTimeout);
+  const Time first_redial = has_timeout() ? to_ticks(timeout_ / 3) : Time(kPatienceWithoutTimeout);
   next_ping_ = std::max(now + interval_, *waiting_since_ + first_redial);
   if (pings_.size() <= kMostOpenPings) return 0;
   const std::uint64_t dropped = pings_[1].id;
@@ -156,10 +156,14 @@ bool Monitor::is_silent(Time now, std::optional<Time> sign_of_life) const {
 
 bool Monitor::is_gone(Time now) const {
   if (has_exited() || is_silent(now, last_sign_)) return true;
-  // A sign of life that was still on its way when the refusals began says nothing about them.
-  const bool lives_behind_firewall = last_sign_ && *last_sign_ > first_refusal_ + kRetryPause &&
-                                     now - *last_sign_ < 3 * kLongestPingInterval;
-  return has_refused_for_long() && !lives_behind_firewall;
+  if (!has_refused_for_long()) return false;
+  // A sign of life that came with the first refusal may have been on its way when the peer died. One that
+  // came soon afterwards is in doubt, and must be followed by another. A late one shows that a firewall is
+  // refusing.
+  if (!last_sign_ || *last_sign_ <= first_refusal_ + kRetryPause) return true;
+  const bool is_late_sign = *last_sign_ > first_refusal_ + kRefusalsThatProveDeath;
+  if (is_late_sign && has_timeout()) return false;
+  return now - *last_sign_ >= (is_late_sign ? kPatienceWithoutTimeout : kTimeToConfirmSignOfLife);
 }
 
 std::string Monitor::describe_failure() const {

@@ -11,6 +11,9 @@ namespace {
 using Kind = StoreCall::Kind;
 using Status = StoreResult::Status;
 
+// Of one request in a row, with the store reached again each time.
+constexpr int kMostFailures = 30;
+
 StoreClient::Strings list_of(std::string only) { return {std::move(only)}; }
 
 }  // namespace
@@ -84,24 +87,33 @@ Procedure<std::optional<StoreClient::Strings>> StoreClient::run(Kind kind, Strin
                                                                 TimePoint deadline, Condition stop) {
   if (keys.empty()) co_return Strings();
   StoreCall call{kind, std::move(keys), std::move(values)};
-  for (;;) {
+  for (int failures = 0;;) {
     co_await scheduler_.until([&] { return !is_reconnecting_ || job_.is_over() || (stop && stop()); });
     if (job_.is_over()) throw Error(ErrorCode::cancelled, "the job is over for this worker");
     if (failure_) throw Error(*failure_);
     if (stop && stop()) co_return std::nullopt;
     const std::uint64_t connection = connection_;
     call.timeout = scheduler_.time_until(deadline);
+    const TimePoint start = scheduler_.now();
     StoreResult result = co_await try_once(call, stop);
     if (result.status == Status::done) co_return std::move(result.strings);
     if (job_.is_over()) continue;
-    if (result.status == Status::timed_out) {
-      if (deadline != kNever) co_return std::nullopt;
-    } else if (result.status == Status::rejected) {
-      throw Error(*result.error);
+    if (result.status == Status::timed_out && deadline != kNever) co_return std::nullopt;
+    if (result.status == Status::timed_out) continue;
+    if (result.status == Status::rejected) throw Error(*result.error);
+
+    // A store that is full takes every connection and fails every write. But a long wait may well meet many
+    // breaks.
+    const bool has_waited =
+        (kind == Kind::get || kind == Kind::wait) && scheduler_.now() - start > membership::kStoreDialTime;
+    failures = has_waited ? 0 : failures + (result.status == Status::silent ? kMostFailures / 3 : 1);
+    if (failures >= kMostFailures) {
+      fail(*result.error);
     } else if (connection == connection_) {
       ++connection_;
       scheduler_.spawn(reconnect(std::move(result)));
     }
+    if (failures > 1) co_await scheduler_.sleep(membership::kRetryPause);
   }
 }
 

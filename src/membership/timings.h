@@ -13,9 +13,12 @@ using std::chrono::seconds;
 /// Between pings, unless a quarter of peer_timeout is shorter. An idle worker then uses next to no CPU.
 inline constexpr seconds kLongestPingInterval{1};
 
-/// An unanswered ping is repeated on new connections after a third of peer_timeout, or after this without
-/// one.
-inline constexpr seconds kFirstRedialWithoutTimeout{10};
+/// Stands in for a share of peer_timeout when there is none: before an unanswered ping is repeated on a new
+/// connection, and before a refusing peer that others have vouched for counts as dead.
+inline constexpr seconds kPatienceWithoutTimeout{10};
+
+/// A few pings' time, for a second sign of life to follow a doubtful one.
+inline constexpr seconds kTimeToConfirmSignOfLife{3};
 
 /// How often silence is counted while a ping is unanswered. A much longer gap shows that this process was not
 /// running, and so could not have heard an answer.

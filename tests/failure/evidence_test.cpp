@@ -174,41 +174,92 @@ TEST(ASecondJob, TakesOverFromAFrozenRankZeroOnlyAfterTheTimeoutAndFencesItOff) 
   EXPECT_TRUE(successor.ask("shutdown").is_ok());
 }
 
-// Lets a successor announce itself at the last moment before rank 0 changes the announcement.
-class RacingStore final : public Store {
+// A client of a MemoryStore. `hook` sees the first key of each request, and whether that request writes.
+class HookedStore final : public Store {
  public:
-  MemoryStore inner;
-  std::atomic<bool> has_successor = false;
+  using Hook = std::function<void(const std::string& key, bool writes)>;
+
+  HookedStore(Store& inner, Hook hook) : inner_(inner), hook_(std::move(hook)) {}
 
  private:
-  Store& before_writing(const Keys& keys) {
-    if (has_successor && keys[0] == "rollcall/master") inner.set(keys[0], "the successor's");
-    return inner;
+  Store& before(const std::string& key, bool writes) {
+    hook_(key, writes);
+    return inner_;
   }
 
   void do_set(const Keys& keys, const Values& values) override {
-    before_writing(keys).multi_set(keys, values);
+    before(keys[0], true).multi_set(keys, values);
   }
   Values do_get(const Keys& keys, Duration timeout, std::stop_token stop) override {
-    return inner.multi_get(keys, timeout, stop);
+    return before(keys[0], false).multi_get(keys, timeout, stop);
   }
-  Keys do_missing(const Keys& keys) override { return inner.missing(keys); }
-  std::int64_t do_add(const std::string& key, std::int64_t delta) override { return inner.add(key, delta); }
+  Keys do_missing(const Keys& keys) override { return before(keys[0], false).missing(keys); }
+  std::int64_t do_add(const std::string& key, std::int64_t delta) override {
+    return before(key, true).add(key, delta);
+  }
   CompareSetResult do_compare_set(const std::string& key, const std::string& expected,
                                   const std::string& desired) override {
-    return before_writing({key}).compare_set(key, expected, desired);
+    return before(key, true).compare_set(key, expected, desired);
   }
-  std::int64_t do_delete(const Keys& keys) override { return before_writing(keys).delete_keys(keys); }
-  Keys do_list(const std::string& prefix) override { return inner.list_keys(prefix); }
+  std::int64_t do_delete(const Keys& keys) override { return before(keys[0], true).delete_keys(keys); }
+  Keys do_list(const std::string& prefix) override { return before(prefix, false).list_keys(prefix); }
+
+  Store& inner_;
+  const Hook hook_;
 };
 
-TEST(ARankZero, ThatLeavesLateCannotWithdrawItsSuccessorsAnnouncement) {
-  const auto store = std::make_shared<RacingStore>();
+TEST(AStore, ThatServesReadsButRefusesWritesFailsTheBarrier) {
+  MemoryStore keys;
+  std::atomic<bool> is_full = false;
+  const auto store = std::make_shared<HookedStore>(keys, [&](const std::string&, bool writes) {
+    if (writes && is_full) throw Error(ErrorCode::unavailable, "no space is left");
+  });
   Agent agent({.rank = 0, .world_size = 1, .store = store});
   agent.join();
-  store->has_successor = true;
+  is_full = true;
+  EXPECT_ERROR(agent.barrier(), unavailable, "no space is left");
+}
+
+TEST(AStore, ThatIsAwayAsABarrierOpensDoesNotMisplaceAHandlersCollective) {
+  MemoryStore keys;
+  std::atomic<bool> is_away = false;
+  std::atomic<bool> handler_has_asked = false;
+  const auto flaky = [&](const std::string& key, bool) {
+    const bool is_release = key.ends_with("release/1");
+    // The barrier's own thread asks first, and then only for the key by which it knows the store.
+    if (is_release && is_away.exchange(true)) handler_has_asked = true;
+    if (is_release ? !handler_has_asked || keys.add("asked", 1) == 1 : is_away && !handler_has_asked) {
+      throw Error(ErrorCode::unavailable, "the store is away");
+    }
+  };
+  Agent leader({.rank = 0,
+                .world_size = 2,
+                .store = std::make_shared<HookedStore>(keys, [](const std::string&, bool) {})});
+  Agent follower({.rank = 1, .world_size = 2, .store = std::make_shared<HookedStore>(keys, flaky)});
+  constexpr Function<void()> kMeet{"meet"};
+  follower.serve(kMeet, [&] { follower.world().barrier(); });
+  in_parallel(2, [&](int rank) { (rank == 0 ? leader : follower).join(); });
+  auto waiting = std::async(std::launch::async, [&] { follower.barrier(); });
+  await_condition("the outage", [&] { return is_away.load(); });
+  leader.barrier();
+  const Future<void> handled = leader.rpc_async(1, kMeet);
+  leader.world().barrier();
+  handled.wait();
+  waiting.get();
+  in_parallel(2, [&](int rank) { (rank == 0 ? leader : follower).shutdown(); });
+}
+
+TEST(ARankZero, ThatLeavesLateCannotWithdrawItsSuccessorsAnnouncement) {
+  MemoryStore keys;
+  std::atomic<bool> has_successor = false;
+  const auto store = std::make_shared<HookedStore>(keys, [&](const std::string& key, bool writes) {
+    if (has_successor && writes && key == "rollcall/master") keys.set(key, "the successor's");
+  });
+  Agent agent({.rank = 0, .world_size = 1, .store = store});
+  agent.join();
+  has_successor = true;
   agent.shutdown();
-  EXPECT_EQ(store->inner.get("rollcall/master", 1ms), "the successor's");
+  EXPECT_EQ(keys.get("rollcall/master", 1ms), "the successor's");
 }
 
 }  // namespace

@@ -65,6 +65,14 @@ void reject_packets(Process& victim, Duration length) {
   world.invariants.note_impairment(nullptr, length, true);
 }
 
+void reject_packets(Process& one, Process& other, Duration length) {
+  World& world = one.world;
+  record(world, "firewalls between two workers", &one, length);
+  world.network.add_rule({Rule::reject, one.host, other.host}, length);
+  world.invariants.note_impairment(&one, length, true);
+  world.invariants.note_impairment(&other, length, true);
+}
+
 void reset_connections(Process& victim) {
   record(victim.world, "resets of a worker's connections", &victim);
   victim.pings.end_connections_to(nullptr, false);

@@ -20,6 +20,9 @@ void partition(Process& one, Process& other, Duration length);
 /// A firewall answers all packets to and from a process with resets.
 void reject_packets(Process& victim, Duration length);
 
+/// The same, only between two processes.
+void reject_packets(Process& one, Process& other, Duration length);
+
 void reset_connections(Process& victim);
 void reset_store_connection(Process& victim);
 void lose_store_reply(Process& victim);

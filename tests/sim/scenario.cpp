@@ -102,7 +102,7 @@ class Scenario {
     const bool is_settled = all_have_joined() && time_.now() > TimePoint() + shape_.step_time + 2s;
     const bool reaches_store = !shape_.leader_hosts_store || other.rank() != 0;
     const bool is_deep = victim.rank() > shape_.fan_out;
-    switch (time_.below(9)) {
+    switch (time_.below(10)) {
       case 0:
         return faults::freeze(victim, brief), brief;
       case 1:
@@ -124,6 +124,14 @@ class Scenario {
           faults::partition(victim, other, long_time);
         }
         return long_time;
+      case 8:
+        // The victim's parent vouches for it, and then the leader's refused connections must count for
+        // nothing.
+        if (is_settled && is_deep && !shape_.leader_hosts_store) {
+          faults::reject_packets(victim, world_.processes[0], long_time + brief);
+          victim.run_after(long_time, [&victim, brief] { faults::freeze(victim, brief / 2); });
+        }
+        return long_time + brief;
       default:
         return faults::lose_store_reply(victim), 0s;
     }

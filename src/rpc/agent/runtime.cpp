@@ -64,6 +64,8 @@ void Runtime::join() {
   open_log();
   freeze_at_exit(pool_);
   find_the_others();
+  if (!view()->roster)
+    throw Error(ErrorCode::unavailable, "cannot join the job: there is no memory for its table");
   dispatcher_->enter(Dispatcher::Stage::serving);
   barrier();
   reporter_.enter(WorkerState::running);

@@ -5,6 +5,22 @@
 #include "rpc/control/timings.h"
 
 namespace rollcall::detail {
+namespace {
+
+// Nothing if the store cannot say.
+std::optional<bool> holds_pass(StoreRunner& store, const std::string& release_key) try {
+  const StoreResult missing = store.run({StoreCall::Kind::missing, {release_key}}, {});
+  if (missing.error) return std::nullopt;
+  if (!missing.strings.empty()) return false;
+  const StoreResult release =
+      store.run({StoreCall::Kind::get, {release_key}, {}, std::chrono::seconds(1)}, {});
+  if (release.error) return std::nullopt;
+  return Release::decode(release.strings.at(0)).step == Release::Step::pass;
+} catch (const Error&) {
+  return false;  // The barrier fails over the same malformed record.
+}
+
+}  // namespace
 
 void BlockingEffects::use_store(std::shared_ptr<StoreRunner> store) {
   MutexLock lock(mutex_);
@@ -59,7 +75,11 @@ void BlockingEffects::add(Effect effect) {
     return start_in_background(*call);
   }
   if (!has_request_) return;  // Only a report, about a store that nobody is waiting for.
-  has_request_ = !std::holds_alternative<effect::RequestEnded>(effect);
+  if (const auto* const ended = std::get_if<effect::RequestEnded>(&effect)) {
+    has_request_ = false;
+    ++requests_ended_;
+    last_request_succeeded_ = !ended->failure;
+  }
   for_request_.push_back(std::move(effect));
   lock.unlock();
   changed_.notify_all();
@@ -110,18 +130,21 @@ void BlockingEffects::finish(std::uint64_t id, Event answer) {
   changed_.notify_all();
 }
 
-bool BlockingEffects::has_barrier_opened(const std::string& release_key) try {
+std::uint64_t BlockingEffects::next_request() {
+  const MutexLock lock(mutex_);
+  return requests_ended_ + 1;
+}
+
+bool BlockingEffects::has_barrier_opened(std::uint64_t request, const std::string& release_key) {
   MutexLock lock(mutex_);
-  const std::shared_ptr<StoreRunner> store = store_;
-  lock.unlock();
-  if (!store) return false;
-  const StoreResult missing = store->run({StoreCall::Kind::missing, {release_key}}, {});
-  if (missing.error || !missing.strings.empty()) return false;
-  const StoreResult release =
-      store->run({StoreCall::Kind::get, {release_key}, {}, std::chrono::seconds(1)}, {});
-  return !release.error && Release::decode(release.strings.at(0)).step == Release::Step::pass;
-} catch (const Error&) {
-  return false;
+  while (requests_ended_ < request && store_) {
+    std::shared_ptr<StoreRunner> store = store_;
+    lock.unlock();
+    if (const auto passes = holds_pass(*std::exchange(store, nullptr), release_key)) return *passes;
+    lock.lock();
+    changed_.wait_for(lock, control::kPauseBeforeAskingAgain);
+  }
+  return requests_ended_ == request && last_request_succeeded_;
 }
 
 }  // namespace rollcall::detail

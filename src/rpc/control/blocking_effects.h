@@ -33,8 +33,12 @@ class BlockingEffects : public std::enable_shared_from_this<BlockingEffects> {
   /// time.
   void run_request(Event request, BlockingWait& wait, Activity& activity);
 
-  /// Whether that key holds the release of a barrier that has opened. A store that fails says no.
-  bool has_barrier_opened(const std::string& release_key);
+  /// The number that the next request will have.
+  std::uint64_t next_request();
+
+  /// Whether the barrier with that number as a request, and that release key, has opened. While the store
+  /// cannot say, this waits for it or for the end of the barrier.
+  bool has_barrier_opened(std::uint64_t request, const std::string& release_key);
 
   void close();
 
@@ -57,6 +61,8 @@ class BlockingEffects : public std::enable_shared_from_this<BlockingEffects> {
   std::function<void(Event)> post_ ROLLCALL_GUARDED_BY(mutex_);
   std::shared_ptr<StoreRunner> store_ ROLLCALL_GUARDED_BY(mutex_);
   bool has_request_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  std::uint64_t requests_ended_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  bool last_request_succeeded_ ROLLCALL_GUARDED_BY(mutex_) = false;
   std::deque<Effect> for_request_ ROLLCALL_GUARDED_BY(mutex_);
   std::map<std::uint64_t, std::stop_source> unanswered_ ROLLCALL_GUARDED_BY(mutex_);  // By id.
 };

@@ -151,7 +151,9 @@ void Control::run_request(Event request, Awaited awaited) {
 void Control::abandon() { post(event::Abandoned{}); }
 
 std::function<bool()> Control::watch_next_barrier() {
-  return [blocking = blocking_, key = next_release_key_] { return blocking->has_barrier_opened(key); };
+  return [blocking = blocking_, request = blocking_->next_request(), key = next_release_key_] {
+    return blocking->has_barrier_opened(request, key);
+  };
 }
 
 void Control::connect(std::shared_ptr<Link> link) {

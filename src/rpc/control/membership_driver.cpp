@@ -13,8 +13,12 @@ MembershipDriver::MembershipDriver(MembershipSettings settings, Dialer& dialer, 
 
 void MembershipDriver::feed(const Event& event) {
   for (Effect& effect : machine_.step(event, Clock::now())) {
-    std::visit([this](auto& kind) { carry_out(std::move(kind)); },
-               effect);  // NOLINT(bugprone-move-forwarding-reference)
+    // The machine has moved on, so the effects after one that runs out of memory must still be carried out.
+    try {
+      std::visit([this](auto& kind) { carry_out(std::move(kind)); }, effect);
+    } catch (const std::exception& error) {
+      log_error("could not carry out a step of membership: ", error.what());
+    }
   }
 }
 

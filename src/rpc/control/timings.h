@@ -26,6 +26,9 @@ inline constexpr milliseconds kQuietPingConnectionWhenFull{100};
 /// of peer_timeout applies if that is less.
 inline constexpr seconds kLongestWaitForDescriptor{5};
 
+/// Between two tries to find out whether a barrier has opened, while the store is being reconnected.
+inline constexpr milliseconds kPauseBeforeAskingAgain{50};
+
 /// How long leaving waits for a background call to the store. Only a store that the application gave, and
 /// that is stuck, takes that long.
 inline constexpr seconds kTimeForBackgroundCalls{1};

@@ -1,0 +1,1 @@
+rollcall_add_test(membership_test SOURCES monitor_test.cpp LIBRARIES rollcall::rollcall)
