@@ -1,6 +1,7 @@
 #include "cli/run/node_heartbeats.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cli/common/timings.h"
 #include "cli/run/node_keys.h"
@@ -13,20 +14,19 @@ NodeHeartbeats::NodeHeartbeats(Store& store, const Job& job)
       interval_(job.peer_timeout > forever
                     ? std::min(kNodeHeartbeatInterval, job.peer_timeout / kNodeHeartbeatsPerTimeout)
                     : kNodeHeartbeatInterval),
-      peers_(job.nodes) {}
+      peers_(job.nodes, Peer{SilenceMeter(job.peer_timeout)}) {}
 
 void NodeHeartbeats::send() { store_.set(node_keys::heartbeat(job_.node_rank), concat(++sent_)); }
 
-// Silence is counted in intervals, not read from the clock, so that none builds up while this process is
-// stopped.
 std::vector<int> NodeHeartbeats::find_lost() {
   const Store::Values heartbeats = store_.multi_get(node_keys::of_all(job_.nodes, node_keys::heartbeat));
   std::vector<int> lost;
   for (int node = 1; node < job_.nodes; ++node) {
     Peer& peer = peers_[node];
-    peer.silence = peer.last_heartbeat == heartbeats[node] ? peer.silence + interval_ : Duration(0);
-    peer.last_heartbeat = heartbeats[node];
-    if (peer.is_lost || job_.peer_timeout <= forever || peer.silence < job_.peer_timeout) continue;
+    peer.silence.end_sleep();
+    if (std::exchange(peer.last_heartbeat, heartbeats[node]) != heartbeats[node]) peer.silence.heard();
+    peer.silence.start_sleep(deadline_after(interval_));
+    if (peer.is_lost || !peer.silence.has_expired()) continue;
     peer.is_lost = true;
     lost.push_back(node);
   }

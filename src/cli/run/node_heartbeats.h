@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/run/job.h"
+#include "store/core/silence_meter.h"
 
 namespace rollcall::detail {
 
@@ -28,8 +29,8 @@ class NodeHeartbeats {
 
  private:
   struct Peer {
-    std::string last_heartbeat;
-    Duration silence{0};
+    SilenceMeter silence;
+    std::string last_heartbeat{};
     bool is_lost = false;
   };
 

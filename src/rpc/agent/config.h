@@ -8,8 +8,8 @@
 #include "net/endpoint.h"
 #include "rendezvous/plan.h"
 #include "rpc/calls/link.h"
-#include "rpc/control/settings.h"
 #include "rpc/exec/pool.h"
+#include "rpc/transports/connection_settings.h"
 
 namespace rollcall::detail {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "rpc/control/link_opener.h"
 #include "rpc/control/server.h"
 #include "rpc/control/timings.h"
+#include "rpc/transports/link_opener.h"
 #include "rpc/values/blocks.h"
 
 namespace rollcall::detail {

@@ -9,7 +9,7 @@
 #include "rpc/calls/dispatcher.h"
 #include "rpc/calls/links.h"
 #include "rpc/control/blocking_effects.h"
-#include "rpc/control/settings.h"
+#include "rpc/transports/connection_settings.h"
 
 namespace rollcall::detail {
 

@@ -8,12 +8,13 @@
 #include "membership/machine.h"
 #include "rpc/control/blocking_effects.h"
 #include "rpc/control/pinger.h"
+#include "rpc/transports/link_opener.h"
 
 namespace rollcall::detail {
 
 /// Runs the membership machine in a real process: it gives the machine the time and the events, and passes
 /// each effect to the part that carries it out. For the loop's thread.
-class MembershipDriver final : private kj::TaskSet::ErrorHandler {
+class MembershipDriver final : public PeerChecker, private kj::TaskSet::ErrorHandler {
  public:
   /// None of these may block, or use the driver.
   struct Subscriber {
@@ -36,15 +37,9 @@ class MembershipDriver final : private kj::TaskSet::ErrorHandler {
   void feed(const Event& event);
   PingAnswer answer(const ProcessId& sender, Ping ping);
 
-  /// Resolves to whether the worker answers a new ping. If it does not, it is lost or `on_unreachable` has
-  /// run.
-  kj::Promise<bool> check(int rank);
-
-  /// For a worker that has just passed check().
-  wire::Worker::Client client(int rank) { return pinger_.client(rank); }
-
-  /// Null until the table has come.
-  const std::shared_ptr<const View>& view() const { return view_; }
+  kj::Promise<bool> check(int rank) override;
+  wire::Worker::Client client(int rank) override { return pinger_.client(rank); }
+  const std::shared_ptr<const View>& view() const override { return view_; }
   bool always_watches(int rank) const { return machine_.always_watches(rank); }
 
  private:

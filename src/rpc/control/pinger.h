@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "membership/events.h"
-#include "rpc/control/dialer.h"
+#include "rpc/transports/dialer.h"
 #include "rpc/transports/rpc_connection.h"
 
 namespace rollcall::detail {

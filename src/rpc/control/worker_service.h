@@ -8,8 +8,8 @@
 
 #include "rpc/calls/dispatcher.h"
 #include "rpc/control/membership_driver.h"
-#include "rpc/control/settings.h"
 #include "rpc/transports/capnp_transport.h"
+#include "rpc/transports/connection_settings.h"
 
 namespace rollcall::detail {
 

@@ -5,8 +5,8 @@
 namespace rollcall::detail {
 
 /// Measures how long a store has been silent, and says when to ping it and when to give up. Every client and
-/// the proxy use it. Only sleeps count, and none for longer than it was meant to last, so the time for which
-/// this process was itself stopped is left out.
+/// the proxy use it, and so do the nodes of `rollcall run` for each other. Only sleeps count, and none for
+/// longer than it was meant to last, so the time for which this process was itself stopped is left out.
 class SilenceMeter {
  public:
   explicit SilenceMeter(Duration limit) : limit_(limit) {}

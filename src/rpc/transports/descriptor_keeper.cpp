@@ -1,4 +1,4 @@
-#include "rpc/control/descriptor_keeper.h"
+#include "rpc/transports/descriptor_keeper.h"
 
 #include <poll.h>
 #include <sys/resource.h>
@@ -8,18 +8,10 @@
 #include <vector>
 
 #include "base/fork.h"
+#include "rpc/transports/timings.h"
 
 namespace rollcall::detail {
 namespace {
-
-// How often a socket that waits for a descriptor looks again. Peers close theirs within about a round trip.
-constexpr std::chrono::milliseconds kRoomCheckInterval{10};
-
-// How often the queue of links is looked at. This also paces the use of the reserve.
-constexpr std::chrono::milliseconds kAdmissionInterval{20};
-
-// How long a count of the application's descriptors is used. Counting costs time in proportion to the limit.
-constexpr std::chrono::milliseconds kDescriptorCountLifetime{100};
 
 // Dialling leaves this many, so that the worker can still accept its peers' connections.
 constexpr int kSpareForDialling = 3;

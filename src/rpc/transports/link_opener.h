@@ -4,10 +4,27 @@
 #include <vector>
 
 #include "rpc/calls/link.h"
-#include "rpc/control/membership_driver.h"
-#include "rpc/control/settings.h"
+#include "rpc/transports/connection_settings.h"
+#include "rpc/transports/dialer.h"
+#include "schema/worker.capnp.h"
 
 namespace rollcall::detail {
+
+/// What opening a link needs from membership. For the loop's thread.
+class PeerChecker {
+ public:
+  /// Resolves to whether the worker answers a new ping. If it does not, its link has been closed or reset.
+  virtual kj::Promise<bool> check(int rank) = 0;
+
+  /// The worker's control connection, just after it has passed check().
+  virtual wire::Worker::Client client(int rank) = 0;
+
+  /// Null until the table has come.
+  virtual const std::shared_ptr<const View>& view() const = 0;
+
+ protected:
+  ~PeerChecker() = default;
+};
 
 /// Gives links their connections, on the fastest transport that opens. For the loop's thread.
 ///
@@ -16,7 +33,7 @@ namespace rollcall::detail {
 class LinkOpener final : private kj::TaskSet::ErrorHandler {
  public:
   LinkOpener(std::shared_ptr<Loop> loop, const ConnectionSettings& settings, const Dialer& dialer,
-             MembershipDriver& membership);
+             PeerChecker& membership);
 
   void connect(const std::shared_ptr<Link>& link);
 
@@ -27,7 +44,10 @@ class LinkOpener final : private kj::TaskSet::ErrorHandler {
   using Opener = kj::Promise<void> (LinkOpener::*)(const std::shared_ptr<Link>&);
 
   std::vector<Opener> allowed_openers() const;
-  kj::Promise<void> open_first_of(std::vector<Opener> openers, const std::shared_ptr<Link>& link);
+  kj::Promise<void> check_and_open(const std::vector<Opener>& openers, const std::shared_ptr<Link>& link,
+                                   int retries);
+  kj::Promise<void> open_first_of(std::vector<Opener> openers, const std::shared_ptr<Link>& link,
+                                  int retries);
   kj::Promise<void> open_shm(const std::shared_ptr<Link>& link);
   kj::Promise<void> open_tcp(const std::shared_ptr<Link>& link);
   kj::Promise<void> open_capnp(const std::shared_ptr<Link>& link);
@@ -37,7 +57,7 @@ class LinkOpener final : private kj::TaskSet::ErrorHandler {
   const std::shared_ptr<Loop> loop_;
   const ConnectionSettings& settings_;
   const Dialer& dialer_;
-  MembershipDriver& membership_;
+  PeerChecker& membership_;
   kj::TaskSet tasks_{*this};
 };
 

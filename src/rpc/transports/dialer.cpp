@@ -1,4 +1,4 @@
-#include "rpc/control/dialer.h"
+#include "rpc/transports/dialer.h"
 
 #include <future>
 

@@ -1,4 +1,4 @@
-#include "rpc/control/link_opener.h"
+#include "rpc/transports/link_opener.h"
 
 #include "base/log.h"
 #include "net/message.h"
@@ -6,21 +6,34 @@
 #include "rpc/transports/transports.h"
 
 namespace rollcall::detail {
+namespace {
+
+// A worker that answers pings but is too slow with a handshake is busy, as when hundreds connect to it at
+// once. It gets this many more tries, each as long as a handshake may take.
+constexpr int kRetriesForBusyWorker = 12;
+
+}  // namespace
 
 LinkOpener::LinkOpener(std::shared_ptr<Loop> loop, const ConnectionSettings& settings, const Dialer& dialer,
-                       MembershipDriver& membership)
+                       PeerChecker& membership)
     : loop_(std::move(loop)), settings_(settings), dialer_(dialer), membership_(membership) {}
 
 void LinkOpener::connect(const std::shared_ptr<Link>& link) {
   tasks_.add(dialer_.descriptors.in_turn([this, link] {
-    return membership_.check(link->worker().rank).then([this, link](bool answered) -> kj::Promise<void> {
-      if (!answered) return kj::READY_NOW;
-      return open_first_of(allowed_openers(), link).catch_([this, link](kj::Exception&& failure) {
-        reset_if_alive(link, concat("cannot connect to that worker: ", failure.getDescription().cStr()),
-                       false);
-      });
-    });
+    return check_and_open(allowed_openers(), link, kRetriesForBusyWorker)
+        .catch_([this, link](kj::Exception&& failure) {
+          reset_if_alive(link, concat("cannot connect to that worker: ", failure.getDescription().cStr()),
+                         false);
+        });
   }));
+}
+
+kj::Promise<void> LinkOpener::check_and_open(const std::vector<Opener>& openers,
+                                             const std::shared_ptr<Link>& link, int retries) {
+  return membership_.check(link->worker().rank).then([=, this](bool answered) -> kj::Promise<void> {
+    if (!answered) return kj::READY_NOW;
+    return open_first_of(openers, link, retries);
+  });
 }
 
 void LinkOpener::reset_if_alive(const std::shared_ptr<Link>& link, const std::string& reason,
@@ -44,16 +57,23 @@ std::vector<LinkOpener::Opener> LinkOpener::allowed_openers() const {
   return {&LinkOpener::open_shm, &LinkOpener::open_tcp, &LinkOpener::open_capnp};
 }
 
-kj::Promise<void> LinkOpener::open_first_of(std::vector<Opener> openers, const std::shared_ptr<Link>& link) {
+kj::Promise<void> LinkOpener::open_first_of(std::vector<Opener> openers, const std::shared_ptr<Link>& link,
+                                            int retries) {
+  const TimePoint start = Clock::now();
   auto opened = loop_->within(settings_.handshake.time, "connecting", (this->*openers.front())(link));
-  openers.erase(openers.begin());
-  if (openers.empty()) return opened;
-  return opened.catch_([this, openers, link](kj::Exception&& failure) {
-    log_line(openers.front() == &LinkOpener::open_capnp ? LogLevel::warn : LogLevel::debug,
-             concat("falling back to a slower transport to ", quote(link->worker().name), ": ",
-                    failure.getDescription().cStr()));
-    return open_first_of(openers, link);
-  });
+  return opened.catch_(
+      [this, openers, link, retries, start](kj::Exception&& failure) mutable -> kj::Promise<void> {
+        // Either side's time limit may have ended the try.
+        const bool was_slow =
+            settings_.handshake.time > forever && Clock::now() - start > settings_.handshake.time / 2;
+        if (was_slow && retries > 0) return check_and_open(openers, link, retries - 1);
+        openers.erase(openers.begin());
+        if (openers.empty()) return kj::mv(failure);
+        log_line(openers.front() == &LinkOpener::open_capnp ? LogLevel::warn : LogLevel::debug,
+                 concat("falling back to a slower transport to ", quote(link->worker().name), ": ",
+                        failure.getDescription().cStr()));
+        return open_first_of(openers, link, retries);
+      });
 }
 
 PingTarget LinkOpener::target_of(const Link& link) const {

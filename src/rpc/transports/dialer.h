@@ -4,7 +4,7 @@
 
 #include "membership/events.h"
 #include "net/async_socket.h"
-#include "rpc/control/descriptor_keeper.h"
+#include "rpc/transports/descriptor_keeper.h"
 
 namespace rollcall::detail {
 
