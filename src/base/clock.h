@@ -11,6 +11,9 @@ using TimePoint = Clock::time_point;
 
 inline constexpr TimePoint kNever = TimePoint::max();
 
+/// Whether a timeout ever expires. `forever` is zero, and a negative one means the same.
+inline bool has_limit(Duration timeout) { return timeout > forever; }
+
 /// The deadline to give a condition variable. Some builds of libstdc++, conda-forge's among them, move it to
 /// the system clock, where kNever overflows into the past and the wait spins.
 inline TimePoint waitable(TimePoint deadline) {
@@ -21,13 +24,13 @@ inline TimePoint waitable(TimePoint deadline) {
 /// When `timeout` expires. Zero or less, and anything too long for the clock, is kNever.
 inline TimePoint deadline_after(Duration timeout, TimePoint now) {
   constexpr Duration kCentury{100.0 * 365 * 24 * 3600};
-  if (!(timeout > forever && timeout < kCentury)) return kNever;
+  if (!(has_limit(timeout) && timeout < kCentury)) return kNever;
   return now + std::chrono::ceil<Clock::duration>(timeout);
 }
 
 /// The same from now. It reads the clock only if there is a timeout.
 inline TimePoint deadline_after(Duration timeout) {
-  return timeout > forever ? deadline_after(timeout, Clock::now()) : kNever;
+  return has_limit(timeout) ? deadline_after(timeout, Clock::now()) : kNever;
 }
 
 /// The timeout that expires at `deadline`. One that has passed gives a tiny timeout, as zero would mean

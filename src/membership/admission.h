@@ -36,11 +36,12 @@ struct Admission {
   Error timeout_error(const std::vector<int>& missing) const;
 };
 
-// Both end in JobState::found(). They throw join_conflict, `timeout`, worker_lost or `unauthenticated`, which
-// are final; or `unavailable`, after which the process may try again with a new connection to the store.
+// Both end in JobState::install_table(). They throw join_conflict, `timeout`, worker_lost or
+// `unauthenticated`, which are final; or `unavailable`, after which the process may try again with a new
+// connection to the store.
 
 /// Rank 0's part. The generation must differ from that of any earlier try.
-Procedure<> found_job(Admission& admission, std::string generation);
+Procedure<> create_job(Admission& admission, std::string generation);
 
 /// The part of every other rank.
 Procedure<> follow_announcement(Admission& admission);

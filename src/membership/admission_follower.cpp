@@ -88,7 +88,7 @@ class Application {
     const Condition is_master_gone = [&] { return !gone.empty(); };
     // These few watch rank 0 for all.
     const bool is_near_master = self_.info.rank <= admission_.job.settings.fan_out;
-    if (is_near_master) admission_.detector.watch(target_, false);
+    if (is_near_master) admission_.detector.watch_without_tree(target_, false);
     const StoreClient::Strings outcome_key{keys_.outcome()};
     for (TimePoint wake = admission_.next_wake();;) {
       // Not one get: if its time ran out just as the table came, a proxy would fetch a copy for this worker
@@ -159,7 +159,7 @@ class Application {
     if (table_holds(table, self_)) {
       scheduler_.emit(effect::EnterGeneration{master_.generation});
       store_.recognise_by(keys_.head());
-      admission_.job.found(master_.generation, table);
+      admission_.job.install_table(master_.generation, table);
       admission_.detector.start();
       co_return;
     }

@@ -34,7 +34,7 @@ class Founding {
     const std::string proposed = proposal.encode();
     const std::string stored = co_await store_.compare_set(keys_.outcome(), std::string(), proposed);
     if (stored == proposed && !proposal.failure) {
-      admission_.job.found(generation_, table);
+      admission_.job.install_table(generation_, table);
       admission_.detector.start();
       co_return co_await delete_stale_keys();
     }
@@ -122,7 +122,7 @@ class Founding {
     for (const int rank : ranks) {
       WorkerInfo worker = members_[rank].info;
       worker.rank = rank;  // Whatever its record says.
-      admission_.detector.watch({std::move(worker), 0, generation_}, true);
+      admission_.detector.watch_without_tree({std::move(worker), 0, generation_}, true);
     }
   }
 
@@ -188,7 +188,7 @@ class Founding {
 
 }  // namespace
 
-Procedure<> found_job(Admission& admission, std::string generation) {
+Procedure<> create_job(Admission& admission, std::string generation) {
   Founding founding(admission, std::move(generation));
   co_await founding.run();
 }

@@ -23,7 +23,7 @@ FailureDetector::FailureDetector(Scheduler& scheduler, JobState& job,
           [this](int rank, const Peer& peer) { return fill_ping(rank, peer); },
           [this](int rank, Peer& peer) { review(rank, peer); }) {}
 
-void FailureDetector::watch(const PingTarget& target, bool known_alive) {
+void FailureDetector::watch_without_tree(const PingTarget& target, bool known_alive) {
   heartbeats_.watch(target, true);
   watched_[target.worker.rank] = known_alive;
 }
@@ -98,15 +98,15 @@ Procedure<> FailureDetector::check_leader() {
   heartbeats_.start_check(leader);
   co_await scheduler_.until([&] {
     const Peer* const peer = heartbeats_.find(leader);
-    return peer == nullptr || peer->check_needs_ping == 0 || job_.is_over();
+    return peer == nullptr || peer->check_min_ping_id == 0 || job_.is_over();
   });
 }
 
 Procedure<> FailureDetector::spread_log() {
   const auto is_up_to_date = [this](const auto& entry) {
     const auto& [rank, peer] = entry;
-    return rank < job_.own_rank() || !Heartbeats::is_always_watched(peer) || peer.monitor.has_exited() ||
-           (peer.log_index >= job_.log().size() && (!lost_leader_ || peer.check_needs_ping == 0));
+    return rank < job_.own_rank() || !Heartbeats::is_always_watched(peer) || peer.monitor.is_proven_gone() ||
+           (peer.log_index >= job_.log().size() && (!lost_leader_ || peer.check_min_ping_id == 0));
   };
   if (!has_tree_) co_return;
   // The leader's loss is in no log, so only the answer to a new ping shows that a child has heard of it.
@@ -155,7 +155,7 @@ void FailureDetector::handle(const event::PingReceived& received) {
     answer.gave_up_on_sender = !job_.is_current(sender) || job_.view().is_lost(sender.rank);
     if (!answer.gave_up_on_sender && has_tree_) {
       job_.apply(ping.entries);
-      answer.signs_of_life = look_into(ping.suspicions);
+      answer.signs_of_life = handle_suspicions(ping.suspicions);
       if (Peer* const peer = heartbeats_.find(sender.rank)) {
         peer->monitor.note_sign_of_life(heartbeats_.now());
         peer->log_index = std::max(peer->log_index, ping.log_index);
@@ -168,7 +168,7 @@ void FailureDetector::handle(const event::PingReceived& received) {
   scheduler_.emit(effect::AnswerPing{id, std::move(answer)});
 }
 
-std::vector<SignOfLife> FailureDetector::look_into(const std::vector<Suspicion>& suspicions) {
+std::vector<SignOfLife> FailureDetector::handle_suspicions(const std::vector<Suspicion>& suspicions) {
   std::vector<SignOfLife> signs;
   for (const Suspicion& suspicion : suspicions) {
     Peer* const peer = job_.is_current(suspicion.process) ? watch_member(suspicion.process.rank) : nullptr;
@@ -225,7 +225,7 @@ void FailureDetector::handle(const event::LinksClosed& closed) {
   for (const int rank : closed.ranks) {
     const Peer* const peer = heartbeats_.find(rank);
     if (peer != nullptr && !always_watches(rank) && !suspects_.contains(rank) &&
-        peer->check_needs_ping == 0) {
+        peer->check_min_ping_id == 0) {
       heartbeats_.forget(rank);
     }
   }
@@ -259,7 +259,7 @@ void FailureDetector::follow_view() {
 void FailureDetector::review(int rank, Peer& peer) {
   const Heartbeats::Time now = heartbeats_.now();
   if (has_tree_) {
-    if (peer.monitor.is_late(now)) cover_for(rank, false);
+    if (peer.monitor.has_missed_ping(now)) cover_for(rank, false);
     update_suspects(rank, peer);
     if (peer.monitor.is_unreachable(now)) judge(rank, peer);
     return;
@@ -285,12 +285,13 @@ void FailureDetector::update_suspects(int rank, const Peer& peer) {
   const Heartbeats::Time now = heartbeats_.now();
   // A child is reported early, so that the leader covers for it in time.
   const bool is_own_child = rank != 0 && parent_of(rank) == job_.own_rank();
-  if (!(is_own_child ? monitor.is_late(now) : monitor.is_suspect(now))) {
+  if (!(is_own_child ? monitor.has_missed_ping(now) : monitor.is_suspect(now))) {
     suspects_.erase(rank);
     return;
   }
   const auto [suspect, is_new] = suspects_.emplace(rank, false);
-  const bool is_news = std::exchange(suspect->second, monitor.has_exited()) != monitor.has_exited() || is_new;
+  const bool is_news =
+      std::exchange(suspect->second, monitor.is_proven_gone()) != monitor.is_proven_gone() || is_new;
   // Refusals become a verdict within half a second, and failed calls wait for one, so neither can wait for
   // the regular pings to bring a witness's word.
   const bool awaits_word = !peer.calls_failed_at && (monitor.is_refusing() || monitor.is_unreachable(now));
@@ -307,7 +308,7 @@ void FailureDetector::judge(int rank, Peer& peer) {
   if (!decides || !monitor.is_gone(heartbeats_.now())) return fail_calls_if_alive(rank, peer);
   if (job_.is_leader()) return declare_(rank, monitor.describe_failure());
   if (rank == view.leader) {
-    lost_leader_ = {job_.process_of(rank), monitor.silence(heartbeats_.now()), monitor.has_exited()};
+    lost_leader_ = {job_.process_of(rank), monitor.silence(heartbeats_.now()), monitor.is_proven_gone()};
   }
   job_.give_up_on(rank, monitor.describe_failure());
 }
@@ -322,9 +323,9 @@ void FailureDetector::fail_calls_if_alive(int rank, Peer& peer) {
   if (peer.calls_failed_at) {
     // The way may have opened since, so a later call gets a try of its own.
     const Duration timeout = job_.settings.peer_timeout;
-    const bool has_tried = monitor.has_refused_since(peer.check_time) || monitor.has_exited() ||
-                           (timeout > forever && now - peer.check_time >= timeout);
-    if (peer.check_needs_ping == 0 || !has_tried) return;
+    const bool has_tried = monitor.has_refused_since(peer.check_time) || monitor.is_proven_gone() ||
+                           (has_limit(timeout) && now - peer.check_time >= timeout);
+    if (peer.check_min_ping_id == 0 || !has_tried) return;
   }
   peer.calls_failed_at = now;
   const bool is_leaders_word = !job_.is_leader() && rank != job_.view().leader;

@@ -29,7 +29,7 @@ class FailureDetector {
   // Without the tree.
 
   /// A worker that is not `known_alive` must have answered once before it can count as gone.
-  void watch(const PingTarget& target, bool known_alive);
+  void watch_without_tree(const PingTarget& target, bool known_alive);
   const std::vector<Loss>& gone() const { return gone_; }
 
   /// Ends every watch, those of the tree too.
@@ -75,7 +75,7 @@ class FailureDetector {
 
   Ping fill_ping(int rank, const Peer& peer) const;
   LogEntries entries_after(std::uint64_t index) const;
-  std::vector<SignOfLife> look_into(const std::vector<Suspicion>& suspicions);
+  std::vector<SignOfLife> handle_suspicions(const std::vector<Suspicion>& suspicions);
 
   void review(int rank, Peer& peer);
   void update_suspects(int rank, const Peer& peer);
@@ -98,7 +98,8 @@ class FailureDetector {
   const std::function<void(int, std::string)> declare_;
   Heartbeats heartbeats_;
 
-  std::map<int, bool> watched_;  // By rank, those given to watch() and not gone: whether known to be alive.
+  std::map<int, bool>
+      watched_;  // By rank, those given to watch_without_tree() and not gone: whether known to be alive.
   std::vector<Loss> gone_;
 
   bool has_tree_ = false;

@@ -54,7 +54,7 @@ void Heartbeats::forget(int rank) {
   if (!forgotten) return;
   reviews_.erase({forgotten.mapped().next_review, rank});
   scheduler_.emit(effect::Disconnect{rank});
-  if (forgotten.mapped().check_needs_ping != 0) scheduler_.emit(effect::CheckEnded{rank});
+  if (forgotten.mapped().check_min_ping_id != 0) scheduler_.emit(effect::CheckEnded{rank});
 }
 
 void Heartbeats::forget_all() {
@@ -63,7 +63,7 @@ void Heartbeats::forget_all() {
 
 void Heartbeats::start_check(int rank) {
   Peer& peer = peers_.at(rank);
-  peer.check_needs_ping = scheduler_.new_id();
+  peer.check_min_ping_id = scheduler_.new_id();
   peer.check_time = now();
   peer.monitor.ping_soon(now());
   if (peer.calls_failed_at) peer.monitor.ping_at_once(now());
@@ -71,7 +71,7 @@ void Heartbeats::start_check(int rank) {
 }
 
 void Heartbeats::fail_check(int rank, const std::string& problem) {
-  peers_.at(rank).check_needs_ping = 0;
+  peers_.at(rank).check_min_ping_id = 0;
   scheduler_.emit(effect::CheckEnded{rank, false, Error(ErrorCode::unavailable, problem)});
 }
 
@@ -85,9 +85,9 @@ std::optional<Heartbeats::Time> Heartbeats::note_answer(const event::PingAnswere
   if (!sent) return std::nullopt;
   peer->unreachable_since = peer->calls_failed_at = std::nullopt;
   peer->has_logged_shortage = false;
-  if (peer->check_needs_ping > answered.id) {
+  if (peer->check_min_ping_id > answered.id) {
     peer->monitor.ping_soon(now());
-  } else if (!answered.answer.gave_up_on_sender && std::exchange(peer->check_needs_ping, 0) != 0) {
+  } else if (!answered.answer.gave_up_on_sender && std::exchange(peer->check_min_ping_id, 0) != 0) {
     scheduler_.emit(effect::CheckEnded{answered.rank, true});
   }
   review_soon(answered.rank);
@@ -99,7 +99,7 @@ void Heartbeats::note_failure(const event::PingFailed& failure) {
   if (peer == nullptr) return;
   // A worker that is short of descriptors closes connections that seem unused, and dialling again would undo
   // that.
-  if (failure.id == 0 && !is_always_watched(*peer) && peer->check_needs_ping == 0)
+  if (failure.id == 0 && !is_always_watched(*peer) && peer->check_min_ping_id == 0)
     return forget(failure.rank);
   peer->monitor.note_failure(failure, now());
   review_soon(failure.rank);
@@ -114,7 +114,7 @@ bool Heartbeats::review_due() {
   if (reviews_.empty() || reviews_.begin()->first > now()) return false;
   const int rank = reviews_.begin()->second;
   Peer& peer = peers_.at(rank);
-  if (now() >= peer.watched_until && peer.check_needs_ping == 0) {
+  if (now() >= peer.watched_until && peer.check_min_ping_id == 0) {
     forget(rank);
     return true;
   }

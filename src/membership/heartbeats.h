@@ -26,8 +26,9 @@ class Heartbeats {
     /// How far its log is known to reach.
     std::uint64_t log_index = kFoundingIndex;
 
-    /// While a check is open: the first ping that can end it, and when it was asked for.
-    std::uint64_t check_needs_ping = 0;
+    /// A *check* is a request to learn whether the peer answers a new ping. These are the lowest id of a ping
+    /// that can end the open check, or 0 if none is open; and when the check was asked for.
+    std::uint64_t check_min_ping_id = 0;
     Time check_time{};
 
     /// Since when it has been unreachable, and when its calls were last failed over that.

@@ -2,7 +2,7 @@
 
 namespace rollcall::detail {
 
-void JobState::found(const std::string& generation, std::string_view table) {
+void JobState::install_table(const std::string& generation, std::string_view table) {
   std::shared_ptr<const Roster> roster = settings.decode_roster(table, own_rank());
   generation_ = generation;
   log_ = founding_entries();

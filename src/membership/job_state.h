@@ -47,7 +47,7 @@ class JobState {
   int own_rank() const { return settings.self.info.rank; }
 
   /// Takes the founders' table, and publishes the first view.
-  void found(const std::string& generation, std::string_view table);
+  void install_table(const std::string& generation, std::string_view table);
   bool has_joined() const { return view_ != nullptr; }
 
   /// Whether no round can end any more: this worker or its leader is out of the job.

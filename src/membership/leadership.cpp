@@ -35,7 +35,7 @@ void Leadership::append(LogEntry::Kind kind, int rank, std::string reason) {
   if (!std::exchange(is_writing_, true)) scheduler_.spawn(write_all());
 }
 
-// A fixed job never gets another leader, so nobody else can write a different entry at this index. Its losses
+// A job never gets another leader, so nobody else can write a different entry at this index. Its losses
 // therefore need not wait for a store that is slow or dead, and calls to a dead worker fail all the same.
 Procedure<> Leadership::apply_when_overdue(std::uint64_t index) {
   while (!job_.is_over() && job_.log().size() < head_.index + unwritten_.size()) {

@@ -70,7 +70,7 @@ Procedure<> Machine::join(event::JoinRequested request) {
   if (job_.own_rank() != 0) co_return co_await follow_announcement(admission);
   const std::uint64_t number = job_.settings.self.nonce + tries_to_join_++;
   const std::string generation = to_hex({reinterpret_cast<const char*>(&number), sizeof number});
-  co_await found_job(admission, generation);
+  co_await create_job(admission, generation);
 }
 
 }  // namespace rollcall::detail

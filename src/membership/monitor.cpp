@@ -122,7 +122,7 @@ void Monitor::note_refusal(const event::PingFailed& failure, Time now) {
   }
   // A process that is exiting may close its port a moment after its connections.
   const Time pause = follows_close && refusals_ == 1 ? Time(kRetryPause) / 10 : Time(kRetryPause);
-  if (!has_exited() && !has_refused_for_long()) next_ping_ = now + pause;
+  if (!is_proven_gone() && !has_refused_for_long()) next_ping_ = now + pause;
 }
 
 void Monitor::note_suspicion(const Suspicion& suspicion, Time now) {
@@ -155,7 +155,7 @@ bool Monitor::is_silent(Time now, std::optional<Time> sign_of_life) const {
 }
 
 bool Monitor::is_gone(Time now) const {
-  if (has_exited() || is_silent(now, last_sign_)) return true;
+  if (is_proven_gone() || is_silent(now, last_sign_)) return true;
   if (!has_refused_for_long()) return false;
   // A sign of life that came with the first refusal may have been on its way when the peer died. One that
   // came soon afterwards is in doubt, and must be followed by another. A late one shows that a firewall is
@@ -167,7 +167,7 @@ bool Monitor::is_gone(Time now) const {
 }
 
 std::string Monitor::describe_failure() const {
-  if (has_exited()) return proof_;
+  if (is_proven_gone()) return proof_;
   if (has_refused_for_long()) return describe_death(refusal_text_);
   return concat("it has been silent for ", timeout_,
                 ": it is frozen or cut off (ROLLCALL_PEER_TIMEOUT sets this limit)");

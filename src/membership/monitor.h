@@ -59,21 +59,25 @@ class Monitor {
   std::optional<Time> last_answer() const { return last_answer_; }
   std::optional<Time> last_sign_of_life() const { return last_sign_; }
   std::optional<PingFailure> last_failure() const { return last_failure_; }
-  bool has_exited() const { return !proof_.empty(); }
-  bool is_refusing() const { return refusals_ > 0 || has_exited(); }
+  bool is_proven_gone() const { return !proof_.empty(); }
+  bool is_refusing() const { return refusals_ > 0 || is_proven_gone(); }
 
   /// Whether it has refused a connection since that time.
   bool has_refused_since(Time time) const { return refusals_ > 0 && last_refusal_ >= time; }
   Duration silence(Time now) const;
 
   /// It is refusing, or has been silent for longer than the time between pings.
-  bool is_late(Time now) const { return is_refusing() || (has_timeout() && silence(now) >= interval_); }
+  bool has_missed_ping(Time now) const {
+    return is_refusing() || (has_timeout() && silence(now) >= interval_);
+  }
 
   /// It is refusing, or has been silent for a third of the timeout.
   bool is_suspect(Time now) const { return is_refusing() || (has_timeout() && silence(now) >= timeout_ / 3); }
 
   /// This worker cannot reach the peer. Others may.
-  bool is_unreachable(Time now) const { return has_exited() || has_refused_for_long() || is_silent(now, {}); }
+  bool is_unreachable(Time now) const {
+    return is_proven_gone() || has_refused_for_long() || is_silent(now, {});
+  }
 
   /// The peer is unreachable, and no sign of life contradicts that.
   bool is_gone(Time now) const;
@@ -82,7 +86,7 @@ class Monitor {
   std::string describe_failure() const;
 
  private:
-  bool has_timeout() const { return timeout_ > forever; }
+  bool has_timeout() const { return has_limit(timeout_); }
   bool has_refused_for_long() const;
   bool is_silent(Time now, std::optional<Time> sign_of_life) const;
   void note_refusal(const event::PingFailed& failure, Time now);

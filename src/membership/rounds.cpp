@@ -249,7 +249,8 @@ Procedure<> Rounds::await_departures() {
       reminder.report(describe_wait(Purpose::draining, concat(describe_ranks(awaited), " to leave first")));
     }
     for (const int rank : awaited) {
-      detector_.watch({job_.roster()[rank], job_.view().incarnation(rank), job_.generation()}, true);
+      detector_.watch_without_tree({job_.roster()[rank], job_.view().incarnation(rank), job_.generation()},
+                                   true);
     }
   }
 }

@@ -149,7 +149,7 @@ Procedure<> StoreClient::reconnect(StoreResult cause) {
     }
     const bool is_refused = result.status == Status::refused;
     if (is_refused && refusing >= kRefusalsThatProveDeath) break;
-    if (limit > forever ? failing >= limit : cause.status == Status::silent) break;
+    if (has_limit(limit) ? failing >= limit : cause.status == Status::silent) break;
     if (reminder.is_due()) reminder.report(concat("to reconnect: ", cause.error->what()));
     co_await scheduler_.sleep(kRetryPause);
     // Whatever goes beyond these bounds is time in which this process did not run.

@@ -45,7 +45,7 @@ inline constexpr milliseconds kTimeToSpreadLosses{250};
 
 // The store.
 
-/// How long the leader of a fixed job waits for the store to take a loss, before it spreads that loss anyway.
+/// How long the leader waits for the store to take a loss, before it spreads that loss anyway.
 inline constexpr milliseconds kTimeToRecordLoss{200};
 
 /// One try to reconnect. TCP would resend a lost SYN after this long, and then ever more rarely.

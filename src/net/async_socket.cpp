@@ -68,7 +68,7 @@ kj::Promise<kj::Own<AsyncSocket>> AsyncSocket::connect(Loop& loop, const Address
 }
 
 void AsyncSocket::break_when_unreachable(Duration timeout) {
-  if (timeout <= forever) return;
+  if (!has_limit(timeout)) return;
   // The kernel sends little more than a hundred probes, and they have to span the timeout.
   set_timeouts({timeout, std::max(std::min<Duration>(timeout / 7, kLongestWorkerKeepalive), timeout / 100)});
 }

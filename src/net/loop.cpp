@@ -197,7 +197,7 @@ void Loop::run(const std::function<void()>& task) {
 kj::UnixEventPort& Loop::port() { return *context_->port; }
 
 kj::Promise<void> Loop::sleep(Duration delay) {
-  const TimePoint deadline = delay > forever ? deadline_after(delay) : Clock::now();
+  const TimePoint deadline = has_limit(delay) ? deadline_after(delay) : Clock::now();
   if (deadline == kNever) return kj::NEVER_DONE;
   // The timer's own idea of now dates from the last poll.
   const kj::TimePoint now = kj::systemPreciseMonotonicClock().now();

@@ -45,7 +45,7 @@ class Loop {
   /// Fails as `timeout`, saying that `what` took too long, unless the promise resolves first.
   template <class T>
   kj::Promise<T> within(Duration timeout, const char* what, kj::Promise<T> promise) {
-    if (timeout <= forever) return promise;
+    if (!has_limit(timeout)) return promise;
     return promise.exclusiveJoin(
         sleep(timeout).then([what, timeout]() -> kj::Promise<T> { return took_too_long(what, timeout); }));
   }

@@ -11,7 +11,7 @@ namespace rollcall::detail {
 NodeHeartbeats::NodeHeartbeats(Store& store, const Job& job)
     : store_(store),
       job_(job),
-      interval_(job.peer_timeout > forever
+      interval_(has_limit(job.peer_timeout)
                     ? std::min(kNodeHeartbeatInterval, job.peer_timeout / kNodeHeartbeatsPerTimeout)
                     : kNodeHeartbeatInterval),
       peers_(job.nodes, Peer{SilenceMeter(job.peer_timeout)}) {}

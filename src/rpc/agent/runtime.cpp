@@ -236,7 +236,7 @@ std::shared_ptr<FutureState> Runtime::call(const Target& target, const FunctionN
     deadline = std::min(deadline, outer->header().deadline);
   if (rank == config_.plan.rank) arguments.flatten();
 
-  // The call's unit of activity begins before the look at the gate, so draining either counts it or stops it.
+  // The call is counted before takes_new_work_ is read, so draining either sees it or refuses it.
   Activity::Unit unit(pool_->activity());
   if (!takes_new_work_ && Pool::current() != pool_.get()) {
     throw Error(ErrorCode::not_initialized,

@@ -72,8 +72,8 @@ enum class Urgency {
   sender_waits,   ///< Write it now. This thread is about to poll the connection itself.
 };
 
-/// The caller's end of one connection to one worker. It answers every call through Link::settle(), or else
-/// reports Link::broke(). Safe for any thread.
+/// The caller's end of one connection to one worker. It answers every call through Link::on_reply(), or else
+/// reports Link::on_broken(). Safe for any thread.
 class Transport {
  public:
   virtual ~Transport() = default;

@@ -149,7 +149,7 @@ Link::Call Link::take_answered(std::uint64_t id, bool took_no_credit) {
   return call;
 }
 
-void Link::succeed(std::uint64_t id, Payload&& result) {
+void Link::on_result(std::uint64_t id, Payload&& result) {
   const Call call = take_answered(id, false);
   if (!call) return;
   if (call->argument_references) call->argument_references->call_succeeded = true;
@@ -164,8 +164,8 @@ void Link::succeed(std::uint64_t id, Payload&& result) {
   retire(*call);
 }
 
-void Link::settle(std::uint64_t id, Reply&& reply) {
-  if (!reply.error) return succeed(id, std::move(reply.payload));
+void Link::on_reply(std::uint64_t id, Reply&& reply) {
+  if (!reply.error) return on_result(id, std::move(reply.payload));
   const Call call = take_answered(id, reply.took_no_credit);
   if (!call) return;
   const Error& error = *reply.error;
@@ -265,7 +265,7 @@ bool Link::close_if_idle() {
   return true;
 }
 
-void Link::broke(const Transport& transport, const Error& cause) {
+void Link::on_broken(const Transport& transport, const Error& cause) {
   std::shared_ptr<Transport> broken;
   const SpinMutexLock lock(mutex_);
   if (transport_.get() != &transport) return;

@@ -75,10 +75,12 @@ class Link : public std::enable_shared_from_this<Link> {
 
   // For transports and the connector.
   void connected(const std::shared_ptr<Transport>& transport);
-  void settle(std::uint64_t id, Reply&& reply);      ///< Ends a call with its reply.
-  void succeed(std::uint64_t id, Payload&& result);  ///< The same for a result, with one move less.
+  void on_reply(std::uint64_t id, Reply&& reply);      ///< Ends a call with its reply.
+  void on_result(std::uint64_t id, Payload&& result);  ///< The same for a result, with one move less.
   void add_credit(const Transport& transport, SizeClass size_class, std::uint64_t bytes);
-  void broke(const Transport& transport, const Error& cause);
+
+  /// Drops the connection. The calls wait until Connector::diagnose() has found out whether the worker lives.
+  void on_broken(const Transport& transport, const Error& cause);
 
   /// Drops the connection and fails the calls that were sent on it. Those that were not sent yet try a new
   /// one if `retry_unsent`, and otherwise fail too.

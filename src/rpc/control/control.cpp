@@ -12,7 +12,7 @@ namespace {
 
 Duration longest_wait_for_descriptor(Duration peer_timeout) {
   const Duration longest = control::kLongestWaitForDescriptor;
-  return peer_timeout > forever ? std::min(peer_timeout / 4, longest) : longest;
+  return has_limit(peer_timeout) ? std::min(peer_timeout / 4, longest) : longest;
 }
 
 }  // namespace

@@ -122,7 +122,7 @@ kj::Promise<void> ControlServer::serve_rpc(kj::Own<AsyncSocket> socket, ProcessI
       std::move(limit));
   served->client->connection = served->connection.get();
   kj::Promise<void> ended = served->connection->when_closed().exclusiveJoin(kj::mv(served->closing.promise));
-  if (time_left > forever) {
+  if (has_limit(time_left)) {
     ended =
         ended.exclusiveJoin(context_.loop->sleep(time_left).then([&self = *served]() -> kj::Promise<void> {
           if (self.is_admitted()) return kj::NEVER_DONE;

@@ -118,7 +118,7 @@ void Pool::check_progress() {
   const Duration stuck_for = now - last_progress_;
   if (running_ + resuming_ < limits_.running) {
     if (blocked_ > 0) relieve_starvation(stuck_for);
-  } else if (next_warning_after_ > forever && stuck_for >= next_warning_after_) {
+  } else if (has_limit(next_warning_after_) && stuck_for >= next_warning_after_) {
     next_warning_after_ = 3 * stuck_for;
     log_without_blocking(LogLevel::warn,
                          concat("all ", limits_.running, " handler threads have been busy for ", stuck_for,

@@ -110,10 +110,10 @@ class CallingLane final : public Lane, public Transport {
   void on_message(const LaneEntry& entry, Payload&& payload) override {
     switch (entry.kind) {
       case LaneEntry::Kind::reply:
-        if (entry.failure == 0) return link_->succeed(entry.id, std::move(payload));
-        return link_->settle(entry.id, {read_failure(payload), {}, entry.took_no_credit});
+        if (entry.failure == 0) return link_->on_result(entry.id, std::move(payload));
+        return link_->on_reply(entry.id, {read_failure(payload), {}, entry.took_no_credit});
       case LaneEntry::Kind::abandon:
-        return link_->settle(entry.id, Reply::failure(ErrorCode::cancelled, "its result was withdrawn"));
+        return link_->on_reply(entry.id, Reply::failure(ErrorCode::cancelled, "its result was withdrawn"));
       case LaneEntry::Kind::small_credit:
         return link_->add_credit(*this, kSmallCalls, entry.id);
       case LaneEntry::Kind::large_credit:
@@ -133,10 +133,10 @@ class CallingLane final : public Lane, public Transport {
   }
 
   void on_too_large(const LaneEntry& entry, const std::string& reason) override {
-    link_->settle(entry.id, Reply::failure(ErrorCode::too_large, reason));
+    link_->on_reply(entry.id, Reply::failure(ErrorCode::too_large, reason));
   }
 
-  void on_closed(const Error& cause) override { link_->broke(*this, cause); }
+  void on_closed(const Error& cause) override { link_->on_broken(*this, cause); }
 
   const std::shared_ptr<Link> link_;
   std::atomic<bool> polling_requested_{false};

@@ -17,7 +17,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
     auto open = kj::heap<Open>(*this, kj::mv(socket), kj::mv(closing.fulfiller));
     auto ended =
         open->connection.when_closed()
-            .then([this] { link_->broke(*this, Error(ErrorCode::unavailable, "the connection closed")); })
+            .then([this] { link_->on_broken(*this, Error(ErrorCode::unavailable, "the connection closed")); })
             .exclusiveJoin(kj::mv(closing.promise));
     open->calls.add(await_credit());
     loop_->spawn(ended.attach(kj::mv(open)));
@@ -64,7 +64,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
     ~Open() noexcept { caller->open_ = nullptr; }
 
     void taskFailed(kj::Exception&& exception) override {
-      caller->link_->broke(*caller, to_error(exception));
+      caller->link_->on_broken(*caller, to_error(exception));
       close->fulfill();
     }
 
@@ -108,7 +108,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
     const auto found = arguments_.find(id);
     if (found == arguments_.end()) {
       lock.unlock();
-      link_->settle(id, Reply::refusal(ErrorCode::cancelled, "it was withdrawn"));
+      link_->on_reply(id, Reply::refusal(ErrorCode::cancelled, "it was withdrawn"));
       return send_cancel(id);
     }
     const Payload& arguments = found->second;
@@ -136,14 +136,14 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
 
   kj::Promise<void> receive(std::uint64_t id, wire::Worker::CallResults::Reader results) {
     if (results.hasFailure()) {
-      link_->settle(id,
-                    {std::make_unique<Error>(to_error(results.getFailure())), {}, results.getTookNoCredit()});
+      link_->on_reply(
+          id, {std::make_unique<Error>(to_error(results.getFailure())), {}, results.getTookNoCredit()});
       return kj::READY_NOW;
     }
     Payload result;
     if (const auto reason =
             reserve_payload(result, "the result", results.getResultSize(), link_->limits().call_bytes)) {
-      link_->settle(id, Reply::failure(ErrorCode::too_large, *reason));
+      link_->on_reply(id, Reply::failure(ErrorCode::too_large, *reason));
       return send_cancel(id);
     }
     return receive_piece(id, std::move(result), 0, bytes_of(results.getResult()));
@@ -152,12 +152,12 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
   kj::Promise<void> receive_piece(std::uint64_t id, Payload result, std::size_t offset, ByteSpan piece) {
     const std::size_t left = result.size() - offset;
     if (piece.size() > left || (piece.empty() && left != 0)) {  // The callee drops the rest after a cancel.
-      link_->settle(id, Reply::failure(ErrorCode::unavailable, "its result did not arrive whole"));
+      link_->on_reply(id, Reply::failure(ErrorCode::unavailable, "its result did not arrive whole"));
       return kj::READY_NOW;
     }
     std::copy(piece.begin(), piece.end(), result.bytes().data() + offset);
     if (piece.size() == left) {
-      link_->succeed(id, std::move(result));
+      link_->on_result(id, std::move(result));
       return kj::READY_NOW;
     }
     auto request = open_->connection.worker().fetchRequest();

@@ -20,7 +20,7 @@ struct ConnectionSettings {
   /// When a connection that gets nothing through is broken. That comes after the workers' own verdict, so
   /// that the calls on it fail as worker_lost.
   Duration unreachable_timeout() const {
-    return peer_timeout > forever ? peer_timeout + Duration(5) : forever;
+    return has_limit(peer_timeout) ? peer_timeout + Duration(5) : forever;
   }
 };
 

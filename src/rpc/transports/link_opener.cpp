@@ -65,7 +65,7 @@ kj::Promise<void> LinkOpener::open_first_of(std::vector<Opener> openers, const s
       [this, openers, link, retries, start](kj::Exception&& failure) mutable -> kj::Promise<void> {
         // Either side's time limit may have ended the try.
         const bool was_slow =
-            settings_.handshake.time > forever && Clock::now() - start > settings_.handshake.time / 2;
+            has_limit(settings_.handshake.time) && Clock::now() - start > settings_.handshake.time / 2;
         if (was_slow && retries > 0) return check_and_open(openers, link, retries - 1);
         openers.erase(openers.begin());
         if (openers.empty()) return kj::mv(failure);

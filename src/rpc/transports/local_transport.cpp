@@ -13,7 +13,7 @@ class LocalSink final : public ReplySink {
     } catch (const std::bad_alloc&) {
       reply = Reply::failure(ErrorCode::too_large, "there is not enough memory for the result");
     }
-    if (const auto link = link_.lock()) link->settle(id, std::move(reply));
+    if (const auto link = link_.lock()) link->on_reply(id, std::move(reply));
   }
 
  private:

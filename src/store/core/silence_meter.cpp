@@ -23,7 +23,7 @@ void SilenceMeter::heard() {
 }
 
 bool SilenceMeter::take_ping() {
-  return limit_ > forever && silence() >= limit_ / 3 && !std::exchange(pinged_, true);
+  return has_limit(limit_) && silence() >= limit_ / 3 && !std::exchange(pinged_, true);
 }
 
 }  // namespace rollcall::detail

@@ -21,7 +21,7 @@ class SilenceMeter {
   /// True once in each silence, after a third of the limit.
   bool take_ping();
 
-  bool has_expired() const { return limit_ > forever && silence() >= limit_; }
+  bool has_expired() const { return has_limit(limit_) && silence() >= limit_; }
   Duration limit() const { return limit_; }
 
  private:

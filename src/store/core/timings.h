@@ -34,7 +34,7 @@ inline constexpr std::chrono::milliseconds kPollIntervalWithoutEvent{50};
 inline constexpr std::chrono::seconds kLongestStoreKeepalive{60};
 
 inline Duration store_keepalive_interval(Duration silence_timeout) {
-  if (silence_timeout <= forever) return kLongestStoreKeepalive;
+  if (!has_limit(silence_timeout)) return kLongestStoreKeepalive;
   return std::clamp<Duration>(silence_timeout / 2, std::chrono::seconds(1), kLongestStoreKeepalive);
 }
 

@@ -20,7 +20,7 @@ std::int64_t lease_id_for(std::string_view prefix) {
 }  // namespace
 
 EtcdLease::EtcdLease(EtcdCluster& cluster, std::string_view prefix, Duration ttl)
-    : cluster_(cluster), id_(ttl > forever ? lease_id_for(prefix) : 0) {
+    : cluster_(cluster), id_(has_limit(ttl) ? lease_id_for(prefix) : 0) {
   constexpr int kAlreadyGranted = 9;
   constexpr double kLongestSeconds = 9e9;  // etcd's own limit.
   if (id_ == 0) return;
@@ -47,7 +47,7 @@ Duration EtcdLease::renew() {
 
 void EtcdLease::keep_alive(Duration ttl) {
   const NeverBlock never_block;
-  while (ttl > forever) {
+  while (has_limit(ttl)) {
     try {
       cluster_.pause(ttl / 4, {.stop = stop_.get_token()});
       ttl = renew();

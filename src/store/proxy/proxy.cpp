@@ -188,7 +188,7 @@ class StoreProxy::Service final : public MergingService {
 
   // The proxy answers its clients' pings itself, so it is the one to notice a silent store.
   kj::Promise<void> time_silence() {
-    if (silence_.limit() <= forever) return kj::NEVER_DONE;
+    if (!has_limit(silence_.limit())) return kj::NEVER_DONE;
     const bool was_waiting = has_unanswered();
     const TimePoint until = silence_.start_sleep(deadline_after(silence_.limit() / 20));
     return loop_.sleep(timeout_until(until)).then([this, was_waiting]() -> kj::Promise<void> {
