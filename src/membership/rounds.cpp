@@ -23,25 +23,24 @@ Procedure<> Rounds::run(event::Requested request) {
   } catch (const Error& error) {
     failure = error;
   }
-  const Error cause = co_await explain(*failure);
-  throw Error(cause);
+  co_await throw_first_cause(*failure);
 }
 
-// Puts the failure of a round down to its first cause.
-Procedure<Error> Rounds::explain(Error failure) {
+// A store that fails, or a wait that is cancelled, may only be the effect of a loss.
+Procedure<> Rounds::throw_first_cause(Error failure) {
   const bool store_failed = failure.code() == ErrorCode::unavailable && failure.worker().empty();
   if (store_failed && job_.leader_hosts_store) co_await detector_.check_leader();
   // The application may well exit over this failure, and must not be taken for the cause.
   if (!job_.is_abandoned) co_await detector_.spread_log();
   const View& view = job_.view();
   const Loss* const leader = view.find_loss(view.leader);
-  if (leader != nullptr && leader->store_failed) co_return Error(ErrorCode::unavailable, leader->reason);
+  if (leader != nullptr && leader->store_failed) throw Error(ErrorCode::unavailable, leader->reason);
   const bool was_cancelled = failure.code() == ErrorCode::cancelled;
   if (view.is_over() && (was_cancelled || (store_failed && job_.leader_hosts_store))) {
-    co_return view.lost_error(view.losses);
+    throw view.lost_error(view.losses);
   }
-  if (was_cancelled) co_return Error(ErrorCode::not_initialized, "this worker has left the job");
-  co_return failure;
+  if (was_cancelled) throw Error(ErrorCode::not_initialized, "this worker has left the job");
+  throw Error(failure);
 }
 
 Procedure<> Rounds::leave() {

@@ -33,7 +33,7 @@ class Rounds {
   Procedure<> enter_shutdown();
   Procedure<> drain();
   Procedure<> leave();
-  Procedure<Error> explain(Error failure);
+  Procedure<> throw_first_cause(Error failure);
 
   Procedure<Arrival> await_idleness();
   Procedure<Release> run_round(Purpose purpose, Arrival own);
