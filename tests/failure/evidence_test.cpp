@@ -83,14 +83,14 @@ TEST(AMiddlebox, ThatForgetsAStoreConnectionOnlyDelaysTheNextBarrier) {
   EXPECT_TRUE(job.works_to_the_end());
 }
 
-TEST(AnOutage, OfThreeQuartersOfTheTimeoutLosesNobody) {
+TEST(AnOutage, OfFourFifthsOfTheTimeoutLosesNobody) {
   REQUIRE_NETWORK();
   const Network network(2);
   Cluster job(network, 2, {{"ROLLCALL_PEER_TIMEOUT", "10"}});
   job.join();
   const int barrier = job[0].start("barrier");
-  network.drop_for(1, 7500ms);
-  std::this_thread::sleep_for(11s);
+  network.drop_for(1, 8s);
+  std::this_thread::sleep_for(12s);
   EXPECT_TRUE(job[1].ask("barrier").is_ok());
   EXPECT_TRUE(job[0].answer(barrier).is_ok());
   EXPECT_TRUE(job.works_to_the_end());
