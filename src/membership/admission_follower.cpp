@@ -108,7 +108,7 @@ class Application {
         if (wake > admission_.request.deadline) co_return;
         const std::vector<int> missing = co_await store_.find_missing(member_keys());
         if (!missing.empty()) co_return co_await object(admission_.timeout_error(missing));
-        wake = scheduler_.after(std::chrono::seconds(1));  // All are here, so the table is on its way.
+        wake = scheduler_.after(membership::kTimeForTable);
         continue;
       }
       const auto announced = co_await store_.peek(JobKeys::kMaster);

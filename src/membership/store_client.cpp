@@ -53,7 +53,7 @@ Procedure<bool> StoreClient::wait(Strings keys, TimePoint deadline, Condition st
 Procedure<std::optional<std::string>> StoreClient::peek(std::string key) {
   const bool is_there = co_await has(key);
   if (!is_there) co_return std::nullopt;
-  co_return co_await get(std::move(key), scheduler_.after(std::chrono::seconds(1)));
+  co_return co_await get(std::move(key), scheduler_.after(membership::kPeekTimeout));
 }
 
 Procedure<bool> StoreClient::has(std::string key) {

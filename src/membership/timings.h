@@ -54,6 +54,9 @@ inline constexpr seconds kStoreDialTime{1};
 /// How long the store gets to hand over a key that is known to be there.
 inline constexpr seconds kFetchTimeout{10};
 
+/// How long a look at a key waits, in case the key was deleted just after it had been found.
+inline constexpr seconds kPeekTimeout{1};
+
 /// Between two sleeps on the store, a worker makes sure that its job's keys have not been taken over.
 inline constexpr seconds kLongestStoreSleep{10};
 
@@ -73,6 +76,13 @@ inline constexpr milliseconds kLongestStalePause{250};
 /// come. The interval grows with the job, because each look names every missing rank.
 inline constexpr milliseconds kShortestArrivalInterval{100};
 inline constexpr std::chrono::microseconds kArrivalIntervalPerWorker{50};
+
+/// A worker whose time to join is up waits this much longer if all have come, as the table is then on its
+/// way.
+inline constexpr seconds kTimeForTable{1};
+
+/// Before a worker whose store has failed starts to join again.
+inline constexpr milliseconds kPauseBeforeJoiningAgain{5};
 
 /// How long rank 0 stays so that the others can read why joining failed: after a conflict, and otherwise.
 inline constexpr seconds kTimeToServeConflict{5};

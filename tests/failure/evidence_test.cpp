@@ -49,6 +49,22 @@ TEST_P(AStoreConnection, ThatIsResetGoesUnnoticed) {
   for (const int rank : job.ranks_but()) EXPECT_EQ(job[rank].count("[warning]"), 0) << job[rank].output();
 }
 
+TEST(AProxysConnection, ThatIsResetGoesUnnoticed) {
+  Cluster job(3, {}, StoreHost::separate);
+  for (const int rank : job.ranks_but())
+    job.add(rank, {{"ROLLCALL_MASTER", concat("parallel://127.0.0.1:", job.master_port(), "?hosted=true")}});
+  job.join();
+  auto ids = job.start({0, 1}, "barrier");
+  job.await_key("round/1/1");
+  int resets = 0;
+  for (const int rank : job.ranks_but())
+    resets += std::stoi(job[rank].ask(concat("reset ", job.master_port())).text);
+  EXPECT_GE(resets, 1);
+  ids[2] = job[2].start("barrier");
+  for (const auto& [rank, id] : ids) EXPECT_TRUE(job[rank].answer(id).is_ok());
+  EXPECT_TRUE(job.works_to_the_end());
+}
+
 TEST(AStore, ThatComesBackWithoutItsKeysIsNotTakenForTheSame) {
   Cluster job(2, {}, StoreHost::separate);
   job.join();

@@ -23,9 +23,11 @@ class EtcdJob : public testing::Test {
                  "/jobs/");
   }
 
-  void start(int rank, const Words& options = {}) {
-    workers.emplace_back(worker(options), Environment{{"ROLLCALL_MASTER",
-                                                       concat(url, "?world_size=3&run_id=one&rank=", rank)}});
+  void start(int rank, const Words& options = {}) { workers.emplace_back(worker(options), place_of(rank)); }
+
+  Environment place_of(int rank, const std::string& token = "first") const {
+    return {{"ROLLCALL_MASTER", concat(url, "?world_size=3&run_id=one&rank=", rank)},
+            {"ROLLCALL_TOKEN", token}};
   }
 
   std::string keys() const {
@@ -38,7 +40,7 @@ class EtcdJob : public testing::Test {
     const Words lines = places("none", {3});
     auto line = lines.begin();
     for (Process& each : workers) EXPECT_TRUE(ends_with(each, 0, {*line++}));
-    EXPECT_EQ(keys(), "");
+    EXPECT_EQ(keys(), "one/rollcall/master\n");  // The announcement, marked as ended.
   }
 
   std::optional<EtcdServers> servers;
@@ -61,6 +63,15 @@ TEST_F(EtcdJob, SurvivesTheLeadersLossWhileRunning) {
   workers.front().await("holding");
   EXPECT_NE(keys().find("one/"), std::string::npos);
   leader->signal(SIGKILL);
+  workers.front().tell("");
+  expect_clean_end();
+}
+
+TEST_F(EtcdJob, IsUnharmedByASecondJobWithAnotherToken) {
+  for (const int rank : {0, 1, 2}) start(rank, {"hold"});
+  workers.front().await("holding");
+  for (const int rank : {0, 1})
+    EXPECT_TRUE(ends_with(Process(worker(), place_of(rank, "second")), 1, {"another token"}));
   workers.front().tell("");
   expect_clean_end();
 }

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/log.h"
+#include "membership/timings.h"
 #include "net/socket.h"
 #include "rpc/agent/agent_core.h"
 #include "rpc/collectives/mailbox.h"
@@ -91,7 +92,7 @@ void Runtime::find_the_others() {
     }
     control_->use_store(nullptr);
     store_ = {};
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    std::this_thread::sleep_for(membership::kPauseBeforeJoiningAgain);
   }
 }
 

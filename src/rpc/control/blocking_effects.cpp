@@ -2,6 +2,7 @@
 
 #include "base/background.h"
 #include "membership/records.h"
+#include "membership/timings.h"
 #include "rpc/control/timings.h"
 
 namespace rollcall::detail {
@@ -13,7 +14,7 @@ std::optional<bool> holds_pass(StoreRunner& store, const std::string& release_ke
   if (missing.error) return std::nullopt;
   if (!missing.strings.empty()) return false;
   const StoreResult release =
-      store.run({StoreCall::Kind::get, {release_key}, {}, std::chrono::seconds(1)}, {});
+      store.run({StoreCall::Kind::get, {release_key}, {}, membership::kPeekTimeout}, {});
   if (release.error) return std::nullopt;
   return Release::decode(release.strings.at(0)).step == Release::Step::pass;
 } catch (const Error&) {
