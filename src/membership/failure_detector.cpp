@@ -137,6 +137,8 @@ std::vector<int> FailureDetector::witnesses_of(int rank) const {
 Ping FailureDetector::fill_ping(int rank, const Peer& peer) const {
   if (!has_tree_) return {};
   Ping ping{job_.log().size(), entries_after(peer.log_index)};
+  // The leader asks only parents, so when a whole rack fails, most of its pings need no look at the suspects.
+  if (job_.is_leader() && children_of(rank).empty()) return ping;
   for (const auto& [suspect, has_exited] : suspects_) {
     const auto watched = heartbeats_.peers().find(suspect);
     if (watched == heartbeats_.peers().end() || std::ranges::count(witnesses_of(suspect), rank) == 0)

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <vector>
@@ -28,7 +29,8 @@ inline int reset_connections_to(int port) {
     ::getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &size);
     if (peer.sin_family != AF_INET || ntohs(peer.sin_port) != port) continue;
     const sockaddr nowhere{AF_UNSPEC, {}};
-    count += ::connect(fd, &nowhere, sizeof nowhere) == 0 ? 1 : 0;
+    // Past the C library, since ThreadSanitizer takes connect() for the making of a new descriptor.
+    count += ::syscall(SYS_connect, fd, &nowhere, sizeof nowhere) == 0 ? 1 : 0;
   }
   return count;
 }
