@@ -36,6 +36,7 @@ void freeze(Process& victim, Duration length) {
 
 void pause_everything(World& world, Duration length) {
   record(world, "pauses of the whole job", nullptr, length);
+  world.paused_until = std::max(world.paused_until, world.time.in(length));
   for (Process& process : world.processes) {
     process.freeze();
     world.time.after(length + world.time.between(0s, 50ms), [&process] { process.thaw(); });

@@ -63,7 +63,9 @@ void Invariants::on_write(const Process& writer, const std::string& key, const s
   if (key == JobKeys::kMaster) return check_announcement(writer, value);
   const std::string generation(split(key, '/').at(1));
   const JobKeys keys(generation);
-  const Member announced = Member::decode(*world_.store.table().value(JobKeys::kMaster));
+  // There is no announcement in a store that has come back without its keys.
+  const std::string* const announcement = world_.store.table().value(JobKeys::kMaster);
+  const Member announced = announcement != nullptr ? Member::decode(*announcement) : Member();
   require(value != nullptr || announced.generation != generation || announced.nonce == writer.self.nonce,
           writer.name(), " deletes a key of the announced job, which is not its own");
   if (value == nullptr) return;

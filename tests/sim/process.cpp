@@ -97,6 +97,8 @@ Process& World::start(int rank, std::uint16_t token, std::optional<int> port) {
               time.any_number()};
   self.token_tag = token;
   Process& process = processes.emplace_back(*this, host, self);
+  // A newcomer is not paused with the others, so to it they are silent.
+  if (time.now() < paused_until) invariants.note_impairment(nullptr, paused_until - time.now(), false);
   ++running;
   ++tally["processes"];
   process.run_after(time.between(0s, time.one_in(8) ? shape.step_time : Duration(10ms)),

@@ -259,6 +259,7 @@ struct World {
   std::deque<Process> processes;
   int running = 0;
   std::uint64_t steps = 0;
+  TimePoint paused_until{};  ///< When the last pause of the whole job ends.
 };
 
 }  // namespace rollcall::sim
