@@ -59,10 +59,13 @@ std::span<std::byte> writable_bytes(Range& range) {
 
 /// Some of a job's workers, as one agent sees them. It is copyable and safe for any thread.
 ///
-/// Every member must call the same collectives in the same order; groups with the same ranks are one group.
-/// A collective blocks until all have called it, for however long that takes. It throws invalid_argument on
-/// every member if they disagree on the operation, type, length or root, worker_lost if one is lost, and
-/// `unavailable` if one is in shutdown() instead. An array's contents are unspecified after a failure.
+/// Its members are processes: one that later takes a lost member's rank is not in it. Groups that group() or
+/// world() made of the same processes are one group, while each regroup() makes a new one.
+///
+/// Every member must call the same collectives in the same order. A collective blocks until all have called
+/// it, for however long that takes. It throws invalid_argument on every member if they disagree on the
+/// operation, type, length or root, worker_lost if one is lost, and `unavailable` if one is in shutdown() or
+/// has called regroup() again instead. An array's contents are unspecified after a failure.
 class Group {
  public:
   /// This worker's position among the members, which are in rank order, or -1 if it is not one of them.

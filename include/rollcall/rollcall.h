@@ -126,6 +126,10 @@ RRef<T> remote(const Target& target, Arguments&&... arguments) {
 
 inline Group group(std::vector<int> ranks) { return current_agent().group(std::move(ranks)); }
 
+inline Group regroup(std::string_view name, int min_size = 1) {
+  return current_agent().regroup(name, min_size);
+}
+
 template <class Callee, class... Arguments>
 auto rpc_all(const Callee& function, Arguments&&... arguments) {
   return current_agent().rpc_all(function, std::forward<Arguments>(arguments)...);
