@@ -30,6 +30,9 @@ struct Member {
 
   # In rank 0's announcement: the job is over, and the next may take its place without asking.
   hasEnded @9 :Bool;
+
+  isElastic @10 :Bool;
+  hostsStore @11 :Bool;  # In rank 0's announcement: the store runs in that process.
 }
 
 # In rank order, and in columns: every worker gets all of it, so each byte here counts many times over.
@@ -39,6 +42,7 @@ struct Table {
   ports @2 :List(UInt16);
   hosts @3 :List(UInt32);  # Numbered from 0, in order of appearance.
   nonces @4 :List(UInt64);
+  hostHashes @5 :List(UInt64);  # Only in an elastic job: by the host's number, as in Latecomer.
 }
 
 # How joining ended. The first to be written stands.
@@ -53,13 +57,19 @@ struct Outcome {
   }
 }
 
-# The end of the job's log. The leader appends by swapping this record against the one that it last wrote.
+# The end of the job's log. Every writer swaps this record against the one that it last saw.
 struct LogHead {
   term @0 :UInt64;
   index @1 :UInt64;
   writer @2 :UInt64;    # The leader's nonce.
   snapshot @3 :UInt64;  # The index up to which the entries are in a snapshot, or 0.
   entries @4 :List(LogEntry);  # Those after the snapshot. The first two of every log are left out.
+  snapshotId @5 :UInt64;      # Names the snapshot's keys.
+  snapshotChunks @6 :UInt32;  # Of the bytes of a LogSnapshot message.
+  revision @7 :UInt64;        # Counts the swaps, so that no value comes twice.
+  isChallenged @8 :Bool;      # A process doubts the leader, which answers by clearing this.
+  isVacant @9 :Bool;          # The leader has resigned.
+  isSuperseded @10 :Bool;     # A rank 0 has found every worker gone, and starts a new generation.
 }
 
 struct LogSnapshot {
@@ -77,7 +87,7 @@ struct Arrival {
   unwanted @2 :UInt64;
 }
 
-# Rank 0's answer to a round.
+# The answer to a round, from the worker that opens it.
 struct Release {
   enum Step {
     pass @0;      # All were in a barrier.

@@ -7,6 +7,7 @@ $Cxx.namespace("rollcall::wire");
 
 using import "handshake.capnp".Failure;
 using import "stats.capnp".Stats;
+using import "worker_info.capnp".Latecomer;
 using import "worker_info.capnp".LogEntry;
 using import "worker_info.capnp".Loss;
 using import "worker_info.capnp".WorkerInfo;
@@ -27,6 +28,13 @@ struct SignOfLife {
   rank @0 :Int32;
   incarnation @1 :Int32;
   ageMilliseconds @2 :UInt32;
+}
+
+# A request for a place in an elastic job that is running.
+struct Applicant {
+  rank @0 :Int32;  # -1 leaves it to the job, as an empty name does.
+  process @1 :Latecomer;
+  waitedMicroseconds @2 :UInt64;  # Since its first request.
 }
 
 interface Worker {
@@ -65,9 +73,15 @@ interface Worker {
   # sender so. A logIndex of 0 is from a process that has not joined. hasBlockedHandlers says whether any handler
   # here has been waiting for another worker, which a sender without credit wants to know. The lists of losses are
   # for protocol version 1 only.
-  ping @6 (losses :List(Loss), logIndex :UInt64, entries :List(LogEntry), suspicions :List(Suspicion))
+  #
+  # The fields from spreadIndex on are for elastic jobs. spreadIndex is how far the log has reached a worker and all
+  # below it in the watch tree, and resignedTerm the last term whose leader has lost the store. A latecomer and a
+  # worker in leave() ping the leader until its log lists them, or it gives a refusal.
+  ping @6 (losses :List(Loss), logIndex :UInt64, entries :List(LogEntry), suspicions :List(Suspicion),
+           spreadIndex :UInt64, resignedTerm :UInt64, isLeaving :Bool, applicant :Applicant)
       -> (losses :List(Loss), gaveUpOnSender :Bool, hasBlockedHandlers :Bool, logIndex :UInt64,
-          entries :List(LogEntry), signsOfLife :List(SignOfLife), isDeposed :Bool);
+          entries :List(LogEntry), signsOfLife :List(SignOfLife), isDeposed :Bool,
+          spreadIndex :UInt64, resignedTerm :UInt64, refusal :Text);
 
   # Protocol version 1 only.
   suspect @7 (rank :Int32, silenceNanoseconds :UInt64) -> (losses :List(Loss));

@@ -20,18 +20,32 @@ struct Loss {
   storeFailed @2 :Bool;
 }
 
+# A process that joins an elastic job while it runs.
+struct Latecomer {
+  name @0 :Text;
+  ip @1 :Text;
+  port @2 :UInt16;
+  host @3 :UInt64;  # The 64-bit FNV-1a hash of its host's id.
+  nonce @4 :UInt64;
+}
+
 # One change to who is in a job.
 struct LogEntry {
   enum Kind {
-    joined @0;  # The founders' table.
-    leader @1;  # The process leads from here on.
+    joined @0;       # The process takes its rank. The first entry stands for the founders' table instead.
+    leader @1;       # The process leads from here on.
     lost @2;
-    left @3;    # The leader leaves, because the store has failed.
+    storeFailed @3;  # A leader that nobody can succeed leaves, because the store has failed.
+    left @4;         # The process has called leave().
+    draining @5;     # Every living worker is in shutdown().
+    ended @6;        # No worker has work left.
   }
 
-  index @0 :UInt64;  # From 1, without gaps.
+  index @0 :UInt64;  # From 1. Older entries that no longer matter are left out of a copy of the log.
   kind @1 :Kind;
   rank @2 :Int32;
   incarnation @3 :Int32;
   reason @4 :Text;
+  term @5 :UInt64;          # For `leader`.
+  latecomer @6 :Latecomer;  # For `joined`.
 }

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
-#include "membership/failure_detector.h"
 #include "membership/leadership.h"
 
-// How the founders of a job find each other.
+// How the founders of a job find each other, and how latecomers get into an elastic one.
 //
 // Rank 0 announces a random *generation*, which prefixes the job's keys. Each other worker claims its rank
 // under that prefix. Rank 0 checks the claims and writes the *outcome*, which is the table of all workers.
@@ -20,8 +20,12 @@ struct Admission {
   Scheduler& scheduler;
   JobState& job;
   StoreClient& store;
+  StoredLog& log;
   FailureDetector& detector;
-  Leadership& leadership;
+
+  /// Starts what a worker does for as long as it is in the job. Call it right after the first view.
+  std::function<void()> start_running;
+
   event::JoinRequested request;
   Reminder reminder{scheduler, job.settings.first_warning};
 
@@ -36,7 +40,7 @@ struct Admission {
   Error timeout_error(const std::vector<int>& missing) const;
 };
 
-// Both end in JobState::install_table(). They throw join_conflict, `timeout`, worker_lost or
+// The next two end with this worker in the job. They throw join_conflict, `timeout`, worker_lost or
 // `unauthenticated`, which are final; or `unavailable`, after which the process may try again with a new
 // connection to the store.
 
@@ -46,10 +50,24 @@ Procedure<> create_job(Admission& admission, std::string generation);
 /// The part of every other rank.
 Procedure<> follow_announcement(Admission& admission);
 
-/// For a rank 0 that finds another's announcement: returns once that job is known to be over.
+/// For a rank 0 that finds another's announcement: returns once that job is known to be over, or has
+/// admitted this process.
 Procedure<> await_end_of_rival(Admission& admission, Member rival);
 
+/// Joins an elastic job that has this table of founders. It returns without having joined if that job is
+/// over.
+Procedure<> join_running_job(Admission& admission, Member announcement, std::string table);
+
+/// For pinging a process by its record.
+PingTarget target_of_member(const Member& member, int rank, std::string generation);
+
+Error other_token_error(const Member& master);
 Error join_conflict(const std::string& problem, const Member& culprit);
+
+/// What keeps the two from ever being in one job.
+std::optional<Error> find_incompatibility(const Member& master, const Member& other);
+
+/// The same for two founders, who must agree on the world size too.
 std::optional<Error> find_disagreement(const Member& master, const Member& other);
 Error lost_while_joining(const Member& member, const std::string& reason);
 

@@ -21,27 +21,40 @@ Error rank_conflict(const Member& first, const Member& second) {
 // waits can be believed, and one that was there before only if rank 0 still answers.
 class Application {
  public:
-  Application(Admission& admission, Member master) : admission_(admission), master_(std::move(master)) {
-    target_.worker.rank = 0;  // Whatever its record says.
-  }
+  Application(Admission& admission, Member master) : admission_(admission), master_(std::move(master)) {}
 
   Procedure<> run() {
+    co_await apply();
+    if (self_.info.rank != 0 || !master_.is_elastic || has_read_outcome_) co_return;
+    // An elastic job outlives its rank 0, which may have written the table as the last thing it did.
+    const std::string stored =
+        co_await store_.compare_set(keys_.outcome(), std::string(), Outcome().encode());
+    if (Outcome::decode(stored).chunks != 0) co_await accept(stored, false);
+  }
+
+ private:
+  using Presence = FailureDetector::Presence;
+
+  Procedure<> apply() {
+    const auto earlier = co_await store_.peek(keys_.outcome());
+    const bool runs_without_master = master_.is_elastic && earlier && Outcome::decode(*earlier).chunks != 0;
     // A worker with another token must leave no trace in a job that it could never be part of.
-    if (master_.token_tag != self_.token_tag) {
+    if (master_.token_tag != self_.token_tag && !runs_without_master) {
       const bool is_there = co_await master_answers();
       if (!is_there) co_return;
     }
-    const auto earlier = co_await store_.peek(keys_.outcome());
     if (earlier) co_return co_await accept(*earlier, false);
+    if (!is_founder_) co_return co_await await_founders();
     const std::optional<Error> disagreement = find_disagreement(master_, self_);
     if (disagreement) co_return co_await object(*disagreement);
     if (self_.info.rank == 0) co_return co_await object(rank_conflict(master_, self_));
 
-    scheduler_.emit(effect::EnterGeneration{master_.generation});
+    const effect::EnterGeneration entry{master_.generation, {self_.info.rank, 0}};
+    scheduler_.emit(entry);
     const std::string claim = self_.encode();
     const std::string holder =
         co_await store_.compare_set(keys_.member(self_.info.rank), std::string(), claim);
-    if (holder != claim) co_return co_await object(rank_conflict(Member::decode(holder), self_));
+    if (holder != claim) co_return co_await contest(Member::decode(holder));
     store_.recognise_by(keys_.member(self_.info.rank));
     std::optional<Error> failure;
     try {
@@ -56,8 +69,38 @@ class Application {
     throw presence == Presence::alive ? *failure : lost_while_joining(master_, failure->what());
   }
 
- private:
-  using Presence = FailureDetector::Presence;
+  // In an elastic job the holder of this rank may be a predecessor, which died before rank 0 could notice.
+  Procedure<> contest(Member holder) {
+    Presence presence = self_.is_elastic ? Presence::unknown : Presence::alive;
+    const PingTarget target = target_of_member(holder, self_.info.rank, master_.generation);
+    while (presence == Presence::unknown) {
+      presence = co_await admission_.detector.probe(target, admission_.next_wake(), true);
+      if (presence == Presence::unknown && admission_.is_overdue()) presence = Presence::alive;
+      if (admission_.reminder.is_due()) {
+        admission_.reminder.report(
+            concat("for an answer from ", holder.describe(), ", which has claimed this rank"));
+      }
+    }
+    if (presence == Presence::alive) co_return co_await object(rank_conflict(holder, self_));
+    co_await propose(lost_while_joining(holder, "another process has come for its rank"));
+  }
+
+  // For a process that can only be added to the running job, and so has no say in how its founding ends.
+  Procedure<> await_founders() {
+    if (!master_.is_elastic) {
+      const bool has_master = co_await master_answers();
+      if (has_master) throw Error(*find_incompatibility(master_, self_));
+      co_return;
+    }
+    const auto outcome = co_await store_.get(keys_.outcome(), admission_.next_wake());
+    if (outcome) co_return co_await accept(*outcome, true);
+    const std::string awaited = concat("for the ", master_.world_size, " workers that start the job");
+    if (admission_.is_overdue()) {
+      throw Error(ErrorCode::timeout,
+                  concat("cannot join the job: waited ", admission_.job.settings.join_timeout, ' ', awaited));
+    }
+    if (admission_.reminder.is_due()) admission_.reminder.report(awaited);
+  }
 
   // A follower that cannot tell only tries again. But a rank 0 would take the job's keys over, so it needs
   // proof.
@@ -68,10 +111,7 @@ class Application {
           needs_proof ? admission_.next_wake() : scheduler_.after(membership::kTimeToAnswer);
       const Presence presence = co_await admission_.detector.probe(target_, wake, needs_proof);
       if (presence == Presence::other_token && (needs_proof || master_.token_tag != self_.token_tag)) {
-        throw Error(
-            ErrorCode::unauthenticated,
-            concat("cannot join the job: the store is in use by a job with another token, under ",
-                   master_.describe(), "; give all workers one token, or each job a run_id of its own"));
+        throw other_token_error(master_);
       }
       if (presence != Presence::unknown || !needs_proof) co_return presence == Presence::alive;
       const std::string doubt = concat(master_.describe(), ", which announced an earlier job in this store");
@@ -148,7 +188,8 @@ class Application {
 
   Procedure<> accept(const std::string& bytes, bool is_fresh) {
     Outcome outcome = Outcome::decode(bytes);
-    if (outcome.failure) co_return co_await accept_failure(*outcome.failure, is_fresh);
+    has_read_outcome_ = true;
+    if (outcome.failure && is_founder_) co_return co_await accept_failure(*outcome.failure, is_fresh);
     if (outcome.chunks == 0) co_return;
     std::string& table = outcome.first_chunk;
     for (std::size_t index = 1; index < outcome.chunks; ++index) {
@@ -157,19 +198,19 @@ class Application {
       table += *chunk;
     }
     if (table_holds(table, self_)) {
-      scheduler_.emit(effect::EnterGeneration{master_.generation});
       store_.recognise_by(keys_.head());
-      admission_.job.install_table(master_.generation, table);
-      admission_.detector.start();
-      co_return;
+      admission_.job.install_table(master_, table);
+      co_return admission_.start_running();
     }
+    if (master_.is_elastic) co_return co_await join_running_job(admission_, master_, std::move(table));
     const bool has_master = co_await master_answers();
     if (!has_master) co_return;
     const auto holder = co_await store_.peek(keys_.member(self_.info.rank));
     throw join_conflict(
         concat(self_.describe(), " came after all ", master_.world_size, " workers had joined, ",
                (holder ? Member::decode(*holder) : master_).describe(),
-               " among them; a second job on one store needs a run_id of its own"),
+               " among them; a second job on one store needs a run_id of its own, and a job takes latecomers "
+               "only if it was started with the option `elastic` (ROLLCALL_ELASTIC=1)"),
         self_);
   }
 
@@ -198,7 +239,13 @@ class Application {
   const Member& self_ = admission_.self();
   const Member master_;
   const JobKeys keys_{master_.generation};
-  PingTarget target_{master_.info, 0, master_.generation};
+  const PingTarget target_ = target_of_member(master_, 0, master_.generation);
+
+  // Whether this process is meant to be one of those that start the job.
+  const bool is_founder_ =
+      self_.info.rank >= 0 && (self_.info.rank < master_.world_size || !self_.is_elastic ||
+                               (!master_.is_elastic && self_.info.rank < self_.world_size));
+  bool has_read_outcome_ = false;
 };
 
 }  // namespace
@@ -211,7 +258,9 @@ Procedure<> await_end_of_rival(Admission& admission, Member rival) {
   } catch (const Error& error) {
     failure = error;
   }
+  if (admission.job.has_joined()) co_return;
   admission.detector.stop();
+  admission.store.stop_reconnecting();
   if (!failure) co_return;
   // The rival tells the others of the conflict, but the store that holds it may be this process's.
   if (failure->code() == ErrorCode::join_conflict && admission.request.hosts_store) {

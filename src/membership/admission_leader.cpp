@@ -11,19 +11,20 @@
 namespace rollcall::detail {
 namespace {
 
-constexpr std::size_t kLargestChunk = std::size_t{512} << 10;
-
 class Founding {
  public:
   Founding(Admission& admission, std::string generation)
       : admission_(admission), generation_(std::move(generation)) {
-    members_[0] = announcement_of(admission.self(), generation_);
+    members_[0] = admission.self();
+    members_[0].generation = generation_;
+    members_[0].hosts_store = admission.request.hosts_store;
     ranks_by_name_.emplace(members_[0].info.name, 0);
   }
 
   Procedure<> run() {
     co_await announce();
-    co_await admission_.leadership.create_log(keys_);
+    if (admission_.job.has_joined()) co_return;
+    co_await admission_.log.create(keys_);
     store_.recognise_by(keys_.head());
     Outcome proposal;
     proposal.failure = co_await gather();
@@ -34,8 +35,8 @@ class Founding {
     const std::string proposed = proposal.encode();
     const std::string stored = co_await store_.compare_set(keys_.outcome(), std::string(), proposed);
     if (stored == proposed && !proposal.failure) {
-      admission_.job.install_table(generation_, table);
-      admission_.detector.start();
+      admission_.job.install_table(members_[0], table);
+      admission_.start_running();
       co_return co_await delete_stale_keys();
     }
     const std::optional<Error> failure = Outcome::decode(stored).failure;
@@ -50,7 +51,8 @@ class Founding {
   }
 
   Procedure<> announce() {
-    scheduler_.emit(effect::EnterGeneration{generation_});
+    const effect::EnterGeneration entry{generation_, {0, 0}};
+    scheduler_.emit(entry);
     const std::string own = members_[0].encode();
     std::optional<Member> rival;
     for (std::string stored; stored != own;) {
@@ -58,7 +60,11 @@ class Founding {
       rival = previous ? std::optional(Member::decode(*previous)) : std::nullopt;
       if (rival && rival->has_ended) rival.reset();
       // With this process's own nonce, it is from an earlier try.
-      if (rival && rival->nonce != members_[0].nonce) co_await await_end_of_rival(admission_, *rival);
+      if (rival && rival->nonce != members_[0].nonce) {
+        co_await await_end_of_rival(admission_, *rival);
+        if (admission_.job.has_joined()) co_return;
+        scheduler_.emit(entry);  // This process may have applied to the rival.
+      }
       stored = co_await store_.compare_set(JobKeys::kMaster, previous.value_or(""), own);
     }
     if (!rival) co_return;
@@ -120,14 +126,12 @@ class Founding {
 
   void watch(const std::vector<int>& ranks) {
     for (const int rank : ranks) {
-      WorkerInfo worker = members_[rank].info;
-      worker.rank = rank;  // Whatever its record says.
-      admission_.detector.watch_without_tree({std::move(worker), 0, generation_}, true);
+      admission_.detector.watch_without_tree(target_of_member(members_[rank], rank, generation_), true);
     }
   }
 
   Procedure<Outcome> write_chunks(const std::string& table) {
-    const std::size_t size = std::min(kLargestChunk, admission_.job.settings.value_bytes / 2);
+    const std::size_t size = admission_.job.settings.chunk_bytes();
     Outcome outcome{.first_chunk = table.substr(0, size), .chunks = 1};
     for (; outcome.chunks * size < table.size(); ++outcome.chunks) {
       co_await store_.set(keys_.chunk(outcome.chunks), table.substr(outcome.chunks * size, size));
@@ -171,7 +175,7 @@ class Founding {
       const RankKeys told(readers, [this](int rank) { return keys_.done(rank); });
       co_await store_.wait(told.keys(), scheduler_.after(patience));
       co_await scheduler_.until(Condition(), earliest_end);
-      co_await withdraw_announcement(store_, admission_.self(), generation_);
+      co_await withdraw_announcement(store_, members_[0]);
     } catch (const Error& error) {
       scheduler_.log(LogLevel::debug, concat("could not tell the others why joining failed: ", error.what()));
     }
@@ -182,7 +186,7 @@ class Founding {
   StoreClient& store_ = admission_.store;
   const std::string generation_;
   const JobKeys keys_{generation_};
-  std::vector<Member> members_ = std::vector<Member>(admission_.self().world_size);
+  std::vector<Member> members_ = std::vector<Member>(std::max(admission_.self().world_size, 1));
   std::unordered_map<std::string, int> ranks_by_name_;
 };
 

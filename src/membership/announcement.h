@@ -7,15 +7,9 @@
 // Rank 0's record under JobKeys::kMaster, which tells the other workers which generation to join.
 namespace rollcall::detail {
 
-inline Member announcement_of(Member master, std::string generation) {
-  master.generation = std::move(generation);
-  return master;
-}
-
 /// Marks the announcement as ended, unless another job's has replaced it. The key stays, because a store has
 /// no way to delete a key only if it is unchanged, and a rank 0 that was frozen would delete its successor's.
-inline Procedure<> withdraw_announcement(StoreClient& store, Member master, std::string generation) {
-  Member record = announcement_of(std::move(master), std::move(generation));
+inline Procedure<> withdraw_announcement(StoreClient& store, Member record) {
   const std::string announced = record.encode();
   record.has_ended = true;
   co_await store.compare_set(JobKeys::kMaster, announced, record.encode());

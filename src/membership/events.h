@@ -48,6 +48,24 @@ struct PingTarget {
   WorkerInfo worker;
   int incarnation = 0;
   std::string generation{};
+
+  /// Not 0 for an elastic process. Its port goes by this number, as it may be pinged before it knows its
+  /// rank.
+  std::uint64_t nonce = 0;
+};
+
+inline PingTarget ping_target(const View& view, int rank, std::string generation) {
+  return {(*view.roster)[rank], view.incarnation(rank), std::move(generation), view.roster->nonce(rank)};
+}
+
+/// What a latecomer calls itself in handshakes until it has been admitted. No worker is that process.
+inline constexpr ProcessId kApplicant{0, -1};
+
+/// A latecomer's request for a place in the job.
+struct Applicant {
+  int rank = -1;  ///< -1 leaves it to the job, as an empty name does.
+  Latecomer process{};
+  Duration waited{};  ///< Since its first request.
 };
 
 /// A worker that has stopped answering the sender of a ping.
@@ -69,6 +87,15 @@ struct Ping {
   std::uint64_t log_index = 0;
   LogEntries entries{};  ///< Those that the receiver lacked when the sender last heard from it.
   std::vector<Suspicion> suspicions{};
+
+  // The rest is for elastic jobs.
+
+  /// How far the log is known to have reached the sender and all workers below it in the watch tree.
+  std::uint64_t spread_index = 0;
+
+  std::uint64_t resigned_term = 0;  ///< The last one whose leader has lost the store.
+  bool is_leaving = false;          ///< The sender asks the leader to record its leave().
+  std::optional<Applicant> applicant{};
 };
 
 struct PingAnswer {
@@ -76,7 +103,10 @@ struct PingAnswer {
   LogEntries entries{};  ///< Those after the ping's index.
   std::vector<SignOfLife> signs_of_life{};
   bool gave_up_on_sender = false;
-  bool is_deposed = false;  ///< The answer is from a leader whose keys another job has taken over.
+  bool is_deposed = false;          ///< The answer is from a worker whose keys another job has taken over.
+  std::uint64_t spread_index = 0;   ///< As in a ping.
+  std::uint64_t resigned_term = 0;  ///< As in a ping.
+  std::string refusal{};            ///< Why the leader refuses the applicant.
 };
 
 enum class PingFailure {
@@ -104,6 +134,7 @@ enum class Requested {
   barrier,
   enter_shutdown,  ///< Ends once every living worker has asked for it.
   drain,           ///< Ends once no worker has work left; on the leader, once the others have left too.
+  withdraw,        ///< Ends once an elastic job's log says that this worker has left.
   leave,           ///< Gives other workers a moment to hear what made this one leave.
 };
 
@@ -231,6 +262,7 @@ struct SetTimer {
 /// From now on this worker's port answers to that generation, and to no other.
 struct EnterGeneration {
   std::string generation{};
+  ProcessId self{};  ///< What this worker calls itself in handshakes.
 };
 
 struct PublishView {

@@ -6,15 +6,8 @@
 #include "membership/timings.h"
 
 namespace rollcall::detail {
-namespace {
 
-// The rest follows in the next ping, which keeps each far below the control plane's limit on a message.
-constexpr std::size_t kMostEntriesInPing = 1024;
-
-}  // namespace
-
-FailureDetector::FailureDetector(Scheduler& scheduler, JobState& job,
-                                 std::function<void(int, std::string)> declare)
+FailureDetector::FailureDetector(Scheduler& scheduler, JobState& job, Declare declare)
     : scheduler_(scheduler),
       job_(job),
       declare_(std::move(declare)),
@@ -24,8 +17,19 @@ FailureDetector::FailureDetector(Scheduler& scheduler, JobState& job,
           [this](int rank, Peer& peer) { review(rank, peer); }) {}
 
 void FailureDetector::watch_without_tree(const PingTarget& target, bool known_alive) {
+  const int rank = target.worker.rank;
+  // A latecomer may see another process take the rank that it is watching.
+  if (const Monitor* const earlier = evidence_on(rank);
+      earlier != nullptr && earlier->target().nonce != target.nonce) {
+    heartbeats_.forget(rank);
+    std::erase_if(gone_, [rank](const Loss& loss) { return loss.rank == rank; });
+  }
   heartbeats_.watch(target, true);
-  watched_[target.worker.rank] = known_alive;
+  if (!is_watched_without_tree(rank)) watched_[rank] = known_alive;
+}
+
+bool FailureDetector::is_watched_without_tree(int rank) const {
+  return watched_.contains(rank) || std::ranges::count(gone_, rank, &Loss::rank) != 0;
 }
 
 void FailureDetector::stop() {
@@ -33,6 +37,8 @@ void FailureDetector::stop() {
   heartbeats_.forget_all();
   watched_.clear();
   gone_.clear();
+  applicant_.reset();
+  refusal_.clear();
   suspects_.clear();
 }
 
@@ -52,32 +58,34 @@ Procedure<FailureDetector::Presence> FailureDetector::probe(PingTarget target, T
   co_await scheduler_.until([&] { return find_presence() != Presence::unknown; }, deadline);
   const Presence presence = find_presence();
   // A probe that is taken up again goes on counting the same silence.
-  if (presence != Presence::unknown && !watched_.contains(rank)) heartbeats_.forget(rank);
+  if (presence != Presence::unknown && !is_watched_without_tree(rank)) heartbeats_.forget(rank);
   co_return presence;
 }
 
 void FailureDetector::start() {
   stop();
   has_tree_ = true;
-  if (job_.own_rank() != 0) watch_member(parent_of(job_.own_rank()), true);
-  for (const int child : children_of(job_.own_rank())) watch_member(child, true);
+  follow_view();
 }
 
-std::vector<int> FailureDetector::children_of(int rank) const {
-  std::vector<int> children;
-  for (int child = rank * job_.settings.fan_out + 1; child < job_.roster().size() && parent_of(child) == rank;
-       ++child) {
-    children.push_back(child);
+void FailureDetector::choose_neighbours() {
+  parent_ = tree().parent_of(job_.own_rank());
+  children_ = tree().children_of(job_.own_rank());
+  for (const auto& [rank, peer] : heartbeats_.peers()) {
+    if (Heartbeats::is_always_watched(peer) && rank != parent_ && !is_child(rank)) heartbeats_.demote(rank);
   }
-  return children;
+  watch_member(parent_, true);
+  for (const int child : children_) watch_member(child, true);
 }
+
+bool FailureDetector::is_child(int rank) const { return std::ranges::binary_search(children_, rank); }
 
 FailureDetector::Peer* FailureDetector::watch_member(int rank, bool always) {
   if (!has_tree_ || !job_.roster().has_rank(rank) || rank == job_.own_rank() || job_.view().is_lost(rank) ||
       job_.view().is_lost(job_.own_rank())) {
     return nullptr;
   }
-  return &heartbeats_.watch({job_.roster()[rank], job_.view().incarnation(rank), job_.generation()}, always);
+  return &heartbeats_.watch(job_.target_of(rank), always);
 }
 
 void FailureDetector::ping_soon(int rank, Heartbeats::Time gap) {
@@ -88,8 +96,8 @@ void FailureDetector::ping_soon(int rank, Heartbeats::Time gap) {
 }
 
 bool FailureDetector::always_watches(int rank) const {
-  const auto found = heartbeats_.peers().find(rank);
-  return found != heartbeats_.peers().end() && Heartbeats::is_always_watched(found->second);
+  const Peer* const peer = heartbeats_.find(rank);
+  return peer != nullptr && Heartbeats::is_always_watched(*peer);
 }
 
 Procedure<> FailureDetector::check_leader() {
@@ -102,112 +110,49 @@ Procedure<> FailureDetector::check_leader() {
   });
 }
 
-Procedure<> FailureDetector::spread_log() {
-  const auto is_up_to_date = [this](const auto& entry) {
-    const auto& [rank, peer] = entry;
-    return rank < job_.own_rank() || !Heartbeats::is_always_watched(peer) || peer.monitor.is_proven_gone() ||
-           (peer.log_index >= job_.log().size() && (!lost_leader_ || peer.check_min_ping_id == 0));
+const Monitor* FailureDetector::evidence_on(int rank) const {
+  const Peer* const peer = heartbeats_.find(rank);
+  return peer != nullptr ? &peer->monitor : nullptr;
+}
+
+void FailureDetector::note_sign_of_life(int rank) {
+  if (Peer* const peer = heartbeats_.find(rank)) peer->monitor.note_sign_of_life(heartbeats_.now());
+}
+
+bool FailureDetector::has_answered_within(int rank, Duration time) {
+  const Peer* const peer = watch_member(rank);
+  if (peer == nullptr) return false;
+  const bool has_answered = peer->alive_at && scheduler_.now() - *peer->alive_at < time;
+  if (has_answered && peer->monitor.is_heard(heartbeats_.now())) return true;
+  ping_soon(rank);
+  return false;
+}
+
+// A worker that the leader does not ping counts as its parent does.
+bool FailureDetector::hears_half() const {
+  const Heartbeats::Time now = heartbeats_.now();
+  const auto hears = [&](int rank) {
+    return evidence_on(rank) != nullptr && evidence_on(rank)->is_heard(now);
   };
-  if (!has_tree_) co_return;
-  // The leader's loss is in no log, so only the answer to a new ping shows that a child has heard of it.
-  for (const int child : children_of(job_.own_rank())) {
-    if (lost_leader_ && watch_member(child) != nullptr) heartbeats_.start_check(child);
+  if (std::ranges::all_of(children_, hears)) return true;
+  std::vector<bool> is_heard(job_.roster().size());
+  is_heard[job_.own_rank()] = true;
+  int lead = 1;  // Of those that are heard over the others.
+  for (const int rank : job_.view().living_ranks()) {
+    const Monitor* const evidence = evidence_on(rank);
+    if (rank == job_.own_rank() || (evidence != nullptr && evidence->is_proven_gone())) continue;
+    is_heard[rank] = evidence != nullptr || is_child(rank) ? hears(rank) : is_heard[tree().parent_of(rank)];
+    lead += is_heard[rank] ? 1 : -1;
   }
-  co_await scheduler_.until([&] { return std::ranges::all_of(heartbeats_.peers(), is_up_to_date); },
-                            scheduler_.after(membership::kTimeToSpreadLosses));
+  return lead >= 0;
 }
 
-// What pings carry.
-
-LogEntries FailureDetector::entries_after(std::uint64_t index) const {
-  const LogEntries& log = job_.log();
-  const std::size_t first = std::min<std::uint64_t>(index, log.size());
-  return {log.begin() + first, log.begin() + std::min(log.size(), first + kMostEntriesInPing)};
-}
-
-std::vector<int> FailureDetector::witnesses_of(int rank) const {
-  const int leader = job_.view().leader;
-  if (rank != leader) return {job_.is_leader() ? parent_of(rank) : leader};
-  // The children must learn that the leader is in doubt, and the parent may still hear it.
-  std::vector<int> neighbours = children_of(job_.own_rank());
-  if (const int parent = parent_of(job_.own_rank()); parent != leader) neighbours.push_back(parent);
-  return neighbours;
-}
-
-Ping FailureDetector::fill_ping(int rank, const Peer& peer) const {
-  if (!has_tree_) return {};
-  Ping ping{job_.log().size(), entries_after(peer.log_index)};
-  // The leader asks only parents, so when a whole rack fails, most of its pings need no look at the suspects.
-  if (job_.is_leader() && children_of(rank).empty()) return ping;
-  for (const auto& [suspect, has_exited] : suspects_) {
-    const auto watched = heartbeats_.peers().find(suspect);
-    if (watched == heartbeats_.peers().end() || std::ranges::count(witnesses_of(suspect), rank) == 0)
-      continue;
-    const Duration silence = watched->second.monitor.silence(heartbeats_.now());
-    ping.suspicions.push_back({job_.process_of(suspect), silence, has_exited});
+int FailureDetector::choose_successor() const {
+  for (const int child : children_) {
+    if (evidence_on(child) != nullptr && !evidence_on(child)->has_missed_ping(heartbeats_.now()))
+      return child;
   }
-  if (lost_leader_ && rank > job_.own_rank()) ping.suspicions.push_back(*lost_leader_);
-  return ping;
-}
-
-void FailureDetector::handle(const event::PingReceived& received) {
-  const auto& [id, sender, ping] = received;
-  PingAnswer answer{.is_deposed = is_deposed_};
-  if (job_.has_joined() && ping.log_index != 0) {
-    answer.gave_up_on_sender = !job_.is_current(sender) || job_.view().is_lost(sender.rank);
-    if (!answer.gave_up_on_sender && has_tree_) {
-      job_.apply(ping.entries);
-      answer.signs_of_life = handle_suspicions(ping.suspicions);
-      if (Peer* const peer = heartbeats_.find(sender.rank)) {
-        peer->monitor.note_sign_of_life(heartbeats_.now());
-        peer->log_index = std::max(peer->log_index, ping.log_index);
-      }
-    }
-    // A worker that has passed the last round has all of the log that will ever matter.
-    answer.log_index = std::max<std::uint64_t>(job_.log().size(), has_tree_ ? 0 : ping.log_index);
-    answer.entries = entries_after(ping.log_index);
-  }
-  scheduler_.emit(effect::AnswerPing{id, std::move(answer)});
-}
-
-std::vector<SignOfLife> FailureDetector::handle_suspicions(const std::vector<Suspicion>& suspicions) {
-  std::vector<SignOfLife> signs;
-  for (const Suspicion& suspicion : suspicions) {
-    Peer* const peer = job_.is_current(suspicion.process) ? watch_member(suspicion.process.rank) : nullptr;
-    if (peer == nullptr) continue;
-    peer->monitor.note_suspicion(suspicion, heartbeats_.now());
-    heartbeats_.review_soon(suspicion.process.rank);
-    if (const auto last = peer->monitor.last_sign_of_life()) {
-      signs.push_back({suspicion.process, heartbeats_.now() - *last});
-    }
-  }
-  return signs;
-}
-
-void FailureDetector::handle(const event::PingAnswered& answered) {
-  const int rank = answered.rank;
-  const PingAnswer& answer = answered.answer;
-  const std::optional<Heartbeats::Time> sent = heartbeats_.note_answer(answered);
-  if (!sent || !has_tree_) return;
-  job_.apply(answer.entries);
-  Peer& peer = *heartbeats_.find(rank);
-  if (answer.log_index > peer.log_index) {
-    peer.log_index = answer.log_index;
-    if (peer.log_index < job_.log().size()) ping_soon(rank);
-  }
-  for (const auto& [process, age] : answer.signs_of_life) {
-    Peer* const suspect = job_.is_current(process) ? heartbeats_.find(process.rank) : nullptr;
-    // Counted back from the ping, so that the time of the round trip cannot make the sign look newer.
-    if (suspect != nullptr) suspect->monitor.note_sign_of_life(*sent, age);
-  }
-  if (answer.is_deposed) peer.monitor.note_proof(kDeposedReason);
-  if (!answer.gave_up_on_sender) return;
-  // Only a worker without a leader has verdicts of its own, and it can take no more part in a job that has
-  // one.
-  if (job_.is_leader())
-    return declare_(rank, "it could not reach rank 0 for too long, and has given it up for lost");
-  heartbeats_.fail_check(rank,
-                         "that worker could not reach this one for too long, and has given it up for lost");
+  return children_.empty() ? -1 : children_.front();
 }
 
 // What calls need.
@@ -236,9 +181,9 @@ void FailureDetector::handle(const event::LinksClosed& closed) {
 // Verdicts.
 
 bool FailureDetector::advance() {
-  if (!has_tree_ || (seen_epoch_ == job_.view().epoch && seen_losses_ == job_.view().losses.size())) {
-    return heartbeats_.review_due();
-  }
+  const bool has_news = has_tree_ && (seen_epoch_ != job_.view().epoch || job_.has_changed_ranks() ||
+                                      seen_resigned_term_ != job_.resigned_term);
+  if (!has_news) return heartbeats_.review_due();
   follow_view();
   return true;
 }
@@ -246,22 +191,26 @@ bool FailureDetector::advance() {
 void FailureDetector::follow_view() {
   const View& view = job_.view();
   if (view.is_lost(job_.own_rank())) heartbeats_.forget_all();
-  for (; seen_losses_ < view.losses.size(); ++seen_losses_) {
-    const int rank = view.losses[seen_losses_].rank;
+  for (const int rank : job_.take_changed_ranks()) {
     heartbeats_.forget(rank);
     suspects_.erase(rank);
-    cover_for(rank, true);
   }
+  // A worker that has left still tells its old neighbours so, and its successor if it led.
+  if (view.has_left) watch_member(view.leader, true);
+  if (!view.has_left) choose_neighbours();
   seen_epoch_ = view.epoch;
+  const bool all_lack_news =
+      std::exchange(seen_resigned_term_, job_.resigned_term) != job_.resigned_term || lost_leader_;
   for (const auto& [rank, peer] : heartbeats_.peers()) {
-    if (Heartbeats::is_always_watched(peer) && (peer.log_index < view.epoch || lost_leader_)) ping_soon(rank);
+    if (Heartbeats::is_always_watched(peer) && (peer.log_index < view.epoch || all_lack_news))
+      ping_soon(rank);
   }
 }
 
 void FailureDetector::review(int rank, Peer& peer) {
   const Heartbeats::Time now = heartbeats_.now();
   if (has_tree_) {
-    if (peer.monitor.has_missed_ping(now)) cover_for(rank, false);
+    if (peer.monitor.has_missed_ping(now)) cover_for(rank);
     update_suspects(rank, peer);
     if (peer.monitor.is_unreachable(now)) judge(rank, peer);
     return;
@@ -273,12 +222,12 @@ void FailureDetector::review(int rank, Peer& peer) {
   watched_.erase(watched);
 }
 
-// Nobody watches the children of a worker that is late or lost, so they and the leader watch each other.
-void FailureDetector::cover_for(int rank, bool for_good) {
+// Nobody watches the children of a worker that is late, so they and the leader watch each other.
+void FailureDetector::cover_for(int rank) {
   if (job_.is_leader()) {
-    for (const int child : children_of(rank)) watch_member(child, for_good);
-  } else if (rank == parent_of(job_.own_rank())) {
-    watch_member(job_.view().leader, for_good);
+    for (const int child : tree().children_of(rank)) watch_member(child);
+  } else if (rank == parent_) {
+    watch_member(job_.view().leader);
   }
 }
 
@@ -286,14 +235,17 @@ void FailureDetector::update_suspects(int rank, const Peer& peer) {
   const Monitor& monitor = peer.monitor;
   const Heartbeats::Time now = heartbeats_.now();
   // A child is reported early, so that the leader covers for it in time.
-  const bool is_own_child = rank != 0 && parent_of(rank) == job_.own_rank();
-  if (!(is_own_child ? monitor.has_missed_ping(now) : monitor.is_suspect(now))) {
+  if (!(is_child(rank) ? monitor.has_missed_ping(now) : monitor.is_suspect(now))) {
     suspects_.erase(rank);
     return;
   }
   const auto [suspect, is_new] = suspects_.emplace(rank, false);
   const bool is_news =
       std::exchange(suspect->second, monitor.is_proven_gone()) != monitor.is_proven_gone() || is_new;
+  // A firewall may refuse all of the leader's connections, which it must know before its first verdict.
+  if (is_new && monitor.is_refusing() && job_.can_elect() && job_.is_leader() && suspects_.size() == 1) {
+    for (const int child : children_) ping_soon(child);
+  }
   // Refusals become a verdict within half a second, and failed calls wait for one, so neither can wait for
   // the regular pings to bring a witness's word.
   const bool awaits_word = !peer.calls_failed_at && (monitor.is_refusing() || monitor.is_unreachable(now));
@@ -306,9 +258,18 @@ void FailureDetector::update_suspects(int rank, const Peer& peer) {
 void FailureDetector::judge(int rank, Peer& peer) {
   const Monitor& monitor = peer.monitor;
   const View& view = job_.view();
-  const bool decides = job_.is_leader() || rank == view.leader || view.is_lost(view.leader);
-  if (!decides || !monitor.is_gone(heartbeats_.now())) return fail_calls_if_alive(rank, peer);
-  if (job_.is_leader()) return declare_(rank, monitor.describe_failure());
+  if (!monitor.is_gone(heartbeats_.now())) return fail_calls_if_alive(rank, peer);
+  if (job_.is_leader()) declare_(rank, monitor.describe_failure(), monitor.is_proven_gone());
+  if (view.can_elect && job_.lacks_store) {
+    if (peer.calls_failed_at && peer.check_min_ping_id == 0) return;
+    peer.calls_failed_at = heartbeats_.now();
+    return heartbeats_.fail_check(
+        rank, concat("that worker seems gone, but cannot be declared lost without the store: ",
+                     monitor.describe_failure()));
+  }
+  if (job_.is_leader()) return;
+  if (view.can_elect || (rank != view.leader && !view.is_lost(view.leader)))
+    return fail_calls_if_alive(rank, peer);
   if (rank == view.leader) {
     lost_leader_ = {job_.process_of(rank), monitor.silence(heartbeats_.now()), monitor.is_proven_gone()};
   }
@@ -331,9 +292,10 @@ void FailureDetector::fail_calls_if_alive(int rank, Peer& peer) {
   }
   peer.calls_failed_at = now;
   const bool is_leaders_word = !job_.is_leader() && rank != job_.view().leader;
-  heartbeats_.fail_check(rank, concat("that worker cannot be reached from here, though ",
-                                      is_leaders_word ? "rank 0 reaches it" : "it is alive", "; from here, ",
-                                      monitor.describe_failure()));
+  heartbeats_.fail_check(
+      rank, concat("that worker cannot be reached from here, though ",
+                   is_leaders_word ? concat("rank ", job_.view().leader, " reaches it") : "it is alive",
+                   "; from here, ", monitor.describe_failure()));
 }
 
 }  // namespace rollcall::detail

@@ -5,26 +5,30 @@
 #include <vector>
 
 #include "membership/heartbeats.h"
+#include "membership/watch_tree.h"
 
 namespace rollcall::detail {
-
-/// Why a leader that finds its log gone from the store is lost.
-inline constexpr const char* kDeposedReason = "another job has taken over its keys in the store";
 
 /// Decides, with the other workers, who is lost.
 ///
 /// A worker watches its parent and its children in a tree under the leader, and any worker that owes it a
 /// reply. It reports its suspects to the leader, which pings them itself and asks their parents too. Only the
-/// leader declares a loss, and pings carry the log's new entries along the tree. A worker goes by its own
-/// evidence only about the leader, and about everybody once the leader is lost.
+/// leader declares a loss, and pings carry the log's new entries along the tree. Where no other worker can
+/// take the lead, a worker goes by its own evidence about the leader, and about everybody once the leader is
+/// lost.
 ///
 /// Before the table has come and after the last round there is no tree. Then it only watches the workers that
 /// it is told to, and lists those that are gone.
 class FailureDetector {
  public:
-  /// The leader's detector calls `declare` for a worker that is gone, perhaps more than once.
-  FailureDetector(Scheduler& scheduler, JobState& job,
-                  std::function<void(int rank, std::string reason)> declare);
+  using Declare = std::function<void(int rank, std::string reason, bool is_proven)>;
+
+  /// The leader's detector calls `declare` for a worker that is gone, again and again until the view shows
+  /// that.
+  FailureDetector(Scheduler& scheduler, JobState& job, Declare declare);
+
+  /// Null for a worker that is not being watched.
+  const Monitor* evidence_on(int rank) const;
 
   // Without the tree.
 
@@ -41,6 +45,12 @@ class FailureDetector {
   /// first refusal is enough for `gone`.
   Procedure<Presence> probe(PingTarget target, TimePoint deadline, bool needs_proof);
 
+  /// For a latecomer, until stop(): every ping carries its application, and the answers add to the job's log.
+  void set_applicant(const Member& self);
+
+  /// Why the leader has refused that application, or "".
+  const std::string& refusal() const { return refusal_; }
+
   // With the tree.
 
   void start();
@@ -52,12 +62,27 @@ class FailureDetector {
   /// if this one exits right afterwards.
   Procedure<> spread_log();
 
-  /// Makes this worker's answers say that it leads no longer.
-  void note_deposed() { is_deposed_ = true; }
+  /// For a latecomer: gives the news that it has joined a moment to reach every worker.
+  Procedure<> await_own_arrival_spread();
+
+  /// Pings that worker, no sooner than `gap` after the last time, and watches it for a while.
+  void ping_soon(int rank, Heartbeats::Time gap = {});
+
+  /// Takes word from outside the pings that a worker is alive.
+  void note_sign_of_life(int rank);
+
+  /// Whether that worker has answered a ping that was sent within that time. If not, it is pinged.
+  bool has_answered_within(int rank, Duration time);
+
+  /// For the leader: whether it hears at least half of the workers that are not proven dead, itself included.
+  bool hears_half() const;
+
+  /// For a leader that leaves: the worker that should lead next, or -1 if it is the last.
+  int choose_successor() const;
 
   // For Machine.
 
-  void handle(const event::PingReceived& received);
+  PingAnswer answer(const ProcessId& sender, const Ping& ping);
   void handle(const event::PingAnswered& answered);
   void handle(const event::PingFailed& failure) { heartbeats_.note_failure(failure); }
   void handle(const event::CheckRequested& request);
@@ -73,41 +98,50 @@ class FailureDetector {
  private:
   using Peer = Heartbeats::Peer;
 
+  bool is_watched_without_tree(int rank) const;
+
   Ping fill_ping(int rank, const Peer& peer) const;
-  LogEntries entries_after(std::uint64_t index) const;
+  bool has_given_up_on(const ProcessId& process) const;
+  void take_progress(int rank, Peer& peer, std::uint64_t log_index, std::uint64_t spread_index);
+  std::uint64_t spread_index() const;
   std::vector<SignOfLife> handle_suspicions(const std::vector<Suspicion>& suspicions);
 
   void review(int rank, Peer& peer);
   void update_suspects(int rank, const Peer& peer);
-  void cover_for(int rank, bool for_good);
+  void cover_for(int rank);
   void judge(int rank, Peer& peer);
   void fail_calls_if_alive(int rank, Peer& peer);
   void follow_view();
+  void choose_neighbours();
 
   /// The workers that are told when this one suspects that rank.
   std::vector<int> witnesses_of(int rank) const;
-  int parent_of(int rank) const { return (rank - 1) / job_.settings.fan_out; }
-  std::vector<int> children_of(int rank) const;
+  WatchTree tree() const { return {job_.view(), job_.settings.fan_out}; }
+  bool is_child(int rank) const;
 
   /// Null for a rank that is not watched because it is this worker's own, unknown or lost.
   Peer* watch_member(int rank, bool always = false);
-  void ping_soon(int rank, Heartbeats::Time gap = {});
 
   Scheduler& scheduler_;
   JobState& job_;
-  const std::function<void(int, std::string)> declare_;
+  const Declare declare_;
   Heartbeats heartbeats_;
 
-  std::map<int, bool>
-      watched_;  // By rank, those given to watch_without_tree() and not gone: whether known to be alive.
+  // By rank, those given to watch_without_tree() and not gone: whether known to be alive.
+  std::map<int, bool> watched_;
   std::vector<Loss> gone_;
+  std::optional<Applicant> applicant_;
+  TimePoint applied_at_{};
+  std::string refusal_;
 
   bool has_tree_ = false;
-  bool is_deposed_ = false;
+  int parent_ = -1;
+  std::vector<int> children_;     // Ascending.
   std::map<int, bool> suspects_;  // By rank: whether the witnesses have been told of a proof.
   std::optional<Suspicion> lost_leader_;
   std::uint64_t seen_epoch_ = kFoundingIndex;
-  std::size_t seen_losses_ = 0;
+  std::uint64_t seen_resigned_term_ = 0;
+  std::uint64_t reported_spread_ = 0;
 };
 
 }  // namespace rollcall::detail

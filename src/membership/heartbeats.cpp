@@ -36,6 +36,13 @@ Heartbeats::Peer* Heartbeats::find(int rank) {
   return found == peers_.end() ? nullptr : &found->second;
 }
 
+const Heartbeats::Peer* Heartbeats::find(int rank) const {
+  const auto found = peers_.find(rank);
+  return found == peers_.end() ? nullptr : &found->second;
+}
+
+void Heartbeats::demote(int rank) { peers_.at(rank).watched_until = now() + membership::kWatchLease; }
+
 void Heartbeats::review_soon(int rank) { schedule(rank, peers_.at(rank), now()); }
 
 void Heartbeats::reschedule(int rank) {
@@ -75,7 +82,8 @@ void Heartbeats::fail_check(int rank, const std::string& problem) {
   scheduler_.emit(effect::CheckEnded{rank, false, Error(ErrorCode::unavailable, problem)});
 }
 
-std::optional<Heartbeats::Time> Heartbeats::note_answer(const event::PingAnswered& answered) {
+std::optional<Heartbeats::Time> Heartbeats::note_answer(const event::PingAnswered& answered,
+                                                        std::uint64_t needed_index) {
   Peer* const peer = find(answered.rank);
   if (peer == nullptr) return std::nullopt;
   if (!peer->monitor.last_answer()) {
@@ -85,8 +93,12 @@ std::optional<Heartbeats::Time> Heartbeats::note_answer(const event::PingAnswere
   if (!sent) return std::nullopt;
   peer->unreachable_since = peer->calls_failed_at = std::nullopt;
   peer->has_logged_shortage = false;
+  peer->alive_at = peer->asked_at;
   if (peer->check_min_ping_id > answered.id) {
     peer->monitor.ping_soon(now());
+  } else if (peer->check_min_ping_id != 0 && answered.answer.log_index < needed_index) {
+    peer->monitor.ping_soon(now(),
+                            std::chrono::ceil<Time>(membership::pause_after(now() - peer->check_time)));
   } else if (!answered.answer.gave_up_on_sender && std::exchange(peer->check_min_ping_id, 0) != 0) {
     scheduler_.emit(effect::CheckEnded{answered.rank, true});
   }
@@ -126,6 +138,7 @@ bool Heartbeats::review_due() {
 
 void Heartbeats::send_ping(int rank, Peer& peer) {
   const std::uint64_t id = scheduler_.new_id();
+  if (!peer.monitor.has_open_ping()) peer.asked_at = scheduler_.now();
   scheduler_.emit(
       effect::SendPing{id, peer.monitor.target(), fill_ping_(rank, peer), peer.monitor.has_open_ping()});
   if (const std::uint64_t dropped = peer.monitor.note_ping(id, now())) {

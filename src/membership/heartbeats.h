@@ -25,6 +25,11 @@ class Heartbeats {
 
     /// How far its log is known to reach.
     std::uint64_t log_index = kFoundingIndex;
+    std::uint64_t spread_index = 0;  ///< The same for it and all workers below it.
+
+    /// On the scheduler's clock: when the oldest open ping was sent, and the same for the last answer.
+    TimePoint asked_at{};
+    std::optional<TimePoint> alive_at{};
 
     /// A *check* is a request to learn whether the peer answers a new ping. These are the lowest id of a ping
     /// that can end the open check, or 0 if none is open; and when the check was asked for.
@@ -52,7 +57,12 @@ class Heartbeats {
 
   /// Pings the peer for the next few seconds, or from now on.
   Peer& watch(const PingTarget& target, bool always = false);
+
+  /// Pings a peer that was always watched for only a few more seconds.
+  void demote(int rank);
+
   Peer* find(int rank);
+  const Peer* find(int rank) const;
   const std::map<int, Peer>& peers() const { return peers_; }
   static bool is_always_watched(const Peer& peer) { return peer.watched_until == Time::max(); }
 
@@ -69,8 +79,9 @@ class Heartbeats {
   void start_check(int rank);
   void fail_check(int rank, const std::string& problem);
 
-  /// Returns when the ping was sent; nothing for one that has been dropped since.
-  std::optional<Time> note_answer(const event::PingAnswered& answered);
+  /// Returns when the ping was sent; nothing for one that has been dropped since. An answer with a lower log
+  /// index than `needed_index` ends no check.
+  std::optional<Time> note_answer(const event::PingAnswered& answered, std::uint64_t needed_index);
   void note_failure(const event::PingFailed& failure);
 
   /// Reviews one peer whose turn has come. False if there is none.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/text.h"
+#include "membership/log.h"
 
 namespace rollcall::detail {
 
@@ -22,7 +23,12 @@ class JobKeys {
   std::string outcome() const { return prefix_ + "outcome"; }
   std::string chunk(std::size_t index) const { return concat(prefix_, "table/", index); }
   std::string head() const { return prefix_ + "head"; }
-  std::string snapshot(std::uint64_t index) const { return concat(prefix_, "snapshot/", index); }
+  std::string snapshot(std::uint64_t id, std::uint32_t chunk) const {
+    return concat(prefix_, "snapshot/", id, '/', chunk);
+  }
+  std::string in_shutdown(const ProcessId& process) const {
+    return concat(prefix_, "shutdown/", process.rank, '.', process.incarnation);
+  }
   std::string arrivals() const { return prefix_ + "round/"; }
   std::string arrival(std::uint64_t round, int rank) const { return concat(arrivals(), round, '/', rank); }
   std::string release(std::uint64_t round) const { return concat(prefix_, "release/", round); }

@@ -7,105 +7,131 @@
 
 namespace rollcall::detail {
 
-Leadership::Leadership(Scheduler& scheduler, JobState& job, StoreClient& store,
-                       std::function<void()> on_deposed)
-    : scheduler_(scheduler), job_(job), store_(store), on_deposed_(std::move(on_deposed)) {}
-
-Procedure<> Leadership::create_log(JobKeys keys) {
-  head_ = {.term = 1, .index = kFoundingIndex, .writer = job_.settings.self.nonce};
-  // Not a set, which could undo an append if it were repeated late.
-  co_await store_.compare_set(keys.head(), std::string(), head_.encode());
+bool Leadership::leads() const {
+  if (!job_.has_joined() || job_.is_over() || !job_.is_leader()) return false;
+  return job_.view().phase != View::Phase::ended && (!job_.can_elect() || term_ == job_.view().term);
 }
 
-void Leadership::declare_lost(int rank, std::string reason) {
-  const auto is_about_it = [rank](const LogEntry& entry) { return entry.process.rank == rank; };
-  if (job_.is_over() || job_.view().is_lost(rank) || std::ranges::any_of(unwritten_, is_about_it)) return;
-  append(LogEntry::Kind::lost, rank, std::move(reason));
-}
-
-void Leadership::resign(const Error& store_failure) {
-  append(LogEntry::Kind::left, job_.own_rank(), concat("rank 0 has left the job: ", store_failure.what()));
-  job_.apply(unwritten_);
-}
-
-void Leadership::append(LogEntry::Kind kind, int rank, std::string reason) {
-  const std::uint64_t index = head_.index + unwritten_.size() + 1;
-  unwritten_.push_back({index, kind, job_.process_of(rank), std::move(reason)});
-  if (index == job_.log().size() + 1) scheduler_.spawn(apply_when_overdue(index));
-  if (!std::exchange(is_writing_, true)) scheduler_.spawn(write_all());
-}
-
-// A job never gets another leader, so nobody else can write a different entry at this index. Its losses
-// therefore need not wait for a store that is slow or dead, and calls to a dead worker fail all the same.
-Procedure<> Leadership::apply_when_overdue(std::uint64_t index) {
-  while (!job_.is_over() && job_.log().size() < head_.index + unwritten_.size()) {
-    co_await scheduler_.until([&] { return job_.log().size() >= index || store_.failure(); },
-                              scheduler_.after(membership::kTimeToRecordLoss));
-    if (job_.log().size() < index && !job_.is_over()) job_.apply(unwritten_);
-    index = job_.log().size() + 1;
-  }
-}
-
-Procedure<> Leadership::write_all() {
+Procedure<> Leadership::hold_office() {
+  const std::uint64_t term = job_.view().term;
   try {
-    while (!unwritten_.empty()) co_await write_next_head();
+    if (log_.head().term != term) co_await log_.read();
+    term_ = term;
+    outnumbered_since_.reset();
+    while (leads()) co_await write_or_look();
   } catch (const Error& error) {
     scheduler_.log(LogLevel::debug, concat("could not append to the job's log: ", error.what()));
     // The store may only have rejected this value, but a leader that cannot write its log cannot go on.
-    if (!job_.is_over()) store_.fail(error);
-  }
-  is_writing_ = false;
-}
-
-Procedure<> Leadership::write_next_head() {
-  const JobKeys keys = job_.keys();
-  const LogEntries batch = unwritten_;
-  LogHead next = head_;
-  next.index = batch.back().index;
-  next.entries.insert(next.entries.end(), batch.begin(), batch.end());
-  if (next.entries.size() > job_.settings.entries_in_head) {
-    LogEntries all(job_.log().begin(), job_.log().begin() + head_.index);
-    all.insert(all.end(), batch.begin(), batch.end());
-    next.snapshot = next.index;
-    next.entries.clear();
-    co_await store_.set(keys.snapshot(next.snapshot),
-                        encode_snapshot(std::move(all), job_.settings.value_bytes));
-  }
-  const std::string desired = next.encode();
-  const std::string stored = co_await store_.compare_set(keys.head(), head_.encode(), desired);
-  if (stored != desired) {
-    on_deposed_();
-    throw Error(ErrorCode::cancelled, "its head is not this leader's");
-  }
-  const std::uint64_t old_snapshot = std::exchange(head_, std::move(next)).snapshot;
-  unwritten_.erase(unwritten_.begin(), unwritten_.begin() + batch.size());
-  job_.apply(batch);
-  if (old_snapshot == 0 || old_snapshot == head_.snapshot) co_return;
-  StoreClient::Strings spent{keys.snapshot(old_snapshot)};
-  co_await store_.erase(std::move(spent));
-}
-
-Procedure<> Leadership::confirm() {
-  const bool is_there = co_await store_.has(job_.keys().head());
-  if (is_there) co_return;
-  on_deposed_();
-  throw Error(ErrorCode::cancelled, "the head of the job's log is gone");
-}
-
-Procedure<> Leadership::catch_up(std::uint64_t index) {
-  const JobKeys keys = job_.keys();
-  const Condition has_caught_up = [&] { return job_.log().size() >= index; };
-  while (!has_caught_up()) {
-    const auto bytes = co_await store_.get(keys.head(), kNever, has_caught_up);
-    if (!bytes) break;
-    const LogHead head = LogHead::decode(*bytes);
-    if (head.snapshot > job_.log().size()) {
-      // It is absent if a later snapshot has replaced it, which the next head names.
-      const auto snapshot = co_await store_.peek(keys.snapshot(head.snapshot));
-      if (snapshot) job_.apply(decode_snapshot(*snapshot));
+    if (job_.can_elect()) {
+      job_.resigned_term = std::max(job_.resigned_term, term);
+    } else if (!job_.is_over()) {
+      store_.fail(error);
     }
-    job_.apply(head.entries);
-    co_await scheduler_.until(has_caught_up, scheduler_.after(membership::kRetryPause));
+  }
+  term_ = 0;
+  if (job_.can_elect()) unwritten_.clear();
+}
+
+Procedure<> Leadership::write_or_look() {
+  const Duration interval = ping_interval(job_.settings.peer_timeout);
+  if (!log_.head().is_challenged) {
+    const TimePoint next_look = job_.can_elect() ? scheduler_.after(interval) : kNever;
+    co_await scheduler_.until([this] { return !unwritten_.empty() || !leads(); }, next_look);
+    if (!leads()) co_return;
+  }
+  LogHead next = log_.head();
+  const bool is_challenged = std::exchange(next.is_challenged, false);
+  if (is_challenged && !detector_.hears_half()) {
+    scheduler_.log(LogLevel::warn, "this worker gives up the lead: it hears less than half of the job");
+    term_ = 0;
+    next.is_vacant = true;
+    co_await log_.swap(std::move(next));
+  } else if (is_challenged || !unwritten_.empty()) {
+    if (!unwritten_.empty() && unwritten_.back().kind == LogEntry::Kind::leader) {
+      next.term = unwritten_.back().term;
+      next.writer = job_.roster().nonce(unwritten_.back().process.rank);
+    }
+    co_await log_.swap(std::move(next), unwritten_);
+  } else {
+    co_await log_.read();
+  }
+  // Only this worker appends in its term, so the entries that the head has reached are its own.
+  std::erase_if(unwritten_, [this](const LogEntry& entry) { return entry.index <= log_.head().index; });
+  if (!job_.can_elect()) co_return;
+  // The others may have lacked the store for as long as this worker has, and so could not challenge it.
+  const Duration gap = scheduler_.now() - std::exchange(last_look_, scheduler_.now());
+  if (gap > membership::time_to_answer_challenge(interval)) outnumbered_since_.reset();
+  is_outnumbered();
+}
+
+bool Leadership::is_outnumbered() {
+  if (outnumbered_since_ && scheduler_.now() < next_count_) return true;
+  next_count_ = scheduler_.after(membership::kSilenceStep);
+  if (detector_.hears_half()) {
+    outnumbered_since_.reset();
+  } else if (!outnumbered_since_) {
+    outnumbered_since_ = scheduler_.now();
+  }
+  return outnumbered_since_.has_value();
+}
+
+// A follower doubts a silent leader after a third of the timeout, and this leader may have answered its first
+// challenge before it missed anybody.
+bool Leadership::has_waited_for_challenge() const {
+  const Duration timeout = job_.settings.peer_timeout;
+  const Duration time_to_doubt = has_limit(timeout) ? timeout / 3 : Duration();
+  return last_look_ - *outnumbered_since_ >=
+         time_to_doubt + 2 * membership::time_to_answer_challenge(ping_interval(timeout));
+}
+
+bool Leadership::is_out(int rank) const {
+  return !job_.view().is_alive(rank) || std::ranges::any_of(unwritten_, [rank](const LogEntry& entry) {
+    return entry.process.rank == rank && entry.kind != LogEntry::Kind::joined;
+  });
+}
+
+void Leadership::declare_lost(int rank, std::string reason, bool is_proven) {
+  if (!leads() || is_out(rank)) return;
+  if (job_.can_elect() && !is_proven && is_outnumbered() && !has_waited_for_challenge()) return;
+  append({.kind = LogEntry::Kind::lost, .process = job_.process_of(rank), .reason = std::move(reason)});
+}
+
+void Leadership::declare_left(int rank) {
+  if (leads() && !is_out(rank)) append({.kind = LogEntry::Kind::left, .process = job_.process_of(rank)});
+}
+
+void Leadership::hand_over(int successor) {
+  declare_left(job_.own_rank());
+  append({.kind = LogEntry::Kind::leader, .process = job_.process_of(successor), .term = term_ + 1});
+}
+
+void Leadership::give_up(const Error& store_failure) {
+  // The application has abandoned the job by now, so nothing more is written.
+  job_.apply(unwritten_);
+  job_.apply({{.index = job_.log().index() + 1,
+               .kind = LogEntry::Kind::store_failed,
+               .process = job_.process_of(job_.own_rank()),
+               .reason = concat("rank 0 has left the job: ", store_failure.what())}});
+}
+
+void Leadership::append(LogEntry entry) {
+  if (!leads()) return;
+  const LogEntry::Kind last = unwritten_.empty() ? LogEntry::Kind::lost : unwritten_.back().kind;
+  if (last == LogEntry::Kind::leader || last == LogEntry::Kind::ended) return;  // Each ends this term.
+  const std::uint64_t index = entry.index =
+      (unwritten_.empty() ? log_.head().index : unwritten_.back().index) + 1;
+  unwritten_.push_back(std::move(entry));
+  if (!job_.can_elect() && index == job_.log().index() + 1) scheduler_.spawn(apply_when_overdue(index));
+}
+
+// Where the job never gets another leader, nobody else can write a different entry at this index. Its losses
+// therefore need not wait for a store that is slow or dead, and calls to a dead worker fail all the same.
+Procedure<> Leadership::apply_when_overdue(std::uint64_t index) {
+  while (!job_.is_over() && !unwritten_.empty() && job_.log().index() < unwritten_.back().index) {
+    co_await scheduler_.until([&] { return job_.log().index() >= index || store_.failure(); },
+                              scheduler_.after(membership::kTimeToRecordLoss));
+    if (job_.log().index() < index && !job_.is_over()) job_.apply(unwritten_);
+    index = job_.log().index() + 1;
   }
 }
 

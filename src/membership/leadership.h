@@ -1,51 +1,65 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
-#include "membership/store_client.h"
+#include "membership/failure_detector.h"
+#include "membership/stored_log.h"
 
 namespace rollcall::detail {
 
-/// The job's log in the store: the leader's appends, and the reads that fill a follower's gaps.
+/// What a worker does while it leads: it appends to the job's log.
 ///
-/// An append swaps the *head* key against the value that this leader last wrote there. A job that takes over
-/// deletes the head, so a leader that wakes up afterwards finds its swap refused, whatever the clocks say.
+/// Where another worker could take the lead, the leader also looks at the log's head once a ping interval, to
+/// answer challenges. One that hears less than half of the job may be the one that is cut off. So it leaves
+/// the others time to challenge it before it declares them lost, and resigns if they do.
 class Leadership {
  public:
-  /// `on_deposed` runs once if the head turns out not to be this leader's.
-  Leadership(Scheduler& scheduler, JobState& job, StoreClient& store, std::function<void()> on_deposed);
+  Leadership(Scheduler& scheduler, JobState& job, StoreClient& store, StoredLog& log,
+             FailureDetector& detector)
+      : scheduler_(scheduler), job_(job), store_(store), log_(log), detector_(detector) {}
 
-  /// For rank 0, before it publishes the table: writes the first head.
-  Procedure<> create_log(JobKeys keys);
+  /// Run it once the view names this worker as the leader. It writes what is appended, until this worker's
+  /// term or the job is over.
+  Procedure<> hold_office();
 
-  /// Appends a loss, unless that worker's has been appended. The view changes once the store has taken it.
-  void declare_lost(int rank, std::string reason);
+  /// Whether this worker leads, and has not resigned. The members below do nothing otherwise.
+  bool leads() const;
 
-  /// Appends that this leader leaves because the store has failed.
-  void resign(const Error& store_failure);
+  /// Gives the entry its index. The view changes once the store has taken it.
+  void append(LogEntry entry);
+
+  /// Each appends that a worker is out of the job, unless that has been appended.
+  void declare_lost(int rank, std::string reason, bool is_proven);
+  void declare_left(int rank);
+
+  /// Appends that this leader leaves, and who leads next.
+  void hand_over(int successor);
+
+  /// For a leader that nobody can succeed: appends that it leaves because the store has failed.
+  void give_up(const Error& store_failure);
 
   /// Whether every entry is both in the store and in the view.
   bool is_settled() const { return unwritten_.empty(); }
 
-  /// Throws `cancelled`, after `on_deposed`, if the head is gone.
-  Procedure<> confirm();
-
-  /// For a follower: reads the log from the store, unless its own reaches that index by then.
-  Procedure<> catch_up(std::uint64_t index);
-
  private:
-  void append(LogEntry::Kind kind, int rank, std::string reason);
-  Procedure<> write_all();
-  Procedure<> write_next_head();
+  bool is_out(int rank) const;
+  Procedure<> write_or_look();
   Procedure<> apply_when_overdue(std::uint64_t index);
+  bool is_outnumbered();
+  bool has_waited_for_challenge() const;
 
   Scheduler& scheduler_;
   JobState& job_;
   StoreClient& store_;
-  const std::function<void()> on_deposed_;
-  LogHead head_;          // What this leader last wrote.
-  LogEntries unwritten_;  // The entries after that.
-  bool is_writing_ = false;
+  StoredLog& log_;
+  FailureDetector& detector_;
+  std::uint64_t term_ = 0;  // In which it holds office, or 0.
+  LogEntries unwritten_;    // The entries after the stored head.
+
+  TimePoint last_look_{};   // When it last saw the head.
+  TimePoint next_count_{};  // Of the workers that it hears, while they are too few.
+  std::optional<TimePoint> outnumbered_since_;
 };
 
 }  // namespace rollcall::detail

@@ -24,11 +24,15 @@ std::string describe_death(const std::string& evidence) {
 
 }  // namespace
 
+Duration ping_interval(Duration peer_timeout) {
+  return has_limit(peer_timeout) ? std::min<Duration>(peer_timeout / 4, kLongestPingInterval)
+                                 : kLongestPingInterval;
+}
+
 Monitor::Monitor(PingTarget target, Duration peer_timeout, Time now)
     : target_(std::move(target)),
       timeout_(peer_timeout),
-      interval_(has_timeout() ? to_ticks(std::min<Duration>(timeout_ / 4, kLongestPingInterval))
-                              : Time(kLongestPingInterval)),
+      interval_(to_ticks(ping_interval(peer_timeout))),
       last_ping_(now - interval_),
       next_ping_(now) {}
 
@@ -152,6 +156,12 @@ bool Monitor::is_silent(Time now, std::optional<Time> sign_of_life) const {
   if (sign_of_life && now - *sign_of_life < timeout_) return false;
   // Whatever others have reported, this worker looks for itself for a while.
   return now - *waiting_since_ >= std::min<Duration>(kLongestPingInterval, timeout_) / 2;
+}
+
+bool Monitor::is_in_doubt(Time now) const {
+  if (!is_suspect(now)) return false;
+  if (is_gone(now) || last_sign_ <= waiting_since_) return true;
+  return now - last_sign_.value_or(Time()) >= (is_refusing() ? Duration(interval_ * 3 / 2) : timeout_ / 3);
 }
 
 bool Monitor::is_gone(Time now) const {

@@ -8,6 +8,9 @@
 
 namespace rollcall::detail {
 
+/// The time between two pings to a peer that answers.
+Duration ping_interval(Duration peer_timeout);
+
 /// The evidence on one peer: when to ping it, and what its answers, silence and refusals prove. What follows
 /// from that is for the FailureDetector to decide.
 ///
@@ -73,6 +76,12 @@ class Monitor {
 
   /// It is refusing, or has been silent for a third of the timeout.
   bool is_suspect(Time now) const { return is_refusing() || (has_timeout() && silence(now) >= timeout_ / 3); }
+
+  /// It has answered, and has missed no ping since.
+  bool is_heard(Time now) const { return last_answer_ && !has_missed_ping(now); }
+
+  /// It is a suspect, and no other worker has vouched for it lately.
+  bool is_in_doubt(Time now) const;
 
   /// This worker cannot reach the peer. Others may.
   bool is_unreachable(Time now) const {

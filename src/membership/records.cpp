@@ -24,7 +24,16 @@ std::string build_record(Write write) {
 std::uint32_t protocol_version() { return wire::PROTOCOL_VERSION; }
 
 std::string Member::describe() const {
-  return concat(quote(info.name), " (rank ", info.rank, ", host ", escape(host_name), ", pid ", pid, ')');
+  return concat(info.name.empty() ? "a worker" : quote(info.name), " (",
+                info.rank < 0 ? "" : concat("rank ", info.rank, ", "), "host ", escape(host_name), ", pid ",
+                pid, ')');
+}
+
+// FNV-1a, because std::hash may differ between builds.
+std::uint64_t Member::host_hash() const {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const unsigned char byte : host_id) hash = (hash ^ byte) * 0x100000001b3;
+  return hash;
 }
 
 std::string Member::encode() const {
@@ -39,6 +48,8 @@ std::string Member::encode() const {
     out.setGeneration(generation);
     out.setTokenTag(token_tag);
     out.setHasEnded(has_ended);
+    out.setIsElastic(is_elastic);
+    out.setHostsStore(hosts_store);
   });
 }
 
@@ -53,7 +64,9 @@ Member Member::decode(std::string_view bytes) {
                   in.getGeneration().cStr(),
                   in.getProtocol(),
                   in.getTokenTag(),
-                  in.getHasEnded()};
+                  in.getHasEnded(),
+                  in.getIsElastic(),
+                  in.getHostsStore()};
   });
 }
 
@@ -97,14 +110,17 @@ std::string encode_table(const std::vector<Member>& members) {
     }
     out.setNames(as_data(names));
     out.setIps(as_data(ips));
+    if (members.empty() || !members[0].is_elastic) return;
+    auto hashes = out.initHostHashes(host_numbers.size());
+    for (unsigned rank = 0; rank < members.size(); ++rank) hashes.set(hosts[rank], members[rank].host_hash());
   });
 }
 
 bool table_holds(std::string_view table, const Member& member) {
   return read_message<wire::Table>(table, "the table of workers", [&](wire::Table::Reader in) {
     const auto nonces = in.getNonces();
-    return nonces.size() == static_cast<unsigned>(member.world_size) &&
-           nonces[member.info.rank] == member.nonce;
+    return std::cmp_equal(nonces.size(), member.world_size) && member.info.rank >= 0 &&
+           member.info.rank < member.world_size && nonces[member.info.rank] == member.nonce;
   });
 }
 
@@ -121,9 +137,10 @@ std::shared_ptr<const Roster> decode_table(std::string_view table, int own_rank)
     std::string_view ips = as_view(in.getIps());
     const auto ports = in.getPorts();
     const auto numbers = in.getHosts();
-    if (numbers.size() != ports.size() || std::cmp_greater_equal(own_rank, ports.size())) throw malformed();
-    std::vector<WorkerInfo> workers;
-    std::vector<int> hosts;
+    if (numbers.size() != ports.size() || std::cmp_greater_equal(std::max(own_rank, 0), ports.size()))
+      throw malformed();
+    Roster::Founders founders;
+    auto& [workers, hosts, nonces, host_hashes] = founders;
     for (unsigned rank = 0; rank < ports.size(); ++rank) {
       WorkerInfo info{take_text(names), static_cast<int>(rank), take_text(ips), ports[rank]};
       if (info.name.empty()) info.name = concat("worker", rank);
@@ -132,7 +149,13 @@ std::shared_ptr<const Roster> decode_table(std::string_view table, int own_rank)
       workers.push_back(std::move(info));
       hosts.push_back(static_cast<int>(numbers[rank]));
     }
-    return std::make_shared<const Roster>(std::move(workers), hosts, own_rank);
+    if (in.hasHostHashes()) {
+      if (in.getNonces().size() != ports.size() || in.getHostHashes().size() > ports.size())
+        throw malformed();
+      for (const std::uint64_t nonce : in.getNonces()) nonces.push_back(nonce);
+      for (const std::uint64_t hash : in.getHostHashes()) host_hashes.push_back(hash);
+    }
+    return std::make_shared<const Roster>(std::move(founders), own_rank);
   });
 }
 
@@ -142,25 +165,40 @@ std::string LogHead::encode() const {
     out.setIndex(index);
     out.setWriter(writer);
     out.setSnapshot(snapshot);
+    out.setSnapshotId(snapshot_id);
+    out.setSnapshotChunks(snapshot_chunks);
+    out.setRevision(revision);
+    out.setIsChallenged(is_challenged);
+    out.setIsVacant(is_vacant);
+    out.setIsSuperseded(is_superseded);
     write_entries(out, entries);
   });
 }
 
 LogHead LogHead::decode(std::string_view bytes) {
   return read_message<wire::LogHead>(bytes, "the head of the job's log", [](wire::LogHead::Reader in) {
-    return LogHead{in.getTerm(), in.getIndex(), in.getWriter(), in.getSnapshot(),
-                   read_entries(in.getEntries())};
+    return LogHead{in.getTerm(),
+                   in.getIndex(),
+                   in.getWriter(),
+                   in.getSnapshot(),
+                   read_entries(in.getEntries()),
+                   in.getSnapshotId(),
+                   in.getSnapshotChunks(),
+                   in.getRevision(),
+                   in.getIsChallenged(),
+                   in.getIsVacant(),
+                   in.getIsSuperseded()};
   });
 }
 
-std::string encode_snapshot(LogEntries entries, std::size_t most_bytes) {
-  const auto write = [&](wire::LogSnapshot::Builder out) { write_entries(out, entries); };
-  if (std::string whole = build_record<wire::LogSnapshot>(write); whole.size() <= most_bytes) return whole;
-  for (LogEntry& entry : entries) entry.reason.clear();
-  return build_record<wire::LogSnapshot>(write);
+std::string encode_snapshot(const LogEntries& entries) {
+  return build_record<wire::LogSnapshot>(
+      [&](wire::LogSnapshot::Builder out) { write_entries(out, entries); });
 }
 
-LogEntries decode_snapshot(std::string_view bytes) {
+LogEntries decode_snapshot(const std::vector<std::string>& chunks) {
+  std::string bytes;
+  for (const std::string& chunk : chunks) bytes += chunk;
   return read_message<wire::LogSnapshot>(
       bytes, "a snapshot of the job's log",
       [](wire::LogSnapshot::Reader in) { return read_entries(in.getEntries()); });

@@ -31,6 +31,11 @@ struct Member {
   std::uint32_t protocol = protocol_version();
   std::uint16_t token_tag = 0;
   bool has_ended = false;
+  bool is_elastic = false;
+  bool hosts_store = false;
+
+  /// Stands for the host's id in an elastic job's table and log.
+  std::uint64_t host_hash() const;
 
   /// "'ps' (rank 0, host a1, pid 4711)".
   std::string describe() const;
@@ -51,6 +56,8 @@ struct Outcome {
 
 std::string encode_table(const std::vector<Member>& members);
 bool table_holds(std::string_view table, const Member& member);
+
+/// `own_rank` is -1 for a process that is not a founder.
 std::shared_ptr<const Roster> decode_table(std::string_view table, int own_rank);
 
 /// The end of the job's log.
@@ -60,14 +67,19 @@ struct LogHead {
   std::uint64_t writer = 0;
   std::uint64_t snapshot = 0;
   LogEntries entries{};
+  std::uint64_t snapshot_id = 0;
+  std::uint32_t snapshot_chunks = 0;
+  std::uint64_t revision = 0;
+  bool is_challenged = false;
+  bool is_vacant = false;
+  bool is_superseded = false;
 
   std::string encode() const;
   static LogHead decode(std::string_view bytes);
 };
 
-/// If the entries do not fit into `most_bytes`, their reasons are left out.
-std::string encode_snapshot(LogEntries entries, std::size_t most_bytes);
-LogEntries decode_snapshot(std::string_view bytes);
+std::string encode_snapshot(const LogEntries& entries);
+LogEntries decode_snapshot(const std::vector<std::string>& chunks);
 
 struct Arrival {
   bool leaving = false;

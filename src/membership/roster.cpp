@@ -3,41 +3,70 @@
 #include <rollcall/error.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.h"
 
 namespace rollcall::detail {
 
-Roster::Roster(std::vector<WorkerInfo> workers, const std::vector<int>& hosts, int own_rank,
-               std::vector<int> incarnations)
-    : workers_(std::move(workers)),
-      incarnations_(std::move(incarnations)),
-      own_rank_(own_rank),
-      host_rank_(hosts[own_rank]) {
+Roster::Roster(Founders founders, int own_rank)
+    : workers_(std::move(founders.workers)),
+      hosts_(std::move(founders.hosts)),
+      host_hashes_(std::move(founders.host_hashes)) {
   ranks_by_name_.reserve(workers_.size());
   for (int rank = 0; rank < size(); ++rank) {
     ranks_by_name_.emplace(workers_[rank].name, rank);
-    num_hosts_ = std::max(num_hosts_, hosts[rank] + 1);
-    if (rank == own_rank) local_rank_ = static_cast<int>(local_ranks_.size());
-    if (hosts[rank] == host_rank_) local_ranks_.push_back(rank);
+    num_hosts_ = std::max(num_hosts_, hosts_[rank] + 1);
   }
+  for (const std::uint64_t nonce : founders.nonces) holders_.push_back({.nonce = nonce});
+  set_own_rank(own_rank);
+}
+
+void Roster::admit(const LogEntry& joined) {
+  const int rank = joined.process.rank;
+  const Latecomer& process = joined.latecomer;
+  while (size() <= rank) workers_.push_back({.rank = size()});
+  hosts_.resize(workers_.size(), -1);
+  holders_.resize(workers_.size());
+  workers_[rank] = {process.name, rank, process.ip, process.port};
+  holders_[rank] = {joined.process.incarnation, joined.index, process.nonce};
+  ranks_by_name_.emplace(process.name, rank);
+  hosts_[rank] = static_cast<int>(std::ranges::find(host_hashes_, process.host) - host_hashes_.begin());
+  if (std::cmp_equal(hosts_[rank], host_hashes_.size())) host_hashes_.push_back(process.host);
+  num_hosts_ = std::max(num_hosts_, hosts_[rank] + 1);
+  set_own_rank(own_rank_);
+}
+
+void Roster::set_own_rank(int rank) {
+  own_rank_ = rank;
+  local_ranks_.clear();
+  if (rank < 0) return;
+  for (int other = 0; other < size(); ++other) {
+    if (other == rank) local_rank_ = static_cast<int>(local_ranks_.size());
+    if (hosts_[other] == hosts_[rank]) local_ranks_.push_back(other);
+  }
+}
+
+int Roster::rank_of(const std::string& name) const {
+  const auto found = ranks_by_name_.find(name);
+  return found == ranks_by_name_.end() ? -1 : found->second;
 }
 
 const WorkerInfo& Roster::find(const Target& worker) const {
   if (const auto& rank = worker.rank()) {
     if (has_rank(*rank)) return workers_[*rank];
     throw Error(ErrorCode::unknown_worker,
-                concat("no worker has rank ", *rank, "; the ranks are 0 to ", size() - 1));
+                concat("no worker has rank ", *rank, *rank >= 0 && *rank < size() ? ", though" : ";",
+                       " the ranks are 0 to ", size() - 1));
   }
-  if (const auto found = ranks_by_name_.find(worker.name()); found != ranks_by_name_.end()) {
-    return workers_[found->second];
-  }
-  constexpr int kMostListed = 8;
+  if (const int rank = rank_of(worker.name()); rank >= 0) return workers_[rank];
+  constexpr std::size_t kMostListed = 8;
   std::string names;
-  for (int rank = 0; rank < std::min(size(), kMostListed); ++rank) {
-    names += concat(rank == 0 ? "" : ", ", quote(workers_[rank].name));
+  for (std::size_t rank = 0, listed = 0; rank < workers_.size() && listed < kMostListed; ++rank) {
+    if (!workers_[rank].name.empty()) names += concat(listed++ == 0 ? "" : ", ", quote(workers_[rank].name));
   }
-  if (size() > kMostListed) names += concat(" and ", size() - kMostListed, " more");
+  if (ranks_by_name_.size() > kMostListed)
+    names += concat(" and ", ranks_by_name_.size() - kMostListed, " more");
   throw Error(ErrorCode::unknown_worker,
               concat("no worker is named ", quote(worker.name()), "; the job has ", names), worker.name());
 }

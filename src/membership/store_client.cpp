@@ -74,6 +74,14 @@ Procedure<std::string> StoreClient::compare_set(std::string key, std::string exp
 
 Procedure<> StoreClient::erase(Strings keys) { co_await run(Kind::erase, std::move(keys)); }
 
+Procedure<> StoreClient::try_to_erase(Strings keys) {
+  try {
+    co_await erase(std::move(keys));
+  } catch (const Error& error) {
+    scheduler_.log(LogLevel::debug, concat("could not delete spent keys: ", error.what()));
+  }
+}
+
 Procedure<std::optional<StoreClient::Strings>> StoreClient::try_to_list(std::string prefix) {
   if (failure_) co_return std::nullopt;
   StoreCall call{Kind::list, list_of(std::move(prefix))};
@@ -87,10 +95,13 @@ Procedure<std::optional<StoreClient::Strings>> StoreClient::run(Kind kind, Strin
                                                                 TimePoint deadline, Condition stop) {
   if (keys.empty()) co_return Strings();
   StoreCall call{kind, std::move(keys), std::move(values)};
+  const std::optional<Error>& obstacle = scheduler_.serves_request() ? failure_ : outage_;
   for (int failures = 0;;) {
-    co_await scheduler_.until([&] { return !is_reconnecting_ || job_.is_over() || (stop && stop()); });
+    co_await scheduler_.until(
+        [&] { return !is_reconnecting_ || obstacle || job_.is_over() || (stop && stop()); });
     if (job_.is_over()) throw Error(ErrorCode::cancelled, "the job is over for this worker");
     if (failure_) throw Error(*failure_);
+    if (obstacle) throw Error(*obstacle);
     if (stop && stop()) co_return std::nullopt;
     const std::uint64_t connection = connection_;
     call.timeout = scheduler_.time_until(deadline);
@@ -104,15 +115,17 @@ Procedure<std::optional<StoreClient::Strings>> StoreClient::run(Kind kind, Strin
 
     // A store that is full takes every connection and fails every write. But a long wait may well meet many
     // breaks.
+    const Error error = *result.error;
     const bool has_waited =
         (kind == Kind::get || kind == Kind::wait) && scheduler_.now() - start > membership::kStoreDialTime;
     failures = has_waited ? 0 : failures + (result.status == Status::silent ? kMostFailures / 3 : 1);
-    if (failures >= kMostFailures) {
-      fail(*result.error);
+    if (failures >= kMostFailures && !job_.can_elect()) {
+      fail(error);
     } else if (connection == connection_) {
       ++connection_;
       scheduler_.spawn(reconnect(std::move(result)));
     }
+    if (failures >= kMostFailures && !failure_) throw Error(error);
     if (failures > 1) co_await scheduler_.sleep(membership::kRetryPause);
   }
 }
@@ -139,7 +152,10 @@ Procedure<> StoreClient::reconnect(StoreResult cause) {
     const TimePoint start = scheduler_.now();
     const StoreResult result = co_await dial_and_recognise();
     if (result.status == Status::done) {
-      scheduler_.log(LogLevel::info, concat("reconnected after this failure: ", cause.error->what()));
+      scheduler_.log(outage_ ? LogLevel::warn : LogLevel::info,
+                     concat("reconnected after this failure: ", cause.error->what()));
+      if (std::exchange(outage_, {})) failure_.reset();
+      job_.lacks_store = false;
       is_reconnecting_ = false;
       co_return;
     }
@@ -148,17 +164,35 @@ Procedure<> StoreClient::reconnect(StoreResult cause) {
       break;
     }
     const bool is_refused = result.status == Status::refused;
-    if (is_refused && refusing >= kRefusalsThatProveDeath) break;
-    if (has_limit(limit) ? failing >= limit : cause.status == Status::silent) break;
+    const bool is_lost = outage_ || (is_refused && refusing >= kRefusalsThatProveDeath) ||
+                         (has_limit(limit) ? failing >= limit : cause.status == Status::silent);
+    if (is_lost && !outlasts_outage(*cause.error)) break;
     if (reminder.is_due()) reminder.report(concat("to reconnect: ", cause.error->what()));
-    co_await scheduler_.sleep(kRetryPause);
+    const Duration pause = is_lost ? kLostStorePause : kRetryPause;
+    co_await scheduler_.sleep(pause);
     // Whatever goes beyond these bounds is time in which this process did not run.
     const Duration taken = scheduler_.now() - start;
     failing += std::min<Duration>(taken, 2 * kStoreDialTime);
     refusing = is_refused ? refusing + std::min<Duration>(taken, 2 * kRetryPause) : Duration();
   }
   is_reconnecting_ = false;
-  if (connection == connection_ && !job_.is_over()) failure_ = cause.error;
+  if (connection != connection_ || job_.is_over()) co_return;
+  failure_ = cause.error;
+  job_.lacks_store = job_.has_joined();
+}
+
+bool StoreClient::outlasts_outage(const Error& cause) {
+  if (!job_.can_elect() || known_key_.empty()) return false;
+  if (!outage_) {
+    scheduler_.log(LogLevel::warn,
+                   concat("calls go on, but no worker can join or be declared lost until the store is back: ",
+                          cause.what()));
+    outage_ = cause;
+    outage_start_ = scheduler_.now();
+    job_.lacks_store = true;
+  }
+  if (scheduler_.now() - outage_start_ >= job_.settings.rejoin_timeout) failure_ = cause;
+  return true;
 }
 
 Procedure<StoreResult> StoreClient::dial_and_recognise() {

@@ -11,13 +11,17 @@ namespace rollcall::detail {
 /// The store as the protocol uses it. When the connection breaks, it reconnects, makes sure that it has
 /// reached the same store, and repeats the request. So a caller sees only a failure that is final.
 ///
+/// A job that can elect outlives an outage of the store, so there it never stops redialling. Once it would
+/// have given the store up, the machine's own requests fail, and rejoin_timeout later the application's too,
+/// until the store is back.
+///
 /// Every member throws that failure, or `cancelled` once the job is over. A member that takes a condition
 /// returns false or nothing as soon as that holds.
 class StoreClient {
  public:
   using Strings = std::vector<std::string>;
 
-  StoreClient(Scheduler& scheduler, const JobState& job) : scheduler_(scheduler), job_(job) {}
+  StoreClient(Scheduler& scheduler, JobState& job) : scheduler_(scheduler), job_(job) {}
 
   /// Starts afresh, on a store that has just been opened.
   void reset();
@@ -54,6 +58,9 @@ class StoreClient {
 
   Procedure<> erase(Strings keys);
 
+  /// For tidiness: it never throws.
+  Procedure<> try_to_erase(Strings keys);
+
   /// Older versions of PyTorch's server hang up on this request, so a failure here is not the store's.
   Procedure<std::optional<Strings>> try_to_list(std::string prefix);
 
@@ -62,12 +69,15 @@ class StoreClient {
                                         TimePoint deadline = kNever, Condition stop = {});
   Procedure<StoreResult> try_once(StoreCall call, Condition stop);
   Procedure<> reconnect(StoreResult cause);
+  bool outlasts_outage(const Error& cause);
   Procedure<StoreResult> dial_and_recognise();
 
   Scheduler& scheduler_;
-  const JobState& job_;
+  JobState& job_;
   std::string known_key_;
   std::optional<Error> failure_;
+  std::optional<Error> outage_;  // Set while a job that can elect has lost the store.
+  TimePoint outage_start_{};
   bool is_reconnecting_ = false;
   std::uint64_t connection_ = 0;  // Counts the breaks, so that several requests that fail in one cause one.
 };

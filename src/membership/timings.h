@@ -1,8 +1,11 @@
 #pragma once
 
+#include <rollcall/duration.h>
+
+#include <algorithm>
 #include <chrono>
 
-// The tuned durations of membership. The two that users set are peer_timeout and join_timeout.
+// The tuned durations of membership. Users set peer_timeout, join_timeout and rejoin_timeout.
 namespace rollcall::detail::membership {
 
 using std::chrono::milliseconds;
@@ -43,7 +46,20 @@ inline constexpr seconds kWatchLease{3};
 /// A worker that may exit over a loss first gives its children this long to hear of that loss.
 inline constexpr milliseconds kTimeToSpreadLosses{250};
 
+// Elections.
+
+/// How long a leader that runs may take to answer a challenge. It looks for one once a ping interval.
+inline Duration time_to_answer_challenge(Duration ping_interval) {
+  return 2 * ping_interval + milliseconds(250);
+}
+
+/// How much earlier a candidate tries to take the lead than one twice as far down the line.
+inline constexpr milliseconds kHeadStart{50};
+
 // The store.
+
+/// Between tries to reach a store that an elastic job has lost.
+inline constexpr milliseconds kLostStorePause{250};
 
 /// How long the leader waits for the store to take a loss, before it spreads that loss anyway.
 inline constexpr milliseconds kTimeToRecordLoss{200};
@@ -90,6 +106,12 @@ inline constexpr milliseconds kTimeToServeFailure{500};
 
 /// After a conflict, the world size does not tell how many processes are about to arrive.
 inline constexpr seconds kTimeForUncountedArrivals{1};
+
+/// How long to pause before asking the leader again, after having asked for that long. The answer is then
+/// noticed only an eighth later than it was ready.
+inline Duration pause_after(Duration waited) {
+  return std::clamp<Duration>(waited / 8, std::chrono::microseconds(500), kLongestStalePause);
+}
 
 // Leaving.
 

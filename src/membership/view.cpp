@@ -11,12 +11,23 @@ const Loss* View::find_loss(int rank) const {
   return found == losses.end() ? nullptr : &*found;
 }
 
+std::vector<int> View::living_ranks() const {
+  std::vector<bool> is_empty(roster->size());
+  for (const Loss& loss : losses) is_empty[loss.rank] = true;
+  std::vector<int> ranks;
+  for (int rank = 0; rank < roster->size(); ++rank) {
+    if (roster->has_rank(rank) && !is_empty[rank]) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
 Error View::lost_error(const std::vector<Loss>& named) const {
   constexpr std::size_t kMostNamed = 8;
   const Loss& first = named.front();
   const bool is_self = first.rank == own_rank;
-  std::string text = concat(is_self ? "this worker, " : "worker ", roster->describe(first.rank),
-                            is_self ? "," : "", " is lost: ", first.reason);
+  std::string text =
+      concat(is_self ? "this worker, " : "worker ", roster->describe(first.rank), is_self ? "," : "",
+             first.has_left ? " has left the job" : " is lost: ", first.reason);
   for (std::size_t i = 1; i < std::min(named.size(), kMostNamed); ++i) {
     text += concat(i == 1 ? "; also lost: " : ", ", roster->describe(named[i].rank));
   }

@@ -19,29 +19,16 @@ inline WorkerInfo read_worker_info(wire::WorkerInfo::Reader in) {
   return {in.getName().cStr(), in.getRank(), in.getIp().cStr(), in.getPort()};
 }
 
+void write_latecomer(wire::Latecomer::Builder out, const Latecomer& process);
+Latecomer read_latecomer(wire::Latecomer::Reader in);
+
+void write_entry_list(capnp::List<wire::LogEntry>::Builder list, const LogEntries& entries);
+LogEntries read_entries(capnp::List<wire::LogEntry>::Reader list);
+
 /// Writes to the `entries` field of any struct.
 template <class Builder>
 void write_entries(Builder out, const LogEntries& entries) {
-  if (entries.empty()) return;
-  auto list = out.initEntries(entries.size());
-  for (unsigned i = 0; i < entries.size(); ++i) {
-    list[i].setIndex(entries[i].index);
-    list[i].setKind(static_cast<wire::LogEntry::Kind>(entries[i].kind));
-    list[i].setRank(entries[i].process.rank);
-    list[i].setIncarnation(entries[i].process.incarnation);
-    if (!entries[i].reason.empty()) list[i].setReason(entries[i].reason);
-  }
-}
-
-inline LogEntries read_entries(capnp::List<wire::LogEntry>::Reader list) {
-  LogEntries entries;
-  for (const auto entry : list) {
-    entries.push_back({entry.getIndex(),
-                       static_cast<LogEntry::Kind>(entry.getKind()),
-                       {entry.getRank(), entry.getIncarnation()},
-                       entry.getReason().cStr()});
-  }
-  return entries;
+  if (!entries.empty()) write_entry_list(out.initEntries(entries.size()), entries);
 }
 
 }  // namespace rollcall::detail

@@ -1,5 +1,5 @@
-add_executable(simulate faults.cpp invariants.cpp main.cpp ping_model.cpp process.cpp program.cpp scenario.cpp
-               store_model.cpp)
+add_executable(simulate elastic_scenarios.cpp faults.cpp invariants.cpp main.cpp ping_model.cpp process.cpp program.cpp
+               scenario.cpp store_model.cpp)
 rollcall_set_options(simulate)
 rollcall_use_internals(simulate)
 target_link_libraries(simulate PRIVATE rollcall::rollcall)

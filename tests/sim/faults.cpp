@@ -111,12 +111,50 @@ void kill_store(World& world) {
     world.time.after(world.time.between(50ms, 1s), [&world] { world.store.is_up = true; });
 }
 
-void restart(Process& victim) {
+Process& restart(Process& victim) {
   World& world = victim.world;
   record(world, "restarts", &victim);
   const bool reuses_port = world.listener_at(victim.self.info.port) == nullptr && world.time.one_in(2);
-  world.start(victim.rank(), victim.self.token_tag,
-              reuses_port ? std::optional(victim.self.info.port) : std::nullopt);
+  const WorkerInfo& place = victim.view ? victim.view->roster->self() : victim.self.info;
+  const bool gives_only_name = world.shape.is_elastic && victim.view && world.time.one_in(4);
+  return world.start(place.name, gives_only_name ? -1 : place.rank, victim.self.token_tag,
+                     reuses_port ? std::optional(victim.self.info.port) : std::nullopt);
+}
+
+void isolate(Process& victim, Duration length) {
+  World& world = victim.world;
+  const int ways = world.time.below(4);
+  record(world, ways > 1 ? "isolations from all workers" : "one-way isolations from all workers", &victim,
+         length);
+  for (const Process& other : world.processes) {
+    if (ways != 0) world.network.add_rule({Rule::drop, victim.host, other.host}, length);
+    if (ways != 1) world.network.add_rule({Rule::drop, other.host, victim.host}, length);
+  }
+  world.invariants.note_impairment(nullptr, length, false);
+}
+
+void isolate_by_firewall(Process& victim, Duration length) {
+  World& world = victim.world;
+  record(world, "isolations by a firewall", &victim, length);
+  for (const Process& other : world.processes)
+    world.network.add_rule({Rule::reject, victim.host, other.host}, length);
+  world.invariants.note_impairment(nullptr, length, true);
+}
+
+void cut_off_store(World& world, const Process* victim, Duration length) {
+  if (world.store.holder != nullptr) return;
+  record(world, victim != nullptr ? "outages of the store for one worker" : "outages of the store", victim,
+         length);
+  drop_between(world, victim != nullptr ? victim->host : Network::kAnyHost, world.store.host(), length);
+}
+
+Process& add_worker(World& world) {
+  record(world, "added workers");
+  const int number = static_cast<int>(world.processes.size());
+  // A rank of its own choice lies well beyond those that the job gives out, and so leaves some unused.
+  const int rank = world.time.one_in(4) ? 3 * number + 20 : -1;
+  const bool has_name = rank >= 0 || world.time.one_in(2);
+  return world.start(has_name ? concat("added", number) : "", rank);
 }
 
 void start_second_job(World& world) {

@@ -35,7 +35,19 @@ void freeze_store(World& world, Duration length);
 void kill_store(World& world);
 
 /// Starts another process for the victim's rank, whether the victim has ended or not.
-void restart(Process& victim);
+Process& restart(Process& victim);
+
+/// Drops the packets between a process and all other workers, one way or both, but none to or from the store.
+void isolate(Process& victim, Duration length);
+
+/// The same with a firewall's resets.
+void isolate_by_firewall(Process& victim, Duration length);
+
+/// Drops the packets between the store and one process, or with null all.
+void cut_off_store(World& world, const Process* victim, Duration length);
+
+/// Starts a process that an elastic job should add.
+Process& add_worker(World& world);
 
 /// Starts a whole second job on the same store, perhaps with another token.
 void start_second_job(World& world);

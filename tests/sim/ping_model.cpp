@@ -42,13 +42,16 @@ void PingModel::deliver(const effect::SendPing& ping, Process& server, bool is_n
     owner_.step(event::PingAnswered{rank, id, answer});
     if (server.has_ended) end_connections_to(&server, true);
   };
-  const auto serve = [this, &world, &server, ping, is_new, take_answer] {
+  const auto serve = [this, &world, &server, ping, is_new, take_answer, sender = owner_.id] {
     if (is_new && server.self.token_tag != owner_.self.token_tag)
       return fail(ping, server.host, PingFailure::other_token);
-    if (is_new && (server.generation != ping.target.generation || server.rank() != ping.target.worker.rank)) {
+    const bool is_target = server.self.is_elastic
+                               ? server.self.nonce == ping.target.nonce
+                               : ping.target.nonce == 0 && server.rank() == ping.target.worker.rank;
+    if (is_new && (server.generation != ping.target.generation || !is_target)) {
       return fail(ping, server.host, PingFailure::replaced);
     }
-    server.step(event::PingReceived{0, {owner_.rank(), 0}, ping.ping});
+    server.step(event::PingReceived{0, sender, ping.ping});
     world.network.send(server.host, owner_.host, [this, take_answer, answer = server.last_answer] {
       owner_.run([=] { take_answer(answer); });
     });

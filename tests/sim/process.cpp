@@ -4,11 +4,12 @@ namespace rollcall::sim {
 namespace {
 
 MembershipSettings settings_for(const JobShape& shape, const Member& self) {
-  // With values this short, tables come in chunks and snapshots lose their reasons.
+  // With values this short, tables and snapshots come in chunks.
   const std::size_t value_bytes = self.nonce % 4 == 0 ? 400 : 1 << 20;
   return {.self = self,
           .peer_timeout = shape.peer_timeout,
           .join_timeout = shape.join_timeout,
+          .rejoin_timeout = shape.rejoin_timeout,
           .value_bytes = value_bytes,
           .fan_out = shape.fan_out,
           .entries_in_head = 1 + self.nonce % 3};
@@ -44,7 +45,9 @@ void Process::end(bool in_order) {
 }
 
 void Process::step(const Event& event) {
+  const std::shared_ptr<const View> before = view;
   for (const Effect& effect : machine.step(event, world.time.now())) carry_out(effect);
+  if (view != before) world.invariants.after_new_views(*this);
   ++world.steps;
 }
 
@@ -72,6 +75,7 @@ void Process::carry_out(const Effect& effect) {
     });
   } else if (const auto* const entered = std::get_if<effect::EnterGeneration>(&effect)) {
     generation = entered->generation;
+    id = entered->self;
   } else if (const auto* const published = std::get_if<effect::PublishView>(&effect)) {
     world.invariants.on_view(*this, *published->view);
     view = published->view;
@@ -87,15 +91,12 @@ void Process::carry_out(const Effect& effect) {
   }
 }
 
-Process& World::start(int rank, std::uint16_t token, std::optional<int> port) {
+Process& World::start(const std::string& name, int rank, std::uint16_t token, std::optional<int> port) {
   const int host = static_cast<int>(processes.size());
-  Member self{{concat("worker", rank), rank, "host", port.value_or(1000 + host)},
-              shape.size,
-              "host",
-              "host",
-              host,
-              time.any_number()};
+  Member self{
+      {name, rank, "host", port.value_or(1000 + host)}, shape.size, "host", "host", host, time.any_number()};
   self.token_tag = token;
+  self.is_elastic = shape.is_elastic;
   Process& process = processes.emplace_back(*this, host, self);
   // A newcomer is not paused with the others, so to it they are silent.
   if (time.now() < paused_until) invariants.note_impairment(nullptr, paused_until - time.now(), false);

@@ -82,8 +82,7 @@ std::vector<std::string> StoreModel::execute(const Process& client, const StoreC
   std::vector<std::string> strings;
   for (const std::string& key : call.keys) {
     const std::string* const value = table_->value(key);
-    if (call.kind == Kind::get && key.ends_with("/head"))
-      ++world_.tally["reads of the log's head to fill a gap"];
+    if (call.kind == Kind::get && key.ends_with("/head")) ++world_.tally["reads of the log's head"];
     if (call.kind == Kind::get && key.find("/snapshot/") != std::string::npos)
       ++world_.tally["reads of a snapshot"];
     if (call.kind == Kind::get) strings.push_back(*value);

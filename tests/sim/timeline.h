@@ -22,6 +22,11 @@ struct Violation : std::logic_error {
   using logic_error::logic_error;
 };
 
+template <class... Parts>
+void require(bool holds, const Parts&... problem) {
+  if (!holds) throw Violation(concat(problem...));
+}
+
 using Action = std::function<void()>;
 
 /// The virtual clock, the actions that wait on it, and the one source of randomness.

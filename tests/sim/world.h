@@ -5,15 +5,13 @@
 #include <memory>
 #include <optional>
 
+#include "invariants.h"
 #include "membership/machine.h"
 #include "network.h"
 #include "store/core/key_table.h"
 
 // A whole job on one thread. Each process runs the real membership machine; all around it is a model.
 namespace rollcall::sim {
-
-struct World;
-struct Process;
 
 /// How often each thing was injected or seen.
 using Tally = std::map<std::string, std::uint64_t>;
@@ -26,6 +24,15 @@ struct JobShape {
   Duration join_timeout{60};
   bool leader_hosts_store = false;
   int barriers = 0;
+
+  bool is_elastic = false;
+  Duration rejoin_timeout{};
+
+  /// One in so many workers of an elastic job ends with leave(); 0 for none.
+  int leaves_one_in = 0;
+
+  /// Until then, the workers of an elastic job go on computing instead of shutting down.
+  TimePoint busy_until{};
 
   /// About how long a worker computes between two of its requests.
   Duration step_time{1};
@@ -131,18 +138,24 @@ class Program {
   int barriers_entered = 0;
   int barriers_passed = 0;
   bool has_entered_shutdown = false;
+  bool is_withdrawing = false;
   bool is_leaving = false;
   std::optional<Error> first_failure;
 
+  /// The first that is not a barrier's over a founder's loss, which the program of an elastic job expects.
+  std::optional<Error> first_surprise;
+
  private:
   struct Call {
-    int rank;
+    ProcessId callee;
     bool is_sent;
     Action on_end;
   };
 
   void ask(event::Requested request);
   void compute();
+  void go_on();
+  void withdraw_when_idle();
   void leave();
   void call_somebody(Action on_end);
   void send_call(std::uint64_t id);
@@ -176,7 +189,7 @@ struct Process {
   /// Its port closes, and its connections end: in order, or as often when a process is killed, with a reset.
   void end(bool in_order);
 
-  int rank() const { return self.info.rank; }
+  int rank() const { return view ? view->own_rank : self.info.rank; }
   std::string name() const { return concat('p', host, "/rank", rank()); }
 
   World& world;
@@ -190,6 +203,7 @@ struct Process {
   int freezes = 0;
   int descriptor_shortages = 0;
   std::string generation;
+  ProcessId id = kApplicant;  ///< What it calls itself in handshakes.
   std::shared_ptr<const View> view;
   PingAnswer last_answer;
 
@@ -200,53 +214,12 @@ struct Process {
   std::uint64_t timers_set_ = 0;
 };
 
-/// Watches all that happens, and throws a Violation when a promise is broken.
-class Invariants {
- public:
-  explicit Invariants(World& world) : world_(world) {}
-
-  /// Tells of a fault that may keep a process from answering for that long. Null stands for every process.
-  void note_impairment(const Process* victim, Duration length, bool causes_resets);
-
-  /// Each of these is called before the change.
-  void on_view(const Process& process, const View& next);
-  void on_write(const Process& writer, const std::string& key, const std::string* value);
-
-  void on_barrier_passed(const Process& process);
-
-  /// The process that holds a rank in that generation's job; null until it has the table.
-  Process* find_member(const std::string& generation, int rank);
-
- private:
-  struct Impairment {
-    const Process* victim;
-    TimePoint start;
-    TimePoint end;
-    bool causes_resets;
-  };
-  struct Job {
-    LogEntries log;
-    std::map<int, Process*> members;
-    std::map<std::uint64_t, std::uint64_t> writers;  // By term.
-  };
-
-  void check_log(Job& job, const LogEntries& entries);
-  void check_announcement(const Process& writer, const std::string* value);
-  void check_head(const std::string& generation, const std::string& value);
-  void check_departure(const std::string& generation, const Release& release);
-  bool has_cause_to_lose(const Process& victim) const;
-  Duration longest_impairment(const Process& victim, bool only_resets, Duration gap) const;
-
-  World& world_;
-  std::vector<Impairment> impairments_;  // By their start.
-  std::map<std::string, Job> jobs_;      // By generation.
-};
-
 struct World {
   World(std::uint64_t seed, std::ostream* trace, Tally& counts) : time(seed, trace), tally(counts) {}
 
   /// Starts a process. With the port of one that has ended, it takes that port over.
-  Process& start(int rank, std::uint16_t token = 0, std::optional<int> port = {});
+  Process& start(int rank, std::uint16_t token = 0) { return start(concat("worker", rank), rank, token); }
+  Process& start(const std::string& name, int rank, std::uint16_t token = 0, std::optional<int> port = {});
   Process* listener_at(int port);
   Process* find_by_nonce(std::uint64_t nonce);
 

@@ -31,7 +31,8 @@ class Control::Plane {
                 descriptors_,
                 settings_.token,
                 settings_.unreachable_timeout(),
-                {machine.self.info.rank, 0}},
+                machine.self.is_elastic ? kApplicant : ProcessId{machine.self.info.rank, 0},
+                machine.self.is_elastic ? machine.self.nonce : 0},
         membership_(std::move(machine), dialer_, *control.blocking_,
                     {.on_view = std::move(callbacks.on_view),
                      .on_unreachable =

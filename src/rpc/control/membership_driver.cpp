@@ -48,6 +48,11 @@ void MembershipDriver::carry_out(const effect::SetTimer& timer) {
   }));
 }
 
+void MembershipDriver::carry_out(const effect::EnterGeneration& entered) {
+  dialer_.generation = entered.generation;
+  dialer_.self = entered.self;
+}
+
 void MembershipDriver::carry_out(const effect::PublishView& published) {
   view_ = published.view;
   subscriber_.on_view(view_);

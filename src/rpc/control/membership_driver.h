@@ -30,7 +30,7 @@ class MembershipDriver final : public PeerChecker, private kj::TaskSet::ErrorHan
     std::function<void(std::string)> on_next_release_key;
   };
 
-  /// It sets the dialer's generation.
+  /// It tells the dialer which job and which process this is.
   MembershipDriver(MembershipSettings settings, Dialer& dialer, BlockingEffects& blocking,
                    Subscriber subscriber);
 
@@ -49,7 +49,7 @@ class MembershipDriver final : public PeerChecker, private kj::TaskSet::ErrorHan
   void carry_out(effect::AnswerPing&& reply) { last_answer_ = std::move(reply.answer); }
   void carry_out(const effect::CheckEnded& ended);
   void carry_out(const effect::SetTimer& timer);
-  void carry_out(const effect::EnterGeneration& entered) { dialer_.generation = entered.generation; }
+  void carry_out(const effect::EnterGeneration& entered);
   void carry_out(const effect::PublishView& published);
   void carry_out(const effect::WriteLog& line) { log_line(line.level, line.text); }
   void carry_out(const effect::CancelWait& wait) { blocking_.cancel(wait.id); }

@@ -71,8 +71,8 @@ kj::Promise<void> ControlServer::serve(kj::Own<AsyncSocket> socket, bool is_loca
 
 void ControlServer::admit(const Greeting& greeting, bool is_local) const {
   const Dialer& own = context_.dialer;
-  if (own.generation.empty() || greeting.job != job_name(own.generation, own.self) || greeting.rank < 0 ||
-      greeting.purpose == Purpose::store) {
+  if (own.generation.empty() || greeting.job != job_name(own.generation, own.self.rank, own.nonce) ||
+      greeting.rank < 0 || greeting.purpose == Purpose::store) {
     throw Error(ErrorCode::join_conflict, "the port belongs to another job, or to another worker");
   }
   const std::shared_ptr<const View>& view = context_.membership.view();

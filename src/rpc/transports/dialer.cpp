@@ -47,8 +47,8 @@ Dialer::Dialled dial_first_of(const Dialer& dialer, std::vector<Address> address
 
 }  // namespace
 
-std::string job_name(const std::string& generation, const ProcessId& callee) {
-  return concat(generation, '/', callee.rank, callee.incarnation == 0 ? "" : concat('.', callee.incarnation));
+std::string job_name(const std::string& generation, int rank, std::uint64_t nonce) {
+  return nonce == 0 ? concat(generation, '/', rank) : concat(generation, "/#", nonce);
 }
 
 Dialer::Dialled Dialer::dial(const PingTarget& target, Purpose purpose) const {
@@ -64,7 +64,7 @@ Dialer::Dialled Dialer::dial(const PingTarget& target, Purpose purpose) const {
 
 Dialer::Dialled Dialer::dial(const Address& address, const PingTarget& target, Purpose purpose) const {
   return catch_errors([&] {
-    const std::string job = job_name(target.generation, {target.worker.rank, target.incarnation});
+    const std::string job = job_name(target.generation, target.worker.rank, target.nonce);
     auto handshake = kj::heap(Handshake::client(token, {purpose, job, self.rank, self.incarnation}));
     return descriptors.await_room()
         .then([&loop = loop, address] { return AsyncSocket::connect(loop, address); })

@@ -8,9 +8,9 @@
 
 namespace rollcall::detail {
 
-/// What a client names as its job. With the callee's rank and incarnation in it, a stale address cannot reach
-/// the wrong process.
-std::string job_name(const std::string& generation, const ProcessId& callee);
+/// What a client names as its job. With the callee's rank in it, or in an elastic job its nonce, a stale
+/// address cannot reach the wrong process.
+std::string job_name(const std::string& generation, int rank, std::uint64_t nonce);
 
 /// Opens this worker's connections to others, handshake included. For the loop's thread. It sets no time
 /// limit.
@@ -26,6 +26,7 @@ struct Dialer {
   std::string token;
   Duration unreachable_timeout;
   ProcessId self;
+  std::uint64_t nonce;       ///< 0 unless this process is elastic.
   std::string generation{};  ///< The one that this worker's port answers to.
 };
 

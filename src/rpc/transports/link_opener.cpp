@@ -77,7 +77,7 @@ kj::Promise<void> LinkOpener::open_first_of(std::vector<Opener> openers, const s
 }
 
 PingTarget LinkOpener::target_of(const Link& link) const {
-  return {link.worker(), membership_.view()->incarnation(link.worker().rank), dialer_.generation};
+  return ping_target(*membership_.view(), link.worker().rank, dialer_.generation);
 }
 
 // Whether two workers can share memory is found out by trying: only then does the socket's name lead
