@@ -65,7 +65,8 @@ class LateEntry {
     const int rank = job_.view().leader;
     const PingTarget leader = job_.target_of(rank);
     detector_.watch_without_tree(leader, true);
-    const Duration patience = std::min<Duration>(membership::kTimeToAnswer, ping_interval(timeout_));
+    const Duration patience =
+        std::min<Duration>(membership::kTimeToAnswer, membership::ping_interval(timeout_));
     const Presence presence = co_await detector_.probe(leader, scheduler_.after(patience), false);
     if (own_rank() >= 0) co_return true;
     if (!detector_.refusal().empty()) throw join_conflict(detector_.refusal(), self_);
@@ -104,8 +105,7 @@ class LateEntry {
       are_refusing = are_refusing && evidence.is_refusing();
     }
     if (!are_suspect) co_return;
-    const Duration time_to_elect =
-        are_refusing ? membership::time_to_answer_challenge(ping_interval(timeout_)) : timeout_;
+    const Duration time_to_elect = are_refusing ? membership::time_to_answer_challenge(timeout_) : timeout_;
     if (!are_gone || challenge_.age() < 2 * time_to_elect) co_return co_await challenge_.renew();
     LogHead last = log_.head();
     last.is_superseded = true;

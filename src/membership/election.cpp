@@ -46,7 +46,7 @@ Procedure<> Election::run() {
         scheduler_.log(LogLevel::warn, concat("cannot choose a new leader: ", error.what()));
       }
     }
-    co_await scheduler_.sleep(ping_interval(job_.settings.peer_timeout));
+    co_await scheduler_.sleep(membership::ping_interval(job_.settings.peer_timeout));
     co_await scheduler_.until([this] { return is_done() || !job_.lacks_store; });
   }
 }
@@ -70,11 +70,11 @@ Procedure<> Election::stand() {
 
   // The later in line, the later and the more rarely a candidate asks the store, since all workers of a large
   // job may be candidates. A leader that has resigned leaves its challenger time to take over.
-  const Duration interval = ping_interval(job_.settings.peer_timeout);
+  const Duration interval = membership::ping_interval(job_.settings.peer_timeout);
   const int place = place_in_line();
   const Duration pause = std::min<Duration>(interval / 4 * (place + 1), membership::kLongestStoreSleep);
   Duration delay = std::bit_width(static_cast<unsigned>(place)) * Duration(membership::kHeadStart);
-  if (job_.is_leader()) delay = membership::time_to_answer_challenge(interval);
+  if (job_.is_leader()) delay = membership::time_to_answer_challenge(job_.settings.peer_timeout);
   if (delay > Duration()) co_await scheduler_.until(has_no_cause, scheduler_.after(delay));
 
   const Condition is_free = [this] {
@@ -101,7 +101,7 @@ bool Election::has_lapsed(const Challenge& challenge) const {
   const Duration timeout = job_.settings.peer_timeout;
   if (has_limit(timeout) && challenge.age() >= timeout) return true;
   return is_leader_gone() && evidence()->is_refusing() &&
-         challenge.age() >= membership::time_to_answer_challenge(ping_interval(timeout));
+         challenge.age() >= membership::time_to_answer_challenge(timeout);
 }
 
 Procedure<> Election::take_over(bool declares_leader_lost) {

@@ -259,7 +259,7 @@ void FailureDetector::judge(int rank, Peer& peer) {
   const Monitor& monitor = peer.monitor;
   const View& view = job_.view();
   if (!monitor.is_gone(heartbeats_.now())) return fail_calls_if_alive(rank, peer);
-  if (job_.is_leader()) declare_(rank, monitor.describe_failure(), monitor.is_proven_gone());
+  if (job_.is_leader()) declare_(rank, monitor.describe_failure());
   if (view.can_elect && job_.lacks_store) {
     if (peer.calls_failed_at && peer.check_min_ping_id == 0) return;
     peer.calls_failed_at = heartbeats_.now();

@@ -21,7 +21,7 @@ namespace rollcall::detail {
 /// it is told to, and lists those that are gone.
 class FailureDetector {
  public:
-  using Declare = std::function<void(int rank, std::string reason, bool is_proven)>;
+  using Declare = std::function<void(int rank, std::string reason)>;
 
   /// The leader's detector calls `declare` for a worker that is gone, again and again until the view shows
   /// that.

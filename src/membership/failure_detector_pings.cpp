@@ -133,7 +133,7 @@ void FailureDetector::handle(const event::PingAnswered& answered) {
   // Only a worker without a leader has verdicts of its own, and it can take no more part in a job that has
   // one.
   if (job_.is_leader() && !job_.can_elect()) {
-    return declare_(rank, "it could not reach rank 0 for too long, and has given it up for lost", true);
+    return declare_(rank, "it could not reach rank 0 for too long, and has given it up for lost");
   }
   heartbeats_.fail_check(rank,
                          "that worker could not reach this one for too long, and has given it up for lost");

@@ -59,7 +59,8 @@ void JobState::depose() {
   // The keys of a job that has ended are meant to go.
   if (view().phase == View::Phase::ended || view().has_left) return;
   is_deposed_ = true;
-  give_up_on(own_rank(), kDeposedReason);
+  give_up_on(own_rank(),
+             concat(view().is_elastic ? "the job has ended without it, or " : "", kDeposedReason));
 }
 
 void JobState::publish(const std::shared_ptr<const View>& view) {

@@ -18,6 +18,7 @@ Procedure<> Leadership::hold_office() {
     if (log_.head().term != term) co_await log_.read();
     term_ = term;
     outnumbered_since_.reset();
+    looking_since_ = last_look_ = scheduler_.now();
     while (leads()) co_await write_or_look();
   } catch (const Error& error) {
     scheduler_.log(LogLevel::debug, concat("could not append to the job's log: ", error.what()));
@@ -33,9 +34,9 @@ Procedure<> Leadership::hold_office() {
 }
 
 Procedure<> Leadership::write_or_look() {
-  const Duration interval = ping_interval(job_.settings.peer_timeout);
   if (!log_.head().is_challenged) {
-    const TimePoint next_look = job_.can_elect() ? scheduler_.after(interval) : kNever;
+    const TimePoint next_look =
+        job_.can_elect() ? scheduler_.after(membership::ping_interval(job_.settings.peer_timeout)) : kNever;
     co_await scheduler_.until([this] { return !unwritten_.empty() || !leads(); }, next_look);
     if (!leads()) co_return;
   }
@@ -58,10 +59,32 @@ Procedure<> Leadership::write_or_look() {
   // Only this worker appends in its term, so the entries that the head has reached are its own.
   std::erase_if(unwritten_, [this](const LogEntry& entry) { return entry.index <= log_.head().index; });
   if (!job_.can_elect()) co_return;
-  // The others may have lacked the store for as long as this worker has, and so could not challenge it.
-  const Duration gap = scheduler_.now() - std::exchange(last_look_, scheduler_.now());
-  if (gap > membership::time_to_answer_challenge(interval)) outnumbered_since_.reset();
+  if (!has_looked_lately()) {
+    // The others may have lacked the store for as long as this worker has, and so could not challenge it.
+    outnumbered_since_.reset();
+    looking_since_ = scheduler_.now();
+  }
+  last_look_ = scheduler_.now();
   is_outnumbered();
+}
+
+bool Leadership::has_looked_lately() const {
+  return scheduler_.now() - last_look_ <= membership::time_to_answer_challenge(job_.settings.peer_timeout);
+}
+
+// Without proof, the fault may be this worker's own, or the whole network's.
+bool Leadership::may_judge_by(const Monitor& evidence) {
+  if (!job_.can_elect() || evidence.is_proven_gone()) return true;
+  const Duration timeout = job_.settings.peer_timeout;
+  const Duration time_to_answer = membership::time_to_answer_challenge(timeout);
+  // After an outage that has hit the store too, the pings need a moment to get through again.
+  if (!has_looked_lately() || (!evidence.is_refusing() && last_look_ - looking_since_ < time_to_answer))
+    return false;
+  if (!is_outnumbered()) return true;
+  // A follower doubts a silent leader after a third of the timeout, and this leader may have answered its
+  // first challenge before it missed anybody.
+  return last_look_ - *outnumbered_since_ >=
+         (has_limit(timeout) ? timeout / 3 : Duration()) + 2 * time_to_answer;
 }
 
 bool Leadership::is_outnumbered() {
@@ -75,24 +98,14 @@ bool Leadership::is_outnumbered() {
   return outnumbered_since_.has_value();
 }
 
-// A follower doubts a silent leader after a third of the timeout, and this leader may have answered its first
-// challenge before it missed anybody.
-bool Leadership::has_waited_for_challenge() const {
-  const Duration timeout = job_.settings.peer_timeout;
-  const Duration time_to_doubt = has_limit(timeout) ? timeout / 3 : Duration();
-  return last_look_ - *outnumbered_since_ >=
-         time_to_doubt + 2 * membership::time_to_answer_challenge(ping_interval(timeout));
-}
-
 bool Leadership::is_out(int rank) const {
   return !job_.view().is_alive(rank) || std::ranges::any_of(unwritten_, [rank](const LogEntry& entry) {
     return entry.process.rank == rank && entry.kind != LogEntry::Kind::joined;
   });
 }
 
-void Leadership::declare_lost(int rank, std::string reason, bool is_proven) {
-  if (!leads() || is_out(rank)) return;
-  if (job_.can_elect() && !is_proven && is_outnumbered() && !has_waited_for_challenge()) return;
+void Leadership::declare_lost(int rank, std::string reason) {
+  if (!leads() || is_out(rank) || !may_judge_by(*detector_.evidence_on(rank))) return;
   append({.kind = LogEntry::Kind::lost, .process = job_.process_of(rank), .reason = std::move(reason)});
 }
 

@@ -30,7 +30,7 @@ class Leadership {
   void append(LogEntry entry);
 
   /// Each appends that a worker is out of the job, unless that has been appended.
-  void declare_lost(int rank, std::string reason, bool is_proven);
+  void declare_lost(int rank, std::string reason);
   void declare_left(int rank);
 
   /// Appends that this leader leaves, and who leads next.
@@ -47,7 +47,8 @@ class Leadership {
   Procedure<> write_or_look();
   Procedure<> apply_when_overdue(std::uint64_t index);
   bool is_outnumbered();
-  bool has_waited_for_challenge() const;
+  bool has_looked_lately() const;
+  bool may_judge_by(const Monitor& evidence);
 
   Scheduler& scheduler_;
   JobState& job_;
@@ -57,8 +58,9 @@ class Leadership {
   std::uint64_t term_ = 0;  // In which it holds office, or 0.
   LogEntries unwritten_;    // The entries after the stored head.
 
-  TimePoint last_look_{};   // When it last saw the head.
-  TimePoint next_count_{};  // Of the workers that it hears, while they are too few.
+  TimePoint last_look_{};      // When it last saw the head.
+  TimePoint looking_since_{};  // Without a long gap.
+  TimePoint next_count_{};     // Of the workers that it hears, while they are too few.
   std::optional<TimePoint> outnumbered_since_;
 };
 

@@ -11,9 +11,9 @@ namespace rollcall::detail {
 
 Machine::Machine(MembershipSettings settings)
     : job_(std::move(settings), scheduler_),
-      detector_(scheduler_, job_, [this](int rank, std::string reason, bool is_proven) {
-        leadership_.declare_lost(rank, std::move(reason), is_proven);
-      }) {}
+      detector_(scheduler_, job_,
+                [this](int rank, std::string reason) { leadership_.declare_lost(rank, std::move(reason)); }) {
+}
 
 std::vector<Effect> Machine::step(const Event& event, TimePoint now) {
   scheduler_.set_time(now);

@@ -24,11 +24,6 @@ std::string describe_death(const std::string& evidence) {
 
 }  // namespace
 
-Duration ping_interval(Duration peer_timeout) {
-  return has_limit(peer_timeout) ? std::min<Duration>(peer_timeout / 4, kLongestPingInterval)
-                                 : kLongestPingInterval;
-}
-
 Monitor::Monitor(PingTarget target, Duration peer_timeout, Time now)
     : target_(std::move(target)),
       timeout_(peer_timeout),

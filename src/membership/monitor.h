@@ -8,9 +8,6 @@
 
 namespace rollcall::detail {
 
-/// The time between two pings to a peer that answers.
-Duration ping_interval(Duration peer_timeout);
-
 /// The evidence on one peer: when to ping it, and what its answers, silence and refusals prove. What follows
 /// from that is for the FailureDetector to decide.
 ///

@@ -13,8 +13,13 @@ using std::chrono::seconds;
 
 // Failure detection.
 
-/// Between pings, unless a quarter of peer_timeout is shorter. An idle worker then uses next to no CPU.
 inline constexpr seconds kLongestPingInterval{1};
+
+/// Between two pings to a peer that answers. An idle worker then uses next to no CPU.
+inline Duration ping_interval(Duration peer_timeout) {
+  return peer_timeout > forever ? std::min<Duration>(peer_timeout / 4, kLongestPingInterval)
+                                : kLongestPingInterval;
+}
 
 /// Stands in for a share of peer_timeout when there is none: before an unanswered ping is repeated on a new
 /// connection, and before a refusing peer that others have vouched for counts as dead.
@@ -49,8 +54,8 @@ inline constexpr milliseconds kTimeToSpreadLosses{250};
 // Elections.
 
 /// How long a leader that runs may take to answer a challenge. It looks for one once a ping interval.
-inline Duration time_to_answer_challenge(Duration ping_interval) {
-  return 2 * ping_interval + milliseconds(250);
+inline Duration time_to_answer_challenge(Duration peer_timeout) {
+  return 2 * ping_interval(peer_timeout) + milliseconds(250);
 }
 
 /// How much earlier a candidate tries to take the lead than one twice as far down the line.

@@ -152,7 +152,7 @@ Process& add_worker(World& world) {
   record(world, "added workers");
   const int number = static_cast<int>(world.processes.size());
   // A rank of its own choice lies well beyond those that the job gives out, and so leaves some unused.
-  const int rank = world.time.one_in(4) ? 3 * number + 20 : -1;
+  const int rank = world.time.one_in(4) ? 13 * number : -1;
   const bool has_name = rank >= 0 || world.time.one_in(2);
   return world.start(has_name ? concat("added", number) : "", rank);
 }

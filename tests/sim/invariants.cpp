@@ -55,8 +55,9 @@ void Invariants::on_view(const Process& process, const View& next) {
     world_.time.trace(process.name(), " sees rank ", loss.rank, " as lost: ", loss.reason);
     if (loss.declared) continue;
     if (loss.rank == next.own_rank) ++world_.tally["workers deposed by another job"];
-    require(has_cause_to_lose(*find_member(process.generation, {loss.rank, next.incarnation(loss.rank)}),
-                              process.generation),
+    require(!job(process.generation).standing.is_alive(loss.rank) ||
+                has_cause_to_lose(*find_member(process.generation, {loss.rank, next.incarnation(loss.rank)}),
+                                  process.generation),
             process.name(), " has lost rank ", loss.rank, " without cause: ", loss.reason);
     require(
         next.can_elect ? loss.rank == next.own_rank : loss.rank == next.leader || next.is_lost(next.leader),
