@@ -25,18 +25,32 @@ void add_run(CLI::App& app, RunArguments& arguments, Action& action) {
   run->add_option("-n,--nproc-per-node", arguments.workers, "How many workers to start on this host")
       ->type_name("N")
       ->required();
-  run->add_option("--nnodes", arguments.nodes, "How many hosts the job has; run this command once on each")
-      ->type_name("M");
-  run->add_option("--node-rank", arguments.node_rank,
-                  "This host's number, from 0 (default: the launcher's rank)")
-      ->type_name("K");
-  run->add_option("--master", arguments.master, "Where node 0 hosts the store (one host: a free local port)")
-      ->type_name("HOST:PORT");
-  CLI::Option* restarts =
-      run->add_option("--max-restarts", arguments.max_restarts, "After a failure, start all workers again")
-          ->type_name("R");
-  run->add_flag("--keep-going", arguments.keep_going, "Let the other workers go on after a failure")
-      ->excludes(restarts);
+  CLI::Option* nodes = run->add_option("--nnodes", arguments.nodes,
+                                       "How many hosts the job has; run this command once on each")
+                           ->type_name("M");
+  CLI::Option* node_rank = run->add_option("--node-rank", arguments.node_rank,
+                                           "This host's number, from 0 (default: the launcher's rank)")
+                               ->type_name("K");
+  CLI::Option* master = run->add_option("--master", arguments.master,
+                                        "Where node 0 hosts the store (one host: a free local port). With "
+                                        "--elastic, also the URL of a store that runs elsewhere")
+                            ->type_name("HOST:PORT");
+  run->add_flag("--elastic", arguments.elastic,
+                "Restart only the worker that failed, and let a new run replace a host that is lost");
+  run->add_option_function<std::string>(
+         "--join", [&](const std::string& url) { arguments.join = url; },
+         "Add the workers to the running elastic job at this HOST:PORT or URL")
+      ->type_name("URL")
+      ->excludes(nodes, node_rank, master);
+  run->add_option_function<std::string>(
+         "--max-restarts", [&](const std::string& count) { arguments.max_restarts = count; },
+         "How often to start all workers again after a failure (0). With --elastic or --join, how often to "
+         "restart each worker (3)")
+      ->type_name("R");
+  run->add_flag(
+      "--keep-going", arguments.keep_going,
+      "Let the other workers go on after a failure. With --elastic or --join, after a worker has used "
+      "up its restarts");
   run->add_option("--grace", arguments.grace, "How long a worker gets to stop before it is killed (10s)")
       ->type_name("TIME");
   run->add_flag("--no-prefix", arguments.no_prefix, "Do not put the rank before each line of output");
@@ -44,6 +58,9 @@ void add_run(CLI::App& app, RunArguments& arguments, Action& action) {
   run->callback([&, run] {
     const std::vector<std::string> words = run->remaining();
     if (!words.empty() && words[0].starts_with('-')) throw CLI::ExtrasError(std::vector{words[0]});
+    if (arguments.keep_going && arguments.max_restarts && !arguments.elastic && !arguments.join) {
+      throw CLI::ExcludesError("--max-restarts", "--keep-going, unless --elastic is given");
+    }
     arguments.command.insert(arguments.command.begin(), words.begin(), words.end());
     action = [&] { return run_command(arguments); };
   });

@@ -21,7 +21,9 @@ MasterSource given_master_or(MasterSource otherwise) {
 }
 
 std::optional<Launcher> detect_rollcall_run() {
-  if (!read_variable("ROLLCALL_ATTEMPT") || !read_variable("ROLLCALL_RANK")) return std::nullopt;
+  // A worker of `run --join` has no rank, and must not take that of an outer launcher.
+  const bool is_worker = read_variable("ROLLCALL_RANK") || read_variable("ROLLCALL_REPORT_SOCKET");
+  if (!read_variable("ROLLCALL_ATTEMPT") || !is_worker) return std::nullopt;
   return Launcher{.name = "rollcall",
                   .rank = read_variable("ROLLCALL_RANK"),
                   .world_size = read_variable("ROLLCALL_WORLD_SIZE"),

@@ -54,10 +54,6 @@ struct RendezvousPlan {
 /// value.
 RendezvousPlan plan_rendezvous(const RendezvousSettings& request);
 
-/// Tells `rollcall run`, if it started this process, that a rank is lost. The launcher then blames that rank,
-/// not the workers that fail because of it. Call it before the application can see the loss. Never blocks.
-void report_lost_rank(int rank) noexcept;
-
 /// Connects to a job's store from outside the job: it hosts nothing and ignores the launcher. The result sees
 /// every key, or one run's if the URL has a run_id. `token` defaults to ROLLCALL_TOKEN.
 std::shared_ptr<Store> open_store_as_observer(const Setting& url, Duration timeout, std::string token = {});

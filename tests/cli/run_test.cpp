@@ -185,6 +185,46 @@ TEST(Run, RestartsAllWorkersUpToTheLimit) {
   EXPECT_EQ(short_of_one.output().find("attempt 2"), std::string::npos);
 }
 
+TEST(Run, ElasticRestartsOneWorkerUpToTheLimit) {
+  const std::string script = with_steps(
+      "echo start $ROLLCALL_ATTEMPT $ROLLCALL_ELASTIC; if [ $RANK = 0 ]; then signal up; await third; exit; "
+      "fi; "
+      "await up; [ $ROLLCALL_ATTEMPT = 3 ] || exit 6; signal third");
+  Process run(run_script({"-n", "2", "--elastic"}, script));
+  EXPECT_TRUE(ends_with(run, 0,
+                        {"[0] start 0 1", "[1] start 3 1", "status 6; restarting it (restart 1 of 3)",
+                         "in 100 ms (restart 2 of 3)", "in 200 ms (restart 3 of 3)"}));
+  EXPECT_EQ(run.output().find("[0] start 1"), std::string::npos);
+  EXPECT_TRUE(ends_with(Process(run_script({"-n", "2", "--elastic", "--max-restarts", "1"}, script)), 6,
+                        {"has used up its restarts; stopping the workers", "first, rank 1"}));
+}
+
+TEST(Run, ElasticKeepsGoingWhenAskedTo) {
+  Process run(run_script({"-n", "2", "--elastic", "--max-restarts", "1", "--keep-going"},
+                         "[ $RANK = 0 ] || exit 4; read line; echo finished"));
+  run.await("going on without it");
+  run.tell("");
+  EXPECT_TRUE(ends_with(run, 4, {"(restart 1 of 1)", "[0] finished\n", "first, rank 1"}));
+}
+
+TEST(Run, ElasticKillsWhatAFailedWorkerHasStarted) {
+  Process run(
+      run_script({"-n", "1", "--elastic"},
+                 "[ $ROLLCALL_ATTEMPT = 0 ] || exec sleep 60; sleep 60 & echo child=$!; read line; exit 3"));
+  const Named child(run, "child");
+  run.tell("");
+  EXPECT_TRUE(child.ends());
+  run.signal(SIGTERM);
+  EXPECT_TRUE(ends_with(run, 128 + SIGTERM, {"(restart 1 of 3)", "got SIGTERM"}));
+}
+
+TEST(Run, AJobInsideAnElasticOneIsFixed) {
+  const Words inner = run_script({"-n", "1"}, "echo \"<$ROLLCALL_ELASTIC>\"");
+  Words outer = command({"run", "-n", "1", "--elastic", "--"});
+  outer.insert(outer.end(), inner.begin(), inner.end());
+  EXPECT_TRUE(ends_with(Process(outer), 0, {"[0] [0] <>\n"}));
+}
+
 TEST(Run, ForwardsSignals) {
   Process run(run_script(
       {"-n", "2", "--max-restarts", "3"},
@@ -250,6 +290,14 @@ TEST(Run, ExplainsMistakes) {
   EXPECT_TRUE(
       ends_with(run({"-n", "2", "--nnodes", "2", "--node-rank", "2", "true"}), 2, {"--node-rank='2'"}));
   EXPECT_TRUE(ends_with(run({"-n", "2", "--nnodes", "2", "--node-rank", "1", "true"}), 2, {"--master"}));
+  EXPECT_TRUE(ends_with(run({"-n", "2", "--keep-going", "--max-restarts", "1", "true"}), 2, {"excludes"}));
+  EXPECT_TRUE(ends_with(run({"-n", "2", "--elastic", "./absent"}), 127, {"cannot run './absent'"}));
+  EXPECT_TRUE(ends_with(run({"-n", "2", "--elastic", "--master", "file:///job", "true"}), 2, {"etcd://"}));
+  EXPECT_TRUE(
+      ends_with(run({"-n", "2", "--join", "127.0.0.1:1?rank=3", "true"}), 2, {"must not give a rank"}));
+  for (const char* option : {"--master", "--nnodes", "--node-rank"}) {
+    EXPECT_TRUE(ends_with(run({"-n", "2", "--join", "127.0.0.1:1", option, "1", "true"}), 2, {"excludes"}));
+  }
 }
 
 }  // namespace

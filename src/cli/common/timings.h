@@ -37,6 +37,36 @@ inline constexpr Duration kNodeRefusalTime{0.5};
 /// others to read the last event. It is bounded, because one of them may be frozen.
 inline constexpr Duration kNodeLeaveTimeout{5};
 
+/// The pause before an elastic worker's second restart. The first has none, since most failures are
+/// accidents. It then doubles, up to a limit that is well within the default rejoin_timeout.
+inline constexpr Duration kFirstRestartPause{0.1};
+inline constexpr Duration kLongestRestartPause{10};
+
+/// A worker that has run this long is not failing in a loop, so its next restart has no pause again.
+inline constexpr Duration kRunThatResetsPause{30};
+
+/// The shortest pause between two looks of an elastic node that waits for the others, for each node of the
+/// job.
+inline constexpr Duration kShortestNodePause{0.001};
+
+/// An elastic node reads about this many nodes' records for each heartbeat of its own.
+inline constexpr int kNodesReadPerHeartbeat = 32;
+
+/// Of a longer time between two looks at a node, only this much counts as its silence.
+inline constexpr Duration kLongestGapInSilence = 2 * kNodeHeartbeatInterval;
+
+/// How long a job must be seen without workers before its latecomers are stopped.
+inline constexpr Duration kConfirmationTime{0.5};
+
+/// How long a worker's port gets to accept or refuse a connection. The node's heartbeats wait meanwhile.
+inline constexpr Duration kMemberProbeTimeout{0.25};
+
+/// How long a look at the head of the job's log waits, in case it was deleted just after it had been found.
+inline constexpr Duration kLogPeekTimeout{0.25};
+
+/// How long --join looks for a job, unless a join timeout is given. It covers a job that is just starting.
+inline constexpr Duration kFindJobTimeout{5};
+
 /// How long a prompt or a progress line is held back in the hope that its end follows. A person does not
 /// notice this delay.
 inline constexpr std::chrono::milliseconds kUnfinishedLineDelay{100};

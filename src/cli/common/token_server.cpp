@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "cli/common/timings.h"
 #include "net/socket.h"
+#include "rendezvous/url.h"
 
 namespace rollcall::detail {
 namespace {
@@ -65,6 +66,19 @@ std::optional<std::string> fetch_token(const std::string& master, Duration timeo
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+// The job's token server is asked first, because ROLLCALL_TOKEN may be meant for another job.
+std::string find_token(const std::optional<Setting>& master, Duration timeout) {
+  if (master) {
+    const Url url = parse_url(*master);
+    if (url.scheme == "tcp" || url.scheme == "parallel") {
+      Endpoint endpoint = url.endpoint();
+      if (to_lower(endpoint.host) == "localhost") endpoint.host = "127.0.0.1";
+      if (auto token = fetch_token(endpoint.to_string(), timeout)) return *token;
+    }
+  }
+  return read_variable("ROLLCALL_TOKEN").value_or(Setting{}).value;
 }
 
 std::vector<std::string> list_local_jobs() {

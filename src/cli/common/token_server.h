@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/settings.h"
 #include "base/system.h"
 
 namespace rollcall::detail {
@@ -32,6 +33,9 @@ class TokenServer {
 /// The token of this user's job whose master is that HOST:PORT. It may be empty. Nothing if no server
 /// answers.
 std::optional<std::string> fetch_token(const std::string& master, Duration timeout);
+
+/// The token for the job at this URL: that of this user's job there, or else ROLLCALL_TOKEN. It may be empty.
+std::string find_token(const std::optional<Setting>& master, Duration timeout);
 
 /// The HOST:PORT of the master of each job that this user has started here with `rollcall run`.
 std::vector<std::string> list_local_jobs();

@@ -3,35 +3,25 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 #include "base/text.h"
 #include "cli/common/timings.h"
 #include "cli/run/processes.h"
-#include "net/socket.h"
 
 namespace rollcall::detail {
 
 Attempt::Attempt(const Job& job, NodeLayout layout, int number, OutputRelay& output)
-    : job_(job),
-      layout_(std::move(layout)),
-      number_(number),
-      output_(output),
-      report_name_("rollcall-report-" + to_hex(random_bytes(8))) {}
+    : job_(job), layout_(std::move(layout)), number_(number), output_(output) {}
 
 void Attempt::start() {
-  reports_ =
-      checked_fd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "cannot open a socket");
-  const Address address = unix_address(report_name_);
-  if (::bind(reports_.get(), address.get(), address.length) != 0)
-    throw SystemError("cannot bind a local socket");
-
+  const std::string report_name = reports_.emplace().name();
   std::map<std::string, std::string> variables{{"ROLLCALL_ATTEMPT", concat(number_)},
-                                               {"ROLLCALL_REPORT_SOCKET", report_name_},
+                                               {"ROLLCALL_REPORT_SOCKET", report_name},
                                                {"ROLLCALL_WORLD_SIZE", concat(layout_.world_size)},
                                                {"WORLD_SIZE", concat(layout_.world_size)},
                                                {"LOCAL_WORLD_SIZE", concat(job_.workers)}};
+  if (job_.is_nested) variables["ROLLCALL_ELASTIC"] = "";  // That was said of the outer job.
   if (!job_.workers_meet_elsewhere) {
     variables["ROLLCALL_MASTER"] = layout_.master_url;
     if (!job_.token.empty()) variables["ROLLCALL_TOKEN"] = job_.token;
@@ -63,11 +53,10 @@ const Attempt::Worker* Attempt::local_worker(int rank) const {
 // no harm that the socket drops later ones when it is full.
 std::optional<int> Attempt::read_lost_rank() {
   constexpr std::string_view kStart = "lost ";
-  std::array<char, 32> report{};
-  const ssize_t size = ::recv(reports_.get(), report.data(), report.size() - 1, 0);
+  const std::string report = reports_ ? reports_->receive().value_or("") : "";
   int rank = -1;
-  if (!std::string_view(report.data()).starts_with(kStart)) return std::nullopt;
-  std::from_chars(report.data() + kStart.size(), report.data() + size, rank);
+  if (!report.starts_with(kStart)) return std::nullopt;
+  std::from_chars(report.data() + kStart.size(), report.data() + report.size(), rank);
   return rank >= 0 && rank < layout_.world_size ? std::optional(rank) : std::nullopt;
 }
 
@@ -109,9 +98,7 @@ std::optional<Failure> Attempt::take_first_failure() {
 
 void Attempt::signal(int number) const {
   for (const Worker& worker : workers_) {
-    if (worker.wait_status) continue;
-    if (::getpgid(worker.pid) != worker.pid) ::kill(worker.pid, number);  // It has left its group.
-    ::kill(-worker.pid, number);
+    if (!worker.wait_status) signal_group(worker.pid, number);
   }
 }
 

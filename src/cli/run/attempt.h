@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "cli/run/job.h"
 #include "cli/run/output_relay.h"
+#include "cli/run/report_socket.h"
 
 namespace rollcall::detail {
 
@@ -54,8 +55,7 @@ class Attempt {
   const NodeLayout layout_;
   const int number_;
   OutputRelay& output_;
-  const std::string report_name_;
-  Fd reports_;
+  std::optional<ReportSocket> reports_;
   std::vector<Worker> workers_;
   int running_ = 0;
   bool stopping_ = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,8 +12,10 @@ struct RunArguments {
   std::string nodes = "1";
   std::string node_rank;
   std::string master;
-  std::string max_restarts = "0";
+  std::optional<std::string> join;
+  std::optional<std::string> max_restarts;
   std::string grace = "10s";
+  bool elastic = false;
   bool keep_going = false;
   bool no_prefix = false;
   std::vector<std::string> command;

@@ -2,11 +2,13 @@
 
 #include <rollcall/duration.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "net/endpoint.h"
 #include "rendezvous/timings.h"
+#include "rendezvous/url.h"
 
 namespace rollcall::detail {
 
@@ -29,6 +31,24 @@ struct Job {
 
   /// Whether the workers keep the ROLLCALL_MASTER that they inherit, instead of using this command's store.
   bool workers_meet_elsewhere = false;
+
+  /// Whether a worker of another `rollcall run` has started this one.
+  bool is_nested = false;
+
+  // The rest is for --elastic and --join.
+
+  bool is_elastic = false;
+  bool adds_workers = false;  ///< --join.
+  bool token_is_random = false;
+  std::string run_id;
+  std::string join_timeout_in_url;  ///< As typed, or empty.
+
+  /// Whether node 0 is not to host the store at `master`, and whether that was named by parallel://.
+  bool store_runs_elsewhere = false;
+  bool wants_proxy = false;
+
+  /// Replaces `master` for a store that is not named by HOST:PORT alone, such as etcd.
+  std::optional<Url> other_store;
 };
 
 /// This node's place in the job, which is known once all nodes have joined.
@@ -47,6 +67,8 @@ struct NodeLayout {
 struct Failure {
   int status = 1;  ///< What the command exits with.
   std::string text;
+
+  bool operator==(const Failure&) const = default;
 };
 
 }  // namespace rollcall::detail

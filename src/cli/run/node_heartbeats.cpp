@@ -8,12 +8,15 @@
 
 namespace rollcall::detail {
 
+Duration heartbeat_interval(const Job& job) {
+  if (!has_limit(job.peer_timeout)) return kNodeHeartbeatInterval;
+  return std::min(kNodeHeartbeatInterval, job.peer_timeout / kNodeHeartbeatsPerTimeout);
+}
+
 NodeHeartbeats::NodeHeartbeats(Store& store, const Job& job)
     : store_(store),
       job_(job),
-      interval_(has_limit(job.peer_timeout)
-                    ? std::min(kNodeHeartbeatInterval, job.peer_timeout / kNodeHeartbeatsPerTimeout)
-                    : kNodeHeartbeatInterval),
+      interval_(heartbeat_interval(job)),
       peers_(job.nodes, Peer{SilenceMeter(job.peer_timeout)}) {}
 
 void NodeHeartbeats::send() { store_.set(node_keys::heartbeat(job_.node_rank), concat(++sent_)); }

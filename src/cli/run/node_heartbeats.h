@@ -11,6 +11,9 @@
 
 namespace rollcall::detail {
 
+/// The time between two heartbeats of a node.
+Duration heartbeat_interval(const Job& job);
+
 /// Every node raises a number in the store at a fixed interval. Node 0 reads them all, and takes a node for
 /// lost when its number has stood still for the peer timeout. For one thread.
 class NodeHeartbeats {

@@ -44,7 +44,7 @@ std::string claim_node_rank(Store& store, const Job& job, TimePoint deadline) {
   const NodeRecord own{job.workers,
                        concat("--nnodes ", job.nodes, " --max-restarts ", job.max_restarts,
                               job.keep_going ? " --keep-going" : ""),
-                       concat("host ", host_name(), ", pid ", ::getppid())};
+                       describe_this_run()};
   store.set(node_keys::heartbeat(job.node_rank), "0");
   const CompareSetResult claim = store.compare_set(node_keys::record(job.node_rank), "", own.encode());
   if (!claim.swapped) {
@@ -86,6 +86,8 @@ Participant node_participant(const Job& job) {
           .role = "node",
           .checks_run_id = false};
 }
+
+std::string describe_this_run() { return concat("host ", host_name(), ", pid ", ::getppid()); }
 
 NodeConnection join_nodes(const Job& job, TimePoint deadline, const std::stop_token& stop) {
   NodeConnection connection = connect_to_current_job(job, deadline, stop);

@@ -26,6 +26,9 @@ struct NodeConnection {
 /// This node, as rendezvous sees it.
 Participant node_participant(const Job& job);
 
+/// "host a, pid 4711", with the pid that the user sees.
+std::string describe_this_run();
+
 /// Hosts the store or connects to it, and claims this node's rank. The last node to do so posts `started`.
 /// Throws `join_conflict` if the rank is taken or the settings differ from node 0's.
 NodeConnection join_nodes(const Job& job, TimePoint deadline, const std::stop_token& stop);

@@ -6,10 +6,10 @@
 
 #include "base/text.h"
 
-// The keys through which the nodes of `rollcall run` coordinate, in the store that node 0 hosts.
+// The keys through which the nodes of `rollcall run` coordinate.
 namespace rollcall::detail::node_keys {
 
-/// All the others are under this prefix.
+/// The keys of a fixed job are under this prefix.
 inline constexpr const char* kPrefix = "rollcall.run.v1";
 
 /// How many nodes have claimed their rank. The last one posts `started`.
@@ -39,6 +39,11 @@ inline std::string workers_gone(int attempt, int node) { return concat(attempt, 
 
 /// Counts those nodes. The last one posts `ended`; if a node is lost, node 0 does.
 inline std::string workers_gone_count(int attempt) { return concat(attempt, "/gone"); }
+
+/// An elastic job has only its ElasticJobRecord, and an ElasticNodeRecord for each node under record(). They
+/// are under a prefix of their own, within the keys of the job's run id.
+inline constexpr const char* kElasticPrefix = "rollcall.run.elastic.v1";
+inline constexpr const char* kElasticJob = "job";
 
 /// One key for each node, by rank.
 template <class KeyOfNode>

@@ -37,7 +37,9 @@ std::vector<std::string> merged_environment(const std::map<std::string, std::str
     const std::string text = *entry;
     if (!variables.contains(text.substr(0, text.find('=')))) entries.push_back(text);
   }
-  for (const auto& [name, value] : variables) entries.push_back(concat(name, '=', value));
+  for (const auto& [name, value] : variables) {
+    if (!value.empty()) entries.push_back(concat(name, '=', value));
+  }
   return entries;
 }
 
@@ -95,6 +97,11 @@ pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::s
   const bool is_here = command[0].find('/') == std::string::npos && ::access(argv[0], X_OK) == 0;
   throw SystemError(
       concat("cannot run ", quote(command[0]), is_here ? " (for the one here, put ./ first)" : ""), number);
+}
+
+void signal_group(pid_t child, int number) {
+  if (::getpgid(child) != child) ::kill(child, number);  // It has left its group.
+  ::kill(-child, number);
 }
 
 std::set<pid_t> list_children() {

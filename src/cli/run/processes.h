@@ -13,9 +13,13 @@
 namespace rollcall::detail {
 
 /// Starts a program in a process group of its own, which dies if the calling thread does. It gets this
-/// process's environment with `variables` on top. An `input` of -1 is /dev/null. Throws SystemError.
+/// process's environment with `variables` on top, where an empty value removes the variable. An `input` of -1
+/// is /dev/null. Throws SystemError.
 pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::string>& variables, int input,
             int output, int errors);
+
+/// Sends a signal to a child that spawn() has started, and to its process group.
+void signal_group(pid_t child, int number);
 
 /// The processes whose parent this one is.
 std::set<pid_t> list_children();

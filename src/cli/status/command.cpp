@@ -10,7 +10,6 @@
 #include "cli/common/process_setup.h"
 #include "cli/common/token_server.h"
 #include "cli/status/view.h"
-#include "rendezvous/url.h"
 
 namespace rollcall::detail {
 namespace {
@@ -27,19 +26,6 @@ Setting choose_master(const StatusArguments& arguments) {
   throw Error(ErrorCode::invalid_argument, message);
 }
 
-// The job's token server is asked first, because ROLLCALL_TOKEN may be meant for another job.
-std::string choose_token(const std::optional<Setting>& master, Duration timeout) {
-  if (master) {
-    const Url url = parse_url(*master);
-    if (url.scheme == "tcp" || url.scheme == "parallel") {
-      Endpoint endpoint = url.endpoint();
-      if (to_lower(endpoint.host) == "localhost") endpoint.host = "127.0.0.1";
-      if (auto token = fetch_token(endpoint.to_string(), timeout)) return *token;
-    }
-  }
-  return read_variable("ROLLCALL_TOKEN").value_or(Setting{}).value;
-}
-
 // Takes snapshots of one job. If the store stops answering, it goes on with the last list of workers.
 class JobInspector {
  public:
@@ -50,7 +36,7 @@ class JobInspector {
       worker_ = parse_endpoint({"--worker", arguments.worker});
     }
     access_.timeout = Setting{"--timeout", arguments.timeout}.as_duration();
-    access_.token = choose_token(master_, access_.timeout);
+    access_.token = find_token(master_, access_.timeout);
   }
 
   /// Returns nothing once the job has ended.

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "membership/timings.h"
 #include "net/socket.h"
+#include "rendezvous/report.h"
 #include "rpc/agent/agent_core.h"
 #include "rpc/collectives/mailbox.h"
 #include "rpc/control/this_process.h"

@@ -1,0 +1,134 @@
+#include "cli/run/elastic_worker.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/text.h"
+#include "cli/common/timings.h"
+#include "cli/run/processes.h"
+
+namespace rollcall::detail {
+
+ElasticWorker::ElasticWorker(const Job& job, Launch launch, OutputRelay& output)
+    : job_(job), output_(output), title_(std::move(launch.title)) {
+  launch.variables["ROLLCALL_REPORT_SOCKET"] = reports_.name();
+  const std::string prefix = job.prefix_output ? concat('[', launch.label, "] ") : "";
+  const Fd lines = output.open(STDOUT_FILENO, prefix);
+  const Fd errors = output.open(STDERR_FILENO, prefix);
+  pid_ =
+      spawn(job.command, launch.variables, launch.reads_input ? STDIN_FILENO : -1, lines.get(), errors.get());
+}
+
+int ElasticWorker::update(const View* view) {
+  int joins = 0;
+  while (const std::optional<std::string> report = reports_.receive()) {
+    std::istringstream words(*report);
+    std::string kind;
+    unsigned stage = 0;
+    std::uint64_t nonce = 0;
+    if (!(words >> kind >> stage >> nonce) || kind != "stage") continue;
+    if (stage > static_cast<unsigned>(WorkerStage::left)) continue;
+    take_report(static_cast<WorkerStage>(stage), nonce);
+    if (static_cast<WorkerStage>(stage) == WorkerStage::joined) ++joins;
+  }
+  for (Agent& agent : agents_) compare(agent, view);
+  lost_at_ = find_lost() != nullptr ? std::min(lost_at_, Clock::now()) : kNever;
+  return joins;
+}
+
+void ElasticWorker::take_report(WorkerStage stage, std::uint64_t nonce) {
+  if (const auto known = std::ranges::find(agents_, nonce, &Agent::nonce); known != agents_.end()) {
+    known->stage = std::max(known->stage, stage);
+  } else {
+    std::erase_if(agents_, [](const Agent& agent) { return agent.stage == WorkerStage::left || agent.loss; });
+    agents_.push_back({nonce, stage});
+  }
+  if (stage == WorkerStage::joining) has_seen_draining_ = false;
+  if (stage == WorkerStage::joined) has_joined_ = true;
+  if (stage == WorkerStage::draining) has_seen_draining_ = true;
+}
+
+void ElasticWorker::compare(Agent& agent, const View* view) {
+  const auto is_listed_at = [&](int rank) {
+    return view != nullptr && view->roster->has_rank(rank) && view->roster->nonce(rank) == agent.nonce;
+  };
+  for (int rank = 0; agent.rank < 0 && view != nullptr && rank < view->roster->size(); ++rank) {
+    if (is_listed_at(rank)) agent.rank = rank;
+  }
+  if (agent.rank < 0) return;
+  if (!is_listed_at(agent.rank)) {
+    // Its loss may never have been seen: another process has its rank already, or the job's keys are gone.
+    const bool thinks_it_is_in = agent.stage == WorkerStage::joined || agent.stage == WorkerStage::draining;
+    if (thinks_it_is_in && !agent.loss) agent.loss = "the job has gone on without it";
+    if (agent.stage == WorkerStage::left && has_seen_draining_) agent.loss.reset();
+    return;
+  }
+  const bool is_running = view->phase == View::Phase::running;
+  if (!is_running) has_seen_draining_ = true;
+  const Loss* const loss = view->find_loss(agent.rank);
+  const bool went_in_order =
+      (loss != nullptr && loss->has_left) || (agent.stage == WorkerStage::left && !is_running);
+  agent.loss = loss != nullptr && !went_in_order ? std::optional(loss->reason) : std::nullopt;
+}
+
+// Null while any of its agents is in good standing.
+const ElasticWorker::Agent* ElasticWorker::find_lost() const {
+  const Agent* lost = nullptr;
+  for (const Agent& agent : agents_) {
+    if (!agent.loss && agent.stage != WorkerStage::left) return nullptr;
+    if (agent.loss) lost = &agent;
+  }
+  return lost;
+}
+
+bool ElasticWorker::is_at(WorkerStage stage) const {
+  return std::ranges::find(agents_, stage, &Agent::stage) != agents_.end();
+}
+
+void ElasticWorker::signal(int number) const { signal_group(pid_, number); }
+
+void ElasticWorker::stop(int number) {
+  if (std::exchange(was_stopped_, true) && number != SIGKILL) return;
+  was_killed_ = was_killed_ || number == SIGKILL;
+  kill_at_ = deadline_after(was_killed_ ? kUnkillableReportInterval : job_.grace);
+  signal(number);
+  signal(SIGCONT);  // A stopped process would not act on it.
+}
+
+TimePoint ElasticWorker::advance() {
+  const Agent* const lost = was_killed_ ? nullptr : find_lost();
+  // It may be on its way out, and how it ends says more than SIGKILL would. One that has left the job by
+  // itself is known to be running, and gets longer.
+  const Duration patience = has_limit(job_.peer_timeout) ? std::min(kLostWorkerExitTimeout, job_.peer_timeout)
+                                                         : kLostWorkerExitTimeout;
+  const TimePoint give_up_at =
+      lost != nullptr ? deadline_after(has_left() ? job_.grace : patience, lost_at_) : kNever;
+  const TimePoint now = Clock::now();
+  if (now < std::min(kill_at_, give_up_at)) return std::min(kill_at_, give_up_at);
+  if (was_killed_) {
+    output_.say(describe_unkillable(name()));
+  } else if (lost != nullptr && now >= give_up_at) {
+    output_.say(concat("killing ", name(), ", which the job has lost: ", lost->loss.value_or("")));
+    was_killed_as_lost_ = true;
+  } else {
+    output_.say(concat("killing ", name(), ", still running ", job_.grace, " after being asked to stop"));
+  }
+  was_killed_ = true;
+  signal(SIGKILL);
+  return kill_at_ = deadline_after(kUnkillableReportInterval);
+}
+
+std::string ElasticWorker::name() const {
+  const bool has_new_rank = job_.adds_workers && !agents_.empty() && agents_.back().rank >= 0;
+  return concat(title_, " (", has_new_rank ? concat("rank ", agents_.back().rank, ", ") : "",
+                job_.nodes > 1 ? concat("host ", host_name(), ", ") : "", "pid ", pid_, ')');
+}
+
+Failure ElasticWorker::describe_failure(int wait_status) const {
+  return {shell_status(wait_status), concat(name(), was_killed_as_lost_ ? " was lost to the job, and " : " ",
+                                            describe_exit(wait_status))};
+}
+
+}  // namespace rollcall::detail

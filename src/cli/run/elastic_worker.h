@@ -1,0 +1,97 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "cli/run/job.h"
+#include "cli/run/output_relay.h"
+#include "cli/run/report_socket.h"
+#include "membership/view.h"
+#include "rendezvous/report.h"
+
+namespace rollcall::detail {
+
+/// One process that an elastic `rollcall run` has started, until it is reaped. It has a report socket of its
+/// own and knows itself in the job's log by its nonce, so no news of another process can be taken for its
+/// own. For the supervisor's thread.
+class ElasticWorker {
+ public:
+  struct Launch {
+    std::string title;  ///< "rank 2", for messages.
+    std::string label;  ///< What stands in brackets before its lines.
+    std::map<std::string, std::string> variables;
+    bool reads_input = false;
+  };
+
+  /// Starts it. Throws SystemError.
+  ElasticWorker(const Job& job, Launch launch, OutputRelay& output);
+
+  pid_t pid() const { return pid_; }
+
+  /// Readable when it has reported something.
+  int fd() const { return reports_.fd(); }
+
+  /// Takes its reports, and compares them with the job's latest view, which may be null. Returns how many
+  /// times it has joined since the last call.
+  int update(const View* view);
+
+  // All false for a program that does not use the library.
+  bool has_joined() const { return has_joined_; }  ///< At any time.
+  bool is_joining() const { return is_at(WorkerStage::joining); }
+  bool is_in_job() const { return is_at(WorkerStage::joined) || is_at(WorkerStage::draining); }
+  bool has_left() const { return !agents_.empty() && !is_joining() && !is_in_job(); }
+  bool has_seen_draining() const { return has_seen_draining_; }
+
+  /// Sends a signal to it and whatever it has started.
+  void signal(int number) const;
+
+  /// Sends it this signal, and SIGKILL once the grace period has passed.
+  void stop(int number);
+  bool was_stopped() const { return was_stopped_; }
+
+  /// Kills it if its grace period has passed, or if the job has lost it and it does not exit by itself.
+  /// Returns when to call this again.
+  TimePoint advance();
+
+  /// "rank 2 (pid 4121)".
+  std::string name() const;
+
+  /// What an exit with this status amounts to.
+  Failure describe_failure(int wait_status) const;
+
+ private:
+  // One call of init_rpc. A process may make several, in turn or at once, and so may its children.
+  struct Agent {
+    std::uint64_t nonce;
+    WorkerStage stage;
+    int rank = -1;  // Known once the log has been seen to list it.
+    std::optional<std::string> loss{};
+  };
+
+  bool is_at(WorkerStage stage) const;
+  void take_report(WorkerStage stage, std::uint64_t nonce);
+  void compare(Agent& agent, const View* view);
+  const Agent* find_lost() const;
+
+  const Job& job_;
+  OutputRelay& output_;
+  const std::string title_;
+  const ReportSocket reports_;
+  pid_t pid_ = -1;
+  std::vector<Agent> agents_;
+  bool has_joined_ = false;
+  bool has_seen_draining_ = false;
+
+  TimePoint lost_at_ = kNever;
+  TimePoint kill_at_ = kNever;
+  bool was_stopped_ = false;
+  bool was_killed_ = false;
+  bool was_killed_as_lost_ = false;
+};
+
+}  // namespace rollcall::detail
