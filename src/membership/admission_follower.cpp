@@ -199,6 +199,7 @@ class Application {
     }
     if (table_holds(table, self_)) {
       store_.recognise_by(keys_.head());
+      admission_.log.reset();
       admission_.job.install_table(master_, table);
       co_return admission_.start_running();
     }

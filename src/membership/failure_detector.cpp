@@ -244,7 +244,7 @@ void FailureDetector::update_suspects(int rank, const Peer& peer) {
       std::exchange(suspect->second, monitor.is_proven_gone()) != monitor.is_proven_gone() || is_new;
   // A firewall may refuse all of the leader's connections, which it must know before its first verdict.
   if (is_new && monitor.is_refusing() && job_.can_elect() && job_.is_leader() && suspects_.size() == 1) {
-    for (const int child : children_) ping_soon(child);
+    for (const auto& [other, unused] : heartbeats_.peers()) ping_soon(other);
   }
   // Refusals become a verdict within half a second, and failed calls wait for one, so neither can wait for
   // the regular pings to bring a witness's word.

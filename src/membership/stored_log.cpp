@@ -27,11 +27,14 @@ void StoredLog::reset() {
 
 Procedure<> StoredLog::read() {
   const std::string key = job_.keys().head();
+  const TimePoint start = scheduler_.now();
   for (bool is_taken = false; !is_taken;) {
     const bool is_there = co_await store_.has(key);
     if (!is_there) co_return note_gone();
     auto stored = co_await store_.get(key, scheduler_.after(membership::kPeekTimeout));
     if (stored) is_taken = co_await take(std::move(*stored));
+    // A snapshot that somebody has deleted must not make this loop flood the store.
+    if (!is_taken) co_await scheduler_.sleep(membership::pause_after(scheduler_.now() - start));
   }
 }
 
@@ -43,8 +46,11 @@ Procedure<bool> StoredLog::take(std::string stored) {
     co_return true;
   }
   if (head.snapshot > job_.log().index()) {
-    const auto chunks =
-        co_await store_.get_all(snapshot_keys(job_.keys(), head), scheduler_.after(membership::kPeekTimeout));
+    StoreClient::Strings keys = snapshot_keys(job_.keys(), head);
+    if (keys.empty()) throw Error(ErrorCode::unavailable, "the head of the job's log names no snapshot");
+    const bool is_there = co_await store_.has(keys.front());
+    if (!is_there) co_return false;
+    const auto chunks = co_await store_.get_all(std::move(keys), scheduler_.after(membership::kPeekTimeout));
     if (!chunks) co_return false;
     job_.apply(decode_snapshot(*chunks));
   }

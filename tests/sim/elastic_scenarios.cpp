@@ -115,7 +115,7 @@ void Scenario::replace_one_worker() {
   };
   run_until([&] { return count_admitted() > 0; }, time_.in(limit));
   require(count_admitted() == 1, victim.name(), " has not been replaced within ", limit);
-  run_for(1s);
+  run_for(2s);  // A process that reads a snapshot just as it is replaced loses a second.
   for (const Process* const claimant : claimants) {
     const std::optional<Error>& failure = claimant->program.first_failure;
     require(claimant->view || (failure && failure->code() == ErrorCode::join_conflict), claimant->name(),
