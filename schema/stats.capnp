@@ -70,4 +70,7 @@ struct Stats {
   lost @7 :List(Loss);
   waits @8 :List(Wait);
   unobservedFailures @9 :UInt64;
+  incarnation @10 :Int32;
+  leader @11 :Int32 = -1;
+  isElastic @12 :Bool;
 }

@@ -18,6 +18,9 @@ struct Loss {
 
   # Rank 0 says this of itself when it leaves because the store has failed. The reason is that failure.
   storeFailed @2 :Bool;
+
+  incarnation @3 :Int32;
+  hasLeft @4 :Bool;  # It went by leave().
 }
 
 # A process that joins an elastic job while it runs.

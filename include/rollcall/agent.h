@@ -19,7 +19,15 @@
 namespace rollcall {
 namespace detail {
 class AgentCore;
-}
+
+enum class WorkerChange { lost, joined };
+using WorkerCallback = std::function<void(const WorkerInfo&, int incarnation)>;
+
+/// A callback that could do without the incarnation is not given it.
+template <class Callback>
+concept NeedsIncarnation = !std::is_invocable_v<Callback&, const WorkerInfo&> &&
+                           std::is_invocable_v<Callback&, const WorkerInfo&, int>;
+}  // namespace detail
 
 enum class CallbackId : std::uint64_t {};
 
@@ -39,7 +47,8 @@ class Agent {
 
   /// Blocks until every worker has joined. Throws invalid_argument for a bad setting, join_conflict if
   /// processes disagree about the job, `timeout` naming the missing ranks, `unauthenticated`, worker_lost or
-  /// `unavailable`. It may be called again after a failure or after shutdown().
+  /// `unavailable`. It may be called again after a failure, shutdown() or leave(). A latecomer to an elastic
+  /// job waits only to be admitted; calls that reach it meanwhile start once it has been.
   void join();
 
   /// Keeps serving until every worker has called it and no call or continuation is left anywhere, for however
@@ -47,15 +56,28 @@ class Agent {
   /// Once all have entered, new calls from the application's own threads fail. It always releases everything,
   /// and then throws worker_lost if a worker was lost or `unavailable` if the store was. From a handler or
   /// continuation it throws invalid_argument and does nothing.
+  ///
+  /// In an elastic job it also waits, for up to rejoin_timeout, until each lost founder has been replaced,
+  /// and throws worker_lost only for those that were not.
   void shutdown(ShutdownOptions options = {});
 
+  /// Takes this worker out of an elastic job, which goes on. It blocks until its calls, handlers and
+  /// continuations have finished and its callers have their replies. Meanwhile new calls to it fail as
+  /// worker_lost without running, and those from the application's own threads as not_initialized.
+  ///
+  /// It throws invalid_argument and does nothing in a fixed job, from a handler or continuation, and on a
+  /// worker that hosts the job's store. Otherwise it always releases everything, and then throws worker_lost
+  /// or `unavailable` if the job could not be told.
+  void leave();
+
   /// Blocks until every worker has called it, for however long that takes. Throws worker_lost if one is lost,
-  /// and `unavailable` if one is in shutdown() instead.
+  /// and `unavailable` if one is in shutdown() instead. In an elastic job it is for the workers that started
+  /// the job, and throws invalid_argument on a latecomer.
   void barrier();
 
   bool is_initialized() const;
 
-  /// These throw unknown_worker.
+  /// A name or rank means the latest process to hold it. These throw unknown_worker.
   WorkerInfo get_worker_info(std::string_view name) const;
   WorkerInfo get_worker_info(int rank) const;
   WorkerInfo get_current_worker_info() const;
@@ -63,22 +85,62 @@ class Agent {
   /// In rank order, lost workers included.
   std::vector<WorkerInfo> get_all_worker_infos() const;
 
+  /// In rank order, without those that are known to be lost or to have left. Does not block.
+  std::vector<WorkerInfo> live_workers() const;
+
   int rank() const;
-  int world_size() const;
   bool is_master() const { return rank() == 0; }
 
-  /// Workers on one host are numbered in rank order, and hosts in the order of their lowest ranks.
+  /// One more than the highest rank so far. In an elastic job it may grow, and not every rank below it need
+  /// have a worker.
+  int world_size() const;
+
+  /// How many processes held this worker's rank before it.
+  int incarnation() const;
+
+  /// The same for the latest process to hold that name or rank. Throws unknown_worker.
+  int incarnation(const Target& worker) const;
+
+  /// Whether this worker replaced another, or was added to the running job.
+  bool joined_late() const;
+
+  /// Workers on one host are numbered in rank order, and hosts in the order of their lowest ranks. These stay
+  /// what they were when this worker joined.
   int local_rank() const;
   int local_world_size() const;
   int host_rank() const;
   int num_hosts() const;
   bool is_local_master() const { return local_rank() == 0; }
 
-  /// False once the worker is known to be lost, which is final. Does not block.
+  /// False once the worker is known to be lost or to have left, until another process takes its place. Does
+  /// not block.
   bool is_alive(const Target& worker) const;
 
-  /// Runs `callback` on a pool thread once for each lost worker, those lost earlier too, until shutdown().
+  /// Blocks until a worker of that name or rank is alive, which need not be in the job yet. It never returns
+  /// a process on which a call has failed as worker_lost. The target's time limits apply as to a call, and
+  /// throw `timeout`. Where no worker can join, as in a fixed job or one that is ending, it does not wait,
+  /// and throws worker_lost or unknown_worker instead.
+  WorkerInfo wait_for_worker(const Target& worker);
+
+  /// Runs `callback` on a pool thread once for each worker that is lost or leaves, until shutdown(). It also
+  /// runs for those whose places are empty already. It may take the incarnation as a second parameter.
+  ///
+  /// In an elastic job these callbacks and those of on_worker_joined() run one at a time, in the order of the
+  /// events. So a callback may call wait_for_worker(), but must not wait for a later callback.
   CallbackId on_worker_lost(std::function<void(const WorkerInfo&)> callback);
+
+  template <detail::NeedsIncarnation Callback>
+  CallbackId on_worker_lost(Callback callback) {
+    return add_callback(detail::WorkerChange::lost, std::move(callback));
+  }
+
+  /// The same for each latecomer that joins after this worker, those that have joined and still live too.
+  CallbackId on_worker_joined(std::function<void(const WorkerInfo&)> callback);
+
+  template <detail::NeedsIncarnation Callback>
+  CallbackId on_worker_joined(Callback callback) {
+    return add_callback(detail::WorkerChange::joined, std::move(callback));
+  }
 
   /// Waits for the callback if it is running on another thread. An unknown id is ignored.
   void remove_callback(CallbackId id);
@@ -216,6 +278,7 @@ class Agent {
   /// A handle that owns nothing, for the free functions and this_call().
   explicit Agent(detail::AgentCore* core) : core_(core) {}
 
+  CallbackId add_callback(detail::WorkerChange change, detail::WorkerCallback callback);
   void add_handler(const detail::FunctionName& name, std::shared_ptr<detail::Handler> handler);
   void remove_handler(const detail::FunctionName& name);
 

@@ -24,6 +24,9 @@ class CallContext {
   /// Who called. A client that is no worker has rank -1.
   WorkerInfo caller() const;
 
+  /// Which holder of the caller's rank called: 0 for the first, and for a client that is no worker.
+  int caller_incarnation() const;
+
   /// When the caller stops waiting. Calls that the handler makes end by then too, unless their target is
   /// detached().
   std::optional<std::chrono::steady_clock::time_point> deadline() const;

@@ -18,12 +18,12 @@ enum class ErrorCode {
   remote_exception,    ///< The handler threw.
   timeout,             ///< The time ran out. A call may or may not have run.
   cancelled,           ///< The operation was cancelled. A call may or may not have run.
-  worker_lost,         ///< A worker that was needed is dead or silent. This is final.
-  join_conflict,       ///< Two processes disagree about the job, or one does not belong to it.
-  too_large,           ///< A size limit was passed. Only that operation failed.
-  overloaded,          ///< There was no room for the call, and it did not run.
-  unauthenticated,     ///< The two sides do not share a token.
-  unavailable,         ///< A store, a connection or a system resource failed.
+  worker_lost,      ///< A worker that was needed is dead or silent, or has left. That process never returns.
+  join_conflict,    ///< Two processes disagree about the job, or one does not belong to it.
+  too_large,        ///< A size limit was passed. Only that operation failed.
+  overloaded,       ///< There was no room for the call, and it did not run.
+  unauthenticated,  ///< The two sides do not share a token.
+  unavailable,      ///< A store, a connection or a system resource failed.
 };
 
 /// The code's name as it is spelled above.

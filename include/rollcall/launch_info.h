@@ -6,6 +6,7 @@ namespace rollcall {
 
 /// What the environment says about this process.
 struct LaunchInfo {
+  /// -1 if the process is to join a running elastic job, which will give it its rank.
   int rank = 0;
   int world_size = 1;
 

@@ -71,6 +71,15 @@ struct Options {
   /// ROLLCALL_MAX_QUEUED_BYTES. The limit on the arguments, from all peers together, that wait here for a
   /// handler or for an object's turn. Further calls stay with their callers. Default: 1 GiB.
   std::optional<std::uint64_t> max_queued_bytes{};
+
+  /// ROLLCALL_ELASTIC. Whether workers may be replaced, be added and leave while the job runs. All workers
+  /// must agree on it. With it, a process that has a master or a store but no rank joins a running job.
+  /// Default: off.
+  std::optional<bool> elastic{};
+
+  /// ROLLCALL_REJOIN_TIMEOUT. How long shutdown() waits, in an elastic job, for a lost founder to be
+  /// replaced. Zero is not at all. Default: 60 s.
+  std::optional<Duration> rejoin_timeout{};
 };
 
 struct ShutdownOptions {

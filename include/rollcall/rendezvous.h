@@ -17,6 +17,8 @@ namespace rollcall {
 struct Rendezvous {
   /// Sees only this run's keys.
   std::shared_ptr<Store> store;
+
+  /// As in LaunchInfo.
   int rank = 0;
   int world_size = 1;
 
@@ -53,6 +55,7 @@ struct RendezvousRequest {
   /// The query, without rank, world_size, run_id and timeout.
   std::map<std::string, std::string> parameters;
 
+  /// -1 for a process that has none yet, or is no worker.
   int rank = 0;
   int world_size = 1;
   std::string token;

@@ -49,6 +49,7 @@ class Scope {
 };
 
 inline void shutdown(ShutdownOptions options = {}) { current_agent().shutdown(options); }
+inline void leave() { current_agent().leave(); }
 inline void barrier() { current_agent().barrier(); }
 inline bool is_initialized() { return current_agent().is_initialized(); }
 
@@ -56,9 +57,13 @@ inline WorkerInfo get_worker_info(std::string_view name) { return current_agent(
 inline WorkerInfo get_worker_info(int rank) { return current_agent().get_worker_info(rank); }
 inline WorkerInfo get_current_worker_info() { return current_agent().get_current_worker_info(); }
 inline std::vector<WorkerInfo> get_all_worker_infos() { return current_agent().get_all_worker_infos(); }
+inline std::vector<WorkerInfo> live_workers() { return current_agent().live_workers(); }
 
 inline int rank() { return current_agent().rank(); }
 inline int world_size() { return current_agent().world_size(); }
+inline int incarnation() { return current_agent().incarnation(); }
+inline int incarnation(const Target& worker) { return current_agent().incarnation(worker); }
+inline bool joined_late() { return current_agent().joined_late(); }
 inline int local_rank() { return current_agent().local_rank(); }
 inline int local_world_size() { return current_agent().local_world_size(); }
 inline int host_rank() { return current_agent().host_rank(); }
@@ -67,9 +72,26 @@ inline bool is_master() { return current_agent().is_master(); }
 inline bool is_local_master() { return current_agent().is_local_master(); }
 
 inline bool is_alive(const Target& worker) { return current_agent().is_alive(worker); }
+inline WorkerInfo wait_for_worker(const Target& worker) { return current_agent().wait_for_worker(worker); }
+
 inline CallbackId on_worker_lost(std::function<void(const WorkerInfo&)> callback) {
   return current_agent().on_worker_lost(std::move(callback));
 }
+
+template <detail::NeedsIncarnation Callback>
+CallbackId on_worker_lost(Callback callback) {
+  return current_agent().on_worker_lost(std::move(callback));
+}
+
+inline CallbackId on_worker_joined(std::function<void(const WorkerInfo&)> callback) {
+  return current_agent().on_worker_joined(std::move(callback));
+}
+
+template <detail::NeedsIncarnation Callback>
+CallbackId on_worker_joined(Callback callback) {
+  return current_agent().on_worker_joined(std::move(callback));
+}
+
 inline void remove_callback(CallbackId id) { current_agent().remove_callback(id); }
 inline std::string transport_to(const Target& worker) { return current_agent().transport_to(worker); }
 inline Stats stats() { return current_agent().stats(); }

@@ -72,14 +72,17 @@ std::string_view to_string(CallInFlight::Stage stage);
 struct LostWorker {
   int rank = 0;
   std::string reason{};
+  int incarnation = 0;
+  bool has_left = false;  ///< Whether it went by leave().
 };
 
 /// One worker at about one moment: the parts are read one after another, while calls go on.
 struct Stats {
   /// Threads that are blocked in the library on one thing. A wait for a call is listed after 20 ms.
   struct Wait {
-    std::string
-        kind{};  ///< "call", "credit", "collective", "barrier", "shutdown", "join", "store" or "handler".
+    /// "call", "credit", "collective", "regroup", "barrier", "shutdown", "leave", "join", "worker", "store"
+    /// or "handler".
+    std::string kind{};
     std::string text{};  ///< As in the log: "for 'ps' (rank 0) to answer 'push'".
     int peer = -1;       ///< The rank that is awaited, if it is one worker.
     int threads = 0;
@@ -93,11 +96,15 @@ struct Stats {
   std::vector<FunctionStats> functions{};    ///< By name. A registered function appears once it is called.
   std::vector<PeerStats> peers{};            ///< By rank: the workers that it has called.
   std::vector<CallInFlight> oldest_calls{};  ///< Oldest first: up to 8 that it made, and 8 that it received.
-  std::vector<LostWorker> lost{};
+  std::vector<LostWorker> lost{};            ///< The places that are empty now.
   std::vector<Wait> waits{};
 
   /// The futures that failed and were dropped without anybody having asked for their outcome.
   std::uint64_t unobserved_failures = 0;
+
+  int incarnation = 0;
+  int leader = -1;  ///< The rank that declares losses and admits latecomers; -1 until this worker has joined.
+  bool is_elastic = false;
 };
 
 }  // namespace rollcall

@@ -22,7 +22,12 @@ WaitList& choose_wait_list(WaitList* given) {
 
 }  // namespace
 
-WaitList::WaitList(std::string who) : who_(std::move(who)), first_warning_(read_first_warning()) {}
+WaitList::WaitList(std::string who) : first_warning_(read_first_warning()), who_(std::move(who)) {}
+
+void WaitList::rename(std::string who) {
+  const MutexLock lock(mutex_);
+  who_ = std::move(who);
+}
 
 std::vector<Stats::Wait> WaitList::stats() const {
   std::vector<Stats::Wait> waits;
@@ -82,9 +87,10 @@ void BlockingWait::log_as(std::string text) {
   };
   if (std::any_of(list_.entries_.begin(), entry_, is_for_peer)) return;
   const auto others = std::count_if(std::next(entry_), list_.entries_.end(), is_for_peer);
+  const std::string who = list_.who_;
   lock.unlock();
   if (others > 0) text += concat("; ", others, " more of its threads wait for that worker");
-  log_without_blocking(LogLevel::warn, concat(list_.who_, " has waited ", Duration(waited), ' ', text));
+  log_without_blocking(LogLevel::warn, concat(who, " has waited ", Duration(waited), ' ', text));
 }
 
 }  // namespace rollcall::detail

@@ -27,6 +27,9 @@ class WaitList {
   /// `who` names the worker in log lines. Throws invalid_argument for a bad ROLLCALL_WAIT_WARNING.
   explicit WaitList(std::string who = "this process");
 
+  /// For a worker that learns its name or rank only as it joins.
+  void rename(std::string who);
+
   /// How long a wait lasts before its first log line; `forever` if it gets none.
   Duration first_warning() const { return first_warning_; }
 
@@ -55,9 +58,9 @@ class WaitList {
     TimePoint since;
   };
 
-  const std::string who_;
   const Duration first_warning_;
   mutable Mutex mutex_;
+  std::string who_ ROLLCALL_GUARDED_BY(mutex_);
   std::list<Entry> entries_ ROLLCALL_GUARDED_BY(mutex_);
 };
 

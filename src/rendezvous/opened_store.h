@@ -2,10 +2,14 @@
 
 #include <rollcall/store.h>
 
+#include <functional>
 #include <memory>
+#include <stop_token>
 #include <string>
 
 namespace rollcall::detail {
+
+using StoreDial = std::function<std::shared_ptr<Store>(Duration timeout, const std::stop_token& stop)>;
 
 /// The result of rendezvous: the job's store, and what opening it has shown about this host's addresses.
 struct OpenedStore {
@@ -26,6 +30,10 @@ struct OpenedStore {
 
   /// Used within rendezvous only: the store applies the run's key prefix itself, and needs no PrefixStore.
   bool is_prefixed = false;
+
+  /// Set if `store` goes through a proxy that the job may outlive. It tries once to connect to the master
+  /// itself, and throws as redial_store() does.
+  StoreDial dial_master{};
 };
 
 }  // namespace rollcall::detail

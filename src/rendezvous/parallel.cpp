@@ -33,6 +33,7 @@ std::unique_ptr<StoreProxy> run_proxy_if_first(const std::string& name, const Tc
 struct ProxyHolder {
   std::unique_ptr<StoreProxy> proxy;
   std::shared_ptr<Store> own_client;
+  bool is_elastic = false;
   ProcessTag process;
 
   // Waits a little, since the host's other workers may still have requests to make.
@@ -42,7 +43,7 @@ struct ProxyHolder {
       return;
     }
     own_client.reset();
-    if (!proxy->wait_until_unused(kProxyLingerTime)) {
+    if (!proxy->wait_until_unused(is_elastic ? kElasticProxyLingerTime : kProxyLingerTime) && !is_elastic) {
       log_warn("closing this host's proxy, though other workers still use it");
     }
   }
@@ -71,6 +72,7 @@ OpenedStore share_proxy(const Participant& self, const Endpoint& master, TimePoi
       OpenedStore opened = join_proxy(self, master, name, deadline, stop);
       const auto holder = std::make_shared<ProxyHolder>();
       holder->proxy = std::move(proxy);
+      holder->is_elastic = self.is_elastic;
       holder->own_client = std::move(opened.store);
       opened.store = std::shared_ptr<Store>(holder, holder->own_client.get());
       return opened;

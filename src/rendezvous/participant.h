@@ -14,7 +14,9 @@ namespace rollcall::detail {
 /// The process that opens a job's store, once all its settings are resolved. It is a worker, a node of
 /// `rollcall run`, or an observer such as `rollcall status`.
 struct Participant {
-  /// -1 for an observer, which is no part of the job.
+  bool is_observer() const { return rank < 0 && !is_elastic; }
+
+  /// -1 for an observer, which is no part of the job, and for a latecomer that the job will give a rank.
   int rank = 0;
   int world_size = 1;
   std::string run_id{};
@@ -36,6 +38,9 @@ struct Participant {
   /// Whether the run id is sent in the handshake. A store that a job hosts then refuses clients of other
   /// runs.
   bool checks_run_id = true;
+
+  /// Whether it is a worker of an elastic job.
+  bool is_elastic = false;
 };
 
 /// Opens the store. The caller applies the key prefix, unless the result has `is_prefixed` set.

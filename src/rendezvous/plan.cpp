@@ -53,6 +53,12 @@ struct MasterSettings {
   }
 };
 
+bool is_elastic(const RendezvousSettings& request) {
+  if (request.elastic) return *request.elastic;
+  const MaybeSetting variable = read_variable("ROLLCALL_ELASTIC");
+  return variable && variable->as_bool();
+}
+
 LaunchInfo resolve_rank_and_size(const RendezvousSettings& request, const MasterSettings& master,
                                  const Launcher& launcher) {
   const MaybeSetting rank = first_given(
@@ -64,6 +70,12 @@ LaunchInfo resolve_rank_and_size(const RendezvousSettings& request, const Master
   if (rank) info.rank = static_cast<int>(rank->as_integer(0, kMaxWorldSize - 1));
   if (launcher.attempt) {
     info.attempt = static_cast<int>(launcher.attempt->as_integer(0, std::numeric_limits<int>::max()));
+  }
+  // A latecomer needs no world size and no rank. Only the running job can tell whether its rank is a mistake.
+  const bool can_find_job = master.url || request.store || launcher.master_source != MasterSource::none;
+  if (is_elastic(request) && can_find_job && (!rank || info.rank > 0)) {
+    if (!rank) info.rank = -1;
+    return info;
   }
   // Each of these mistakes would otherwise silently give many jobs of one worker, or many workers of rank 0.
   if (rank && !size && (info.rank > 0 || launcher.name == "kubernetes")) {
@@ -86,7 +98,7 @@ Opener opener_from_launcher(const Launcher& launcher, const Participant& self) {
     return opener_for(parse_url({"the launcher's master", concat(scheme, endpoint.to_string())}), self);
   };
   // Nobody has to find a job of one worker. It takes a free port, where it cannot collide with another job.
-  if (self.world_size == 1 && launcher.master_source != MasterSource::rank_zero) {
+  if (self.world_size == 1 && self.rank == 0 && launcher.master_source != MasterSource::rank_zero) {
     return at("tcp://", {"127.0.0.1", 0});
   }
   switch (launcher.master_source) {
@@ -114,6 +126,11 @@ Opener opener_from_launcher(const Launcher& launcher, const Participant& self) {
 OpenedStore with_prefix(const std::string& prefix, OpenedStore opened) {
   if (!prefix.empty() && !opened.is_prefixed)
     opened.store = std::make_shared<PrefixStore>(prefix, opened.store);
+  if (!prefix.empty() && opened.dial_master) {
+    opened.dial_master = [prefix, dial = opened.dial_master](Duration timeout, const std::stop_token& stop) {
+      return std::make_shared<PrefixStore>(prefix, dial(timeout, stop));
+    };
+  }
   return opened;
 }
 
@@ -138,19 +155,23 @@ RendezvousPlan plan_rendezvous(const RendezvousSettings& request) {
   if (run_id && (run_id->value.size() > 256 || !is_printable(run_id->value))) {
     run_id->reject("must be at most 256 bytes of UTF-8, without control characters");
   }
+  // An elastic job may grow to other hosts, and its restarted workers must find the keys of the others.
+  const bool elastic = is_elastic(request);
   Participant self{.rank = place.rank,
                    .world_size = place.world_size,
                    .run_id = run_id ? run_id->value : (is_launchers_job ? launcher.run_id : ""),
                    .token = token_or_variable(request.token),
                    .silence_timeout = request.silence_timeout,
-                   .single_host = is_launchers_job && launcher.single_host,
-                   .store_clients = static_cast<std::size_t>(place.world_size)};
-  const bool keys_per_attempt = is_launchers_job && launcher.attempts_agree && place.attempt > 0;
+                   .single_host = is_launchers_job && launcher.single_host && !elastic,
+                   .store_clients = static_cast<std::size_t>(place.world_size),
+                   .is_elastic = elastic};
+  const bool keys_per_attempt = is_launchers_job && launcher.attempts_agree && place.attempt > 0 && !elastic;
   self.key_prefix = keys_per_attempt ? concat(self.run_id, '@', place.attempt) : self.run_id;
 
   RendezvousPlan plan;
   plan.rank = self.rank;
   plan.world_size = self.world_size;
+  plan.is_elastic = elastic;
   plan.launcher = launcher.name;
   plan.token = self.token;
   plan.run_id = self.run_id;
@@ -175,8 +196,8 @@ RendezvousPlan plan_rendezvous(const RendezvousSettings& request) {
     if (!chosen_host.empty()) opened.listen_host = opened.advertised_host = chosen_host;
     return opened;
   };
-  log_info("rank ", self.rank, " of ", self.world_size, ", launcher ", launcher.name,
-           master.url ? concat(", master ", master.url->source.value) : "",
+  log_info(self.rank < 0 ? "no rank yet" : concat("rank ", self.rank, " of ", self.world_size), ", launcher ",
+           launcher.name, master.url ? concat(", master ", master.url->source.value) : "",
            self.key_prefix.empty() ? "" : concat(", run ", self.key_prefix));
   return plan;
 }

@@ -32,12 +32,15 @@ struct RendezvousSettings {
 
   /// A store that the application has opened. It is used instead of `master_endpoint`.
   std::shared_ptr<Store> store{};
+
+  std::optional<bool> elastic{};
 };
 
 /// This process's place in its job, and how to reach the job's store.
 struct RendezvousPlan {
-  int rank = 0;
+  int rank = 0;  ///< -1 for a latecomer that the job will give a rank.
   int world_size = 1;
+  bool is_elastic = false;
   std::string launcher;
   std::string token;
   Duration join_timeout = kDefaultJoinTimeout;

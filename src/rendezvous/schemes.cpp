@@ -48,11 +48,16 @@ Opener parallel_scheme(Url& url, const Participant& given) {
   const bool hosted = take_hosted(url);
   const Endpoint endpoint = master_endpoint_in(url, self, hosted);
   // An observer must not become a job's proxy, and a rank 0 that hosts the store needs none.
-  if (self.rank < 0 || (self.rank == 0 && !hosted)) return direct(self, endpoint, hosted);
+  if (self.is_observer() || (self.rank == 0 && !hosted)) return direct(self, endpoint, hosted);
   return [=](TimePoint deadline, const std::stop_token& stop) {
     OpenedStore opened = proxy ? join_proxy(self, endpoint, proxy->value, deadline, stop)
                                : share_proxy(self, endpoint, deadline, stop);
     opened.master_hosts_store = !hosted;
+    if (self.is_elastic) {
+      opened.dial_master = [self, endpoint](Duration timeout, const std::stop_token& lifetime) {
+        return probe_store(self, endpoint, deadline_after(timeout), lifetime).store;
+      };
+    }
     return opened;
   };
 }
@@ -84,7 +89,7 @@ Opener etcd_scheme(Url& url, const Participant& self) {
                            .cert_file = text_of("cert_file"),
                            .key_file = text_of("key_file"),
                            .silence_timeout = self.silence_timeout};
-  if (self.rank < 0) options.lease_ttl = forever;  // Keys that an observer sets must outlive it.
+  if (self.is_observer()) options.lease_ttl = forever;  // Keys that an observer sets must outlive it.
   if (const auto ttl = url.take("lease_ttl")) options.lease_ttl = ttl->as_duration();
   const auto tls = url.take("tls");
   const char* protocol = tls && tls->as_bool() ? "https://" : "";

@@ -20,6 +20,9 @@ inline constexpr Duration kProxyElectionInterval{0.1};
 /// last requests. It is bounded, because one of them may be frozen.
 inline constexpr Duration kProxyLingerTime{5};
 
+/// The same in an elastic job. There the others may stay for days, and can dial the master instead.
+inline constexpr Duration kElasticProxyLingerTime{0.25};
+
 /// How long an exiting process waits for MPICH's launcher to acknowledge `finalize`. A launcher that hangs
 /// must not keep the process from exiting.
 inline constexpr Duration kPmiFinalizeTimeout{5};

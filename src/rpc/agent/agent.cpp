@@ -9,6 +9,14 @@
 #include "rpc/collectives/mailbox.h"
 
 namespace rollcall {
+namespace {
+
+detail::WorkerCallback without_incarnation(std::function<void(const WorkerInfo&)> callback) {
+  if (!callback) return nullptr;
+  return [callback = std::move(callback)](const WorkerInfo& worker, int) { callback(worker); };
+}
+
+}  // namespace
 
 Agent::Agent(Options options)
     : owned_(std::make_shared<detail::AgentCore>(std::move(options))), core_(owned_.get()) {}
@@ -45,42 +53,67 @@ detail::AgentCore& Agent::core() const {
 
 void Agent::join() { core().join(); }
 void Agent::shutdown(ShutdownOptions options) { core().shutdown(options); }
+void Agent::leave() { core().leave(); }
 void Agent::barrier() { core().runtime("barrier()")->barrier(); }
 bool Agent::is_initialized() const { return core_ != nullptr && core_->find_runtime() != nullptr; }
 
 WorkerInfo Agent::get_worker_info(std::string_view name) const {
-  return core().runtime("get_worker_info()")->roster().find(name);
+  return core().runtime("get_worker_info()")->view()->roster->find(name);
 }
 
 WorkerInfo Agent::get_worker_info(int rank) const {
-  return core().runtime("get_worker_info()")->roster().find(rank);
+  return core().runtime("get_worker_info()")->view()->roster->find(rank);
 }
 
 WorkerInfo Agent::get_current_worker_info() const {
-  return core().runtime("get_current_worker_info()")->roster().self();
+  return core().runtime("get_current_worker_info()")->self();
 }
 
 std::vector<WorkerInfo> Agent::get_all_worker_infos() const {
-  return core().runtime("get_all_worker_infos()")->roster().workers();
+  return detail::list_workers(*core().runtime("get_all_worker_infos()")->view()->roster);
 }
 
-int Agent::rank() const { return core().runtime("rank()")->roster().self().rank; }
-int Agent::world_size() const { return core().runtime("world_size()")->roster().size(); }
-int Agent::local_rank() const { return core().runtime("local_rank()")->roster().local_rank(); }
-int Agent::host_rank() const { return core().runtime("host_rank()")->roster().host_rank(); }
-int Agent::num_hosts() const { return core().runtime("num_hosts()")->roster().num_hosts(); }
+std::vector<WorkerInfo> Agent::live_workers() const {
+  return core().runtime("live_workers()")->live_workers();
+}
+
+int Agent::rank() const { return core().runtime("rank()")->self().rank; }
+int Agent::world_size() const { return core().runtime("world_size()")->view()->roster->size(); }
+int Agent::incarnation() const { return core().runtime("incarnation()")->incarnation(); }
+bool Agent::joined_late() const { return core().runtime("joined_late()")->joined_late(); }
+int Agent::local_rank() const { return core().runtime("local_rank()")->first_roster().local_rank(); }
+int Agent::host_rank() const { return core().runtime("host_rank()")->first_roster().host_rank(); }
+int Agent::num_hosts() const { return core().runtime("num_hosts()")->first_roster().num_hosts(); }
 
 int Agent::local_world_size() const {
-  return static_cast<int>(core().runtime("local_world_size()")->roster().local_ranks().size());
+  return static_cast<int>(core().runtime("local_world_size()")->first_roster().local_ranks().size());
+}
+
+int Agent::incarnation(const Target& worker) const {
+  const auto view = core().runtime("incarnation()")->view();
+  return view->incarnation(view->roster->find(worker).rank);
 }
 
 bool Agent::is_alive(const Target& worker) const {
   const auto runtime = core().runtime("is_alive()");
-  return !runtime->view()->is_lost(runtime->roster().find(worker).rank);
+  const auto view = runtime->view();
+  return runtime->is_alive(*view, view->roster->find(worker).rank);
+}
+
+WorkerInfo Agent::wait_for_worker(const Target& worker) {
+  return core().runtime("wait_for_worker()")->wait_for_worker(worker);
 }
 
 CallbackId Agent::on_worker_lost(std::function<void(const WorkerInfo&)> callback) {
-  return core().callbacks().add(std::move(callback));
+  return add_callback(detail::WorkerChange::lost, without_incarnation(std::move(callback)));
+}
+
+CallbackId Agent::on_worker_joined(std::function<void(const WorkerInfo&)> callback) {
+  return add_callback(detail::WorkerChange::joined, without_incarnation(std::move(callback)));
+}
+
+CallbackId Agent::add_callback(detail::WorkerChange change, detail::WorkerCallback callback) {
+  return core().callbacks().add(change, std::move(callback));
 }
 
 void Agent::remove_callback(CallbackId id) {
@@ -90,7 +123,7 @@ void Agent::remove_callback(CallbackId id) {
 
 std::string Agent::transport_to(const Target& worker) const {
   const auto runtime = core().runtime("transport_to()");
-  detail::Link* const link = runtime->links().find(runtime->roster().find(worker).rank);
+  detail::Link* const link = runtime->links().find(runtime->rank_of(worker));
   return link != nullptr ? link->transport_name() : "";
 }
 
@@ -119,16 +152,17 @@ Group Agent::group(std::vector<int> ranks) const {
   const auto runtime = core().runtime("group()");
   if (ranks.empty()) throw Error(ErrorCode::invalid_argument, "group() was given no ranks");
   std::ranges::sort(ranks);
-  for (const int rank : ranks) runtime->roster().find(rank);
+  const auto roster = runtime->view()->roster;
+  for (const int rank : ranks) roster->find(rank);
   if (const auto twice = std::ranges::adjacent_find(ranks); twice != ranks.end()) {
     throw Error(ErrorCode::invalid_argument, detail::concat("group() was given rank ", *twice, " twice"));
   }
-  return {runtime->mailbox(),
-          std::make_shared<const detail::GroupMembers>(std::move(ranks), runtime->roster())};
+  return {runtime->mailbox(), std::make_shared<const detail::GroupMembers>(std::move(ranks), *roster)};
 }
 
 Group Agent::world() const {
   const auto runtime = core().runtime("a collective");
+  runtime->require_founder("world(), and each collective of all workers,");
   return {runtime->mailbox(), runtime->mailbox()->world()};
 }
 

@@ -54,26 +54,44 @@ std::uint64_t AgentCore::join(const std::optional<Options>& options) {
   }
   if (this == &default_agent()) Pool::set_fallback(runtime->pool());
   set_phase(Phase::joined, runtime);
+  runtime->serve_calls();
   if (const std::string advice = advice_on_copies(); !advice.empty())
     log_warn("calls from a plugin may fail", advice);
   return join_number;
 }
 
-void AgentCore::shutdown(ShutdownOptions options) {
+std::shared_ptr<Runtime> AgentCore::begin_leaving(const char* function, bool job_goes_on) {
   if (runs_this_thread()) {
-    throw Error(ErrorCode::invalid_argument,
-                "shutdown() was called from a handler or continuation, where it would wait for itself");
+    throw Error(
+        ErrorCode::invalid_argument,
+        concat(function, " was called from a handler or continuation, where it would wait for itself"));
   }
   ProcessState& own = own_.get();
-  SpinMutexLock lock(own.mutex);
+  const SpinMutexLock lock(own.mutex);
   if (own.phase != Phase::joined) {
-    throw Error(ErrorCode::not_initialized, "shutdown() was called before init_rpc, or a second time");
+    throw Error(ErrorCode::not_initialized,
+                concat(function, " was called before init_rpc, or a second time"));
   }
+  if (job_goes_on) own.runtime->check_may_withdraw();
   own.phase = Phase::leaving;
-  const std::shared_ptr<Runtime> runtime = own.runtime;
-  lock.unlock();
+  return own.runtime;
+}
+
+void AgentCore::shutdown(ShutdownOptions options) {
+  const std::shared_ptr<Runtime> runtime = begin_leaving("shutdown()", false);
   try {
     runtime->shutdown(options);
+  } catch (...) {
+    finish_leaving();
+    throw;
+  }
+  finish_leaving();
+}
+
+void AgentCore::leave() {
+  const std::shared_ptr<Runtime> runtime = begin_leaving("leave()", true);
+  try {
+    runtime->withdraw();
   } catch (...) {
     finish_leaving();
     throw;

@@ -9,7 +9,7 @@
 
 #include "base/fork.h"
 #include "base/mutex.h"
-#include "rpc/agent/loss_callbacks.h"
+#include "rpc/agent/worker_callbacks.h"
 #include "rpc/calls/handlers.h"
 
 namespace rollcall::detail {
@@ -28,6 +28,7 @@ class AgentCore : public std::enable_shared_from_this<AgentCore> {
   /// Joins with these options, or else with the constructor's. Returns how many times it has tried to join.
   std::uint64_t join(const std::optional<Options>& options = {});
   void shutdown(ShutdownOptions options);
+  void leave();
 
   /// Leaves without shutdown(), if it is in a job. Given what join() returned, it leaves only that job.
   void abandon(std::optional<std::uint64_t> join_number = {});
@@ -46,7 +47,7 @@ class AgentCore : public std::enable_shared_from_this<AgentCore> {
   bool runs_this_thread() const { return Pool::current() != nullptr && Pool::current()->agent() == this; }
   Agent& handle() { return handle_; }
   Handlers& handlers() { return *own_.get().handlers; }
-  LossCallbacks& callbacks() { return *own_.get().callbacks; }
+  WorkerCallbacks& callbacks() { return *own_.get().callbacks; }
 
  private:
   enum class Phase { outside, joining, joined, leaving };
@@ -56,7 +57,7 @@ class AgentCore : public std::enable_shared_from_this<AgentCore> {
     explicit ProcessState(const ProcessState* parents);
 
     std::shared_ptr<Handlers> handlers = std::make_shared<Handlers>();
-    std::shared_ptr<LossCallbacks> callbacks = std::make_shared<LossCallbacks>();
+    std::shared_ptr<WorkerCallbacks> callbacks = std::make_shared<WorkerCallbacks>();
     bool parent_was_in_job = false;
 
     SpinMutex mutex;
@@ -67,6 +68,7 @@ class AgentCore : public std::enable_shared_from_this<AgentCore> {
   };
 
   void set_phase(Phase phase, std::shared_ptr<Runtime> runtime);
+  std::shared_ptr<Runtime> begin_leaving(const char* function, bool job_goes_on);
   void finish_leaving();
 
   std::optional<Options> options_;  // Constant until release() empties it.

@@ -27,9 +27,20 @@ Duration choose_peer_timeout(const Options& options) {
   return setting ? setting->as_duration() : Duration(30);
 }
 
+// Unlike the other timeouts it has no value for "for ever", since zero stands for not waiting.
+Duration choose_rejoin_timeout(const Options& options) {
+  const std::optional<Setting> setting =
+      options.rejoin_timeout ? Setting{"rejoin_timeout", std::to_string(options.rejoin_timeout->count())}
+                             : read_variable("ROLLCALL_REJOIN_TIMEOUT");
+  if (!setting) return Duration(60);
+  const Duration timeout = options.rejoin_timeout ? *options.rejoin_timeout : setting->as_duration();
+  if (!(timeout >= Duration(0))) setting->reject("must be 0, for not waiting, or more");
+  return timeout;
+}
+
 std::string choose_name(const Options& options, int rank) {
   const auto setting = choose("name", options.name, "ROLLCALL_NAME");
-  if (!setting) return concat("worker", rank);
+  if (!setting) return rank < 0 ? "" : concat("worker", rank);
   if (setting->value.size() > kLongestName || !is_printable(setting->value)) {
     setting->reject(concat("must be 1 to ", kLongestName, " bytes of UTF-8 without control characters"));
   }
@@ -56,6 +67,7 @@ std::uint64_t positive_size(const Setting& setting) {
 
 Config::Config(const Options& options)
     : peer_timeout(choose_peer_timeout(options)),
+      rejoin_timeout(choose_rejoin_timeout(options)),
       plan(plan_rendezvous({.master_endpoint = options.master_endpoint,
                             .rank = options.rank,
                             .world_size = options.world_size,
@@ -63,7 +75,8 @@ Config::Config(const Options& options)
                             .join_timeout = options.join_timeout,
                             .run_id = options.run_id,
                             .silence_timeout = peer_timeout,
-                            .store = options.store})),
+                            .store = options.store,
+                            .elastic = options.elastic})),
       store_was_given(options.store != nullptr),
       name(choose_name(options, plan.rank)),
       connections{.token = plan.token,

@@ -19,9 +19,10 @@ struct Config {
   explicit Config(const Options& options);
 
   Duration peer_timeout;
+  Duration rejoin_timeout;
   RendezvousPlan plan;
   bool store_was_given;
-  std::string name;
+  std::string name;  ///< Empty for a latecomer that has neither a name nor a rank.
   std::optional<Endpoint> worker_endpoint;
   std::optional<Endpoint> advertised_endpoint;
   ConnectionSettings connections;

@@ -62,8 +62,13 @@ Stats Reporter::stats() const {
       if (peer.calls != 0 || peer.errors != 0) stats.peers.push_back(std::move(peer));
       keep_oldest(stats.oldest_calls, by_age);
     }
-    if (const std::shared_ptr<const View> view = view_()) {
-      for (const Loss& loss : view->losses) stats.lost.push_back({loss.rank, loss.reason});
+    if (const std::shared_ptr<const View> view = view_(); view->roster) {
+      for (const Loss& loss : view->losses) {
+        stats.lost.push_back({loss.rank, loss.reason, view->incarnation(loss.rank), loss.has_left});
+      }
+      stats.incarnation = view->incarnation(view->own_rank);
+      stats.leader = view->leader;
+      stats.is_elastic = view->is_elastic;
     }
   }
   std::vector<CallInFlight> received;

@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "membership/timings.h"
 #include "net/socket.h"
-#include "rendezvous/report.h"
 #include "rpc/agent/agent_core.h"
 #include "rpc/collectives/mailbox.h"
 #include "rpc/control/this_process.h"
@@ -45,11 +44,12 @@ class Runtime::RequestTurn {
 };
 
 Runtime::Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handlers> handlers,
-                 LossCallbacks& callbacks)
+                 WorkerCallbacks& callbacks)
     : config_(options),
       callbacks_(callbacks),
-      pool_(
-          std::make_shared<Pool>(config_.threads, &agent, describe_worker(config_.name, config_.plan.rank))),
+      pool_(std::make_shared<Pool>(
+          config_.threads, &agent,
+          config_.plan.rank < 0 ? "this latecomer" : describe_worker(config_.name, config_.plan.rank))),
       dispatcher_(
           std::make_shared<Dispatcher>(agent.shared_from_this(), pool_, std::move(handlers), config_.calls)),
       proxies_(std::make_shared<ProxyTable>(*this)),
@@ -68,11 +68,20 @@ void Runtime::join() {
   find_the_others();
   if (!view()->roster)
     throw Error(ErrorCode::unavailable, "cannot join the job: there is no memory for its table");
-  dispatcher_->enter(Dispatcher::Stage::serving);
-  barrier();
+  if (!joined_late()) pass_first_barrier();
   reporter_.enter(WorkerState::running);
-  log_info(roster_->describe(config_.plan.rank), " has joined a job of ", roster_->size(), " at ",
-           Endpoint{roster_->self().ip, roster_->self().port}.to_string());
+  log_info(first_roster().describe(self().rank), " has joined a job of ", first_roster().size(), " at ",
+           Endpoint{self().ip, self().port}.to_string());
+}
+
+void Runtime::serve_calls() { dispatcher_->begin_serving(); }
+
+// An elastic job exists once its table is out, so a founder that dies after that is replaced like any other.
+void Runtime::pass_first_barrier() try {
+  serve_calls();
+  barrier();
+} catch (const Error& error) {
+  if (!first_view_->is_elastic || error.code() != ErrorCode::worker_lost || view()->is_over()) throw;
 }
 
 // A store that fails may be that of an earlier job, which was just closing. So joining starts over.
@@ -81,7 +90,8 @@ void Runtime::find_the_others() {
   for (;;) {
     store_ = config_.plan.open(deadline, store_is_useless_.get_token());
     if (!control_) open_control_plane();
-    control_->use_store(store_.store, store_is_useless_.get_token());
+    control_->use_store(store_, store_is_useless_.get_token());
+    tell_launcher(WorkerStage::joining);
     try {
       return control_->run_request(
           event::JoinRequested{deadline, store_.hosts_store, store_.master_hosts_store},
@@ -91,7 +101,7 @@ void Runtime::find_the_others() {
       if (error.code() != ErrorCode::unavailable || !may_come_back) throw;
       log_info("starting to join again: ", error.what());
     }
-    control_->use_store(nullptr);
+    control_->use_store({});
     store_ = {};
     std::this_thread::sleep_for(membership::kPauseBeforeJoiningAgain);
   }
@@ -118,55 +128,40 @@ void Runtime::open_control_plane() {
       .join_timeout = config_.plan.join_timeout,
       .first_warning = pool_->waits().first_warning(),
       .value_bytes = store_.store->limits().value_bytes};
+  membership.self.is_elastic = config_.plan.is_elastic;
+  membership.rejoin_timeout = config_.rejoin_timeout;
+  nonce_ = membership.self.nonce;
   control_.emplace(config_.connections, std::move(membership), std::move(listener), *dispatcher_,
                    Control::Callbacks{[this](const std::shared_ptr<const View>& view) { on_view(view); },
                                       [this] { return stats(); }});
 }
 
-std::shared_ptr<const View> Runtime::view() const {
-  const MutexLock lock(view_mutex_);
-  return view_;
-}
-
-void Runtime::on_view(const std::shared_ptr<const View>& view) {
-  if (!roster_) {
-    roster_ = view->roster;
-    links_.emplace(roster_, pool_, *control_, config_.calls);
-    control_->set_links(*links_);
-    reporter_.set_links(*links_);
-    open_local_transport(links_->to(view->own_rank).shared_from_this(), *dispatcher_);
-  }
-  MutexLock lock(view_mutex_);
-  const std::size_t known = std::exchange(view_, view)->losses.size();
-  lock.unlock();
-  for (std::size_t i = known; i < view->losses.size(); ++i) on_loss(*view, view->losses[i]);
-  // No round can end any more, and a request to a store that froze with the leader must not hold this worker.
-  if (view->is_over()) store_is_useless_.request_stop();
-}
-
-void Runtime::on_loss(const View& view, const Loss& loss) {
-  const Error error = view.lost_error({loss});
-  log_without_blocking(LogLevel::warn, error.what());
-  report_lost_rank(loss.rank);
-  mailbox_->note_loss(loss.rank, error);
-  if (loss.rank == view.own_rank) {
-    links_->close_all(error);
-  } else {
-    links_->to(loss.rank).close(error);
-    dispatcher_->forget_caller(loss.rank);
-  }
-  objects_->forget_holder(loss.rank);
-  callbacks_.report((*roster_)[loss.rank], pool_);
+void Runtime::tell_launcher(WorkerStage stage) const {
+  if (config_.plan.is_elastic) report_stage(stage, nonce_);
 }
 
 void Runtime::request(event::Requested request) {
-  const bool is_barrier = request == event::Requested::barrier;
-  control_->run_request(
-      request, {is_barrier ? "barrier" : "shutdown", is_barrier ? "in a barrier" : "in shutdown()", -1,
-                Pool::current() != nullptr});
+  Awaited awaited{"shutdown", "in shutdown()", -1, Pool::current() != nullptr};
+  if (request == event::Requested::barrier) awaited = {"barrier", "in a barrier", -1, awaited.blocks_handler};
+  if (request == event::Requested::withdraw) awaited = {"leave", "in leave() for the job to take note"};
+  control_->run_request(request, std::move(awaited));
+}
+
+void Runtime::request_in_turn(event::Requested request) {
+  const RequestTurn turn(*this, true);
+  this->request(request);
+}
+
+void Runtime::require_founder(std::string_view what) const {
+  if (!joined_late()) return;
+  throw Error(ErrorCode::invalid_argument,
+              concat(what,
+                     " is for the workers that started the job, and this one joined later; use a group "
+                     "from regroup() instead"));
 }
 
 void Runtime::barrier() {
+  require_founder("barrier()");
   const Pool::Blocked blocked;
   pool_->poller().flush_delayed();
   const RequestTurn turn(*this, false);
@@ -183,7 +178,7 @@ void Runtime::shutdown(ShutdownOptions options) {
     const RequestTurn turn(*this, true);
     request(event::Requested::enter_shutdown);
     dispatcher_->enter(Dispatcher::Stage::draining);
-    takes_new_work_ = false;
+    refuse_new_work();
     request(event::Requested::drain);
   } catch (const Error& error) {
     failure = error;
@@ -202,7 +197,8 @@ void Runtime::shutdown(ShutdownOptions options) {
 }
 
 void Runtime::leave() {
-  takes_new_work_ = false;
+  if (control_) tell_launcher(WorkerStage::left);
+  refuse_new_work();
   dispatcher_->enter(Dispatcher::Stage::leaving);
   pool_->coroutines()->stop_resuming();
   if (control_) control_->abandon();
@@ -211,8 +207,7 @@ void Runtime::leave() {
   pool_->wait_for_tasks();
   // The port closes before the lanes, so that a peer whose lane breaks finds this worker gone.
   if (control_) {
-    const RequestTurn turn(*this, true);
-    request(event::Requested::leave);
+    request_in_turn(event::Requested::leave);
     control_->stop();
   }
   dispatcher_->stop();
@@ -232,11 +227,10 @@ void Runtime::leave() {
 std::shared_ptr<FutureState> Runtime::call(const Target& target, const FunctionName& name,
                                            const Signature& signature, Payload&& arguments, bool wait,
                                            std::optional<int> incarnation) {
-  const int rank = roster_->find(target).rank;
-  TimePoint deadline = std::min(target.deadline(), deadline_after(target.timeout()));
-  if (const IncomingCall* const outer = IncomingCall::current(); outer != nullptr && !target.is_detached())
-    deadline = std::min(deadline, outer->header().deadline);
-  if (rank == config_.plan.rank) arguments.flatten();
+  const int rank = rank_of(target);
+  const TimePoint deadline = deadline_of(target);
+  Link& link = links_->to(rank);
+  if (link.is_to_self()) arguments.flatten();
 
   // The call is counted before takes_new_work_ is read, so draining either sees it or refuses it.
   Activity::Unit unit(pool_->activity());
@@ -245,8 +239,8 @@ std::shared_ptr<FutureState> Runtime::call(const Target& target, const FunctionN
                 concat("cannot call ", quote(name.text),
                        ": every worker has entered shutdown(), or this one has left"));
   }
-  Link& link = incarnation ? links_->to(rank, *incarnation) : links_->to(rank);
-  return link.call(name, signature, std::move(arguments), deadline, wait, unit);
+  return link.call(incarnation.value_or(Callee::kCurrent), name, signature, std::move(arguments), deadline,
+                   wait, unit);
 }
 
 }  // namespace rollcall::detail

@@ -48,11 +48,40 @@ void* Dispatcher::find_service(const std::type_info& type) const {
   throw Error(ErrorCode::not_initialized, "this worker has left the job");
 }
 
+void Dispatcher::enter(Stage stage) {
+  MutexLock lock(mutex_);
+  change_stage(stage, lock);
+}
+
+void Dispatcher::begin_serving() {
+  MutexLock lock(mutex_);
+  if (stage_ == Stage::joining) change_stage(Stage::serving, lock);
+}
+
+void Dispatcher::change_stage(Stage stage, std::unique_lock<std::mutex>& lock) {
+  stage_ = stage;
+  std::vector<std::shared_ptr<Task>> early = std::exchange(early_calls_, {});
+  lock.unlock();
+  if (!early.empty()) pool_->post(early);
+}
+
+bool Dispatcher::hold_while_joining(std::shared_ptr<Task> call) {
+  const MutexLock lock(mutex_);
+  if (stage_ != Stage::joining) return false;
+  early_calls_.push_back(std::move(call));
+  return true;
+}
+
+bool Dispatcher::is_lost(const ProcessId& caller) const {
+  const auto latest = std::ranges::find(lost_callers_, caller.rank, &ProcessId::rank);
+  return latest != lost_callers_.end() && caller.incarnation <= latest->incarnation;
+}
+
 void Dispatcher::add_session(const std::shared_ptr<Session>& session) {
   MutexLock lock(mutex_);
   std::erase_if(sessions_, [](const std::weak_ptr<Session>& entry) { return entry.expired(); });
   sessions_.push_back(session);
-  const bool unwanted = stopped_ || std::ranges::count(lost_callers_, session->caller().rank) != 0;
+  const bool unwanted = stopped_ || is_lost(session->caller_process());
   lock.unlock();
   if (unwanted) session->close();
 }
@@ -66,18 +95,19 @@ std::vector<std::shared_ptr<Session>> Dispatcher::sessions() {
   return alive;
 }
 
-void Dispatcher::forget_caller(int rank) {
+void Dispatcher::forget_caller(const ProcessId& process) {
   {
     const MutexLock lock(mutex_);
-    lost_callers_.push_back(rank);
+    std::erase_if(lost_callers_, [&](const ProcessId& earlier) { return earlier.rank == process.rank; });
+    lost_callers_.push_back(process);
     for (auto& [call, deferred] : deferred_) {
-      if (call->session().caller().rank != rank) continue;
+      if (call->session().caller_process() != process) continue;
       count(deferred, -1);
       deferred.holds_up_shutdown = false;
     }
   }
   for (const auto& session : sessions()) {
-    if (session->caller().rank == rank) session->close();
+    if (session->caller_process() == process) session->close();
   }
 }
 
@@ -112,7 +142,7 @@ void Dispatcher::add_deferred(const std::shared_ptr<IncomingCall>& call) {
     lock.unlock();
     return call->end_without_reply();
   }
-  const bool caller_lives = std::ranges::count(lost_callers_, call->session().caller().rank) == 0;
+  const bool caller_lives = !is_lost(call->session().caller_process());
   count(deferred_.emplace(call.get(), Deferred{call, caller_lives}).first->second, +1);
 }
 

@@ -40,16 +40,25 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   /// How far the worker has come, which decides whose calls may start.
   enum class Stage {
-    joining,   ///< Nobody's.
-    serving,   ///< Anybody's.
-    draining,  ///< Only those of the job's workers, not of stock clients.
-    leaving,   ///< Nobody's.
+    joining,      ///< Nobody's. Those of the job's workers wait.
+    serving,      ///< Anybody's.
+    draining,     ///< Only those of the job's workers, not of stock clients.
+    withdrawing,  ///< In leave(): those that came earlier, this worker's own, and the library's.
+    leaving,      ///< Nobody's.
   };
-  void enter(Stage stage) { stage_ = stage; }
+  void enter(Stage stage);
+  void begin_serving();  ///< Ends the stage `joining`, unless another thread has.
   Stage stage() const { return stage_; }
 
+  /// Keeps a call, to run it again when the stage `joining` ends. False if that has ended.
+  bool hold_while_joining(std::shared_ptr<Task> call);
+
+  /// Call it before a handler can run.
+  void set_self(const WorkerInfo& self) { self_ = self; }
+  const WorkerInfo& self() const { return self_; }
+
   /// Closes a lost worker's sessions. Futures that handlers returned to it no longer hold up shutdown().
-  void forget_caller(int rank);
+  void forget_caller(const ProcessId& process);
 
   /// Closes every session. A deferred call is never answered now, but lives until its future is complete.
   void stop();
@@ -79,6 +88,11 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   void* find_service(const std::type_info& type) const;
 
+  /// It releases the lock.
+  void change_stage(Stage stage, std::unique_lock<std::mutex>& lock) ROLLCALL_REQUIRES(mutex_);
+
+  bool is_lost(const ProcessId& caller) const ROLLCALL_REQUIRES(mutex_);
+
   /// Adds the call to the worker's activity, or with -1 takes it away.
   void count(const Deferred& deferred, int change) ROLLCALL_REQUIRES(mutex_);
 
@@ -88,12 +102,14 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   const CallLimits limits_;
   QueueBudget budget_;
   std::vector<std::pair<const std::type_info*, void*>> services_;
-  std::atomic<Stage> stage_{Stage::joining};
+  WorkerInfo self_;
+  std::atomic<Stage> stage_{Stage::joining};  // It changes under the lock.
 
   Mutex mutex_;  // The locks of the handlers and of the activity are taken under it.
   std::vector<std::weak_ptr<Session>> sessions_ ROLLCALL_GUARDED_BY(mutex_);
   std::unordered_map<const IncomingCall*, Deferred> deferred_ ROLLCALL_GUARDED_BY(mutex_);
-  std::vector<int> lost_callers_ ROLLCALL_GUARDED_BY(mutex_);
+  std::vector<ProcessId> lost_callers_ ROLLCALL_GUARDED_BY(mutex_);  // The latest of each rank.
+  std::vector<std::shared_ptr<Task>> early_calls_ ROLLCALL_GUARDED_BY(mutex_);
   bool stopped_ ROLLCALL_GUARDED_BY(mutex_) = false;
 };
 

@@ -44,19 +44,27 @@ Reply reply_for_current_exception(ErrorCode code, std::string_view lead) {
   }
 }
 
+// It names this worker, which is how the caller's link tells it from any other worker_lost.
+Reply farewell_of(const WorkerInfo& self) {
+  const std::string reason =
+      concat("worker ", describe_worker(self.name, self.rank),
+             " has left the job, and only finishes earlier calls; this one did not run");
+  return {std::make_unique<Error>(ErrorCode::worker_lost, reason, self.name), {}};
+}
+
 // Sends a reply once `conditions` are complete and the caller has received the references in the result.
 Future<void> answer_after_references(std::shared_ptr<IncomingCall> call, std::shared_ptr<Reply> reply,
                                      std::vector<Future<void>> conditions) {
   co_await InternalCoroutine{};
   Session& session = call->session();
   const std::shared_ptr<PayloadReferences> references = std::move(reply->payload.references());
-  const int caller = session.caller().rank;
+  const ProcessId caller = session.caller_process();
   const std::uint64_t id = call->header().id;
   const auto bytes = static_cast<std::int64_t>(reply->payload.size());
   session.add_delayed_replies(bytes);
   try {
     for (const Future<void>& condition : conditions) co_await condition;
-    if (references && caller >= 0) {
+    if (references && caller.rank >= 0) {
       const Future<void> received =
           session.dispatcher().service<ReferenceTransfer>().send_ahead_of_result(caller, id, *references);
       co_await received;
@@ -79,7 +87,8 @@ IncomingCall::IncomingCall(std::shared_ptr<Session> session, const CallHeader& h
       header_(header),
       registration_(find_registration(header.function)),
       argument_bytes_(arguments.size()),
-      arguments_(std::move(arguments)) {}
+      arguments_(std::move(arguments)),
+      came_during_leave_(session_->dispatcher().stage() == Dispatcher::Stage::withdrawing) {}
 
 IncomingCall::~IncomingCall() {
   if (queued_credit != 0 && !session_->dispatcher().pool().is_inherited())
@@ -87,6 +96,10 @@ IncomingCall::~IncomingCall() {
 }
 
 void IncomingCall::run() noexcept {
+  if (Dispatcher& dispatcher = session_->dispatcher(); dispatcher.stage() == Dispatcher::Stage::joining)
+      [[unlikely]] {
+    if (session_->caller().rank >= 0 && dispatcher.hold_while_joining(share())) return;
+  }
   if (is_ordered() && registration_->ordered->enqueue(share())) return;
   start(!is_credit_free() && !is_ordered());
 }
@@ -103,7 +116,10 @@ std::optional<Reply> IncomingCall::check_admission() {
   if (dispatcher.stage() == Dispatcher::Stage::joining) {
     return Reply::failure(ErrorCode::not_initialized, "that worker has not finished joining its job");
   }
-  if (dispatcher.stage() != Dispatcher::Stage::serving && session_->caller().rank < 0) {
+  if (came_during_leave_ && !is_credit_free() && session_->caller().rank != dispatcher.self().rank) {
+    return farewell_of(dispatcher.self());
+  }
+  if (dispatcher.stage() == Dispatcher::Stage::draining && session_->caller().rank < 0) {
     return Reply::failure(ErrorCode::not_initialized, "that worker's job is shutting down");
   }
   if (is_unwanted()) return reply_for_unwanted();
@@ -272,6 +288,8 @@ void IncomingCall::send(Reply&& reply) {
 }  // namespace detail
 
 WorkerInfo CallContext::caller() const { return call_->session().caller(); }
+
+int CallContext::caller_incarnation() const { return call_->session().caller_process().incarnation; }
 
 std::optional<std::chrono::steady_clock::time_point> CallContext::deadline() const {
   const detail::TimePoint time = call_->header().deadline;

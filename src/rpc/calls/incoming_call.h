@@ -111,6 +111,7 @@ class IncomingCall final : public Task, public TaskContext {
   std::shared_ptr<Handler> deferring_handler_;  // A suspended coroutine refers to its closure.
   std::shared_ptr<DeferredResult> deferred_;
   std::vector<Future<void>> reply_conditions_;
+  const bool came_during_leave_;
   std::atomic<bool> cancelled_{false};
   mutable std::atomic<bool> handler_may_have_given_up_{false};
 };

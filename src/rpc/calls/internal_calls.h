@@ -21,6 +21,9 @@ Service& current_service() {
 /// For a handler: the rank of its caller, or -1 for a client that is no worker.
 inline int calling_rank() { return IncomingCall::current()->session().caller().rank; }
 
+/// The same with the caller's incarnation.
+inline ProcessId calling_process() { return IncomingCall::current()->session().caller_process(); }
+
 /// `co_await InternalCoroutine{}` opens each of the library's own coroutines: see
 /// CoroutineBase::make_internal().
 struct InternalCoroutine : std::suspend_always {
@@ -34,14 +37,14 @@ struct InternalCoroutine : std::suspend_always {
 /// Starts a call that has no deadline and never blocks. Call it from a pool thread, so that shutdown() waits
 /// for it.
 template <class Result, class... Parameters>
-Future<Unwrapped<Result>> call_internal(Link& link, Result (*function)(Parameters...),
+Future<Unwrapped<Result>> call_internal(Callee callee, Result (*function)(Parameters...),
                                         Argument<Parameters>... arguments) {
   Payload payload = encode_arguments<Parameters...>(false, arguments...);
   payload.flatten();
-  Activity::Unit unit(link.pool()->activity());
-  Future<Unwrapped<Result>> result(link.call(name_of(function),
-                                             signature_of<Unwrapped<Result>, Parameters...>(),
-                                             std::move(payload), kNever, false, unit));
+  Activity::Unit unit(callee.link.pool()->activity());
+  Future<Unwrapped<Result>> result(callee.link.call(callee.incarnation, name_of(function),
+                                                    signature_of<Unwrapped<Result>, Parameters...>(),
+                                                    std::move(payload), kNever, false, unit));
   result.ignore();
   return result;
 }

@@ -10,15 +10,17 @@ namespace rollcall::detail {
 
 constexpr std::string_view kTimedOut = "it timed out; it may still run or have run";
 
-Link::Link(WorkerInfo worker, bool is_to_self, std::shared_ptr<Pool> pool, Connector& connector,
-           CallLimits limits)
-    : worker_(std::move(worker)),
+Link::Link(std::string name, ProcessId process, bool is_to_self, std::shared_ptr<Pool> pool,
+           Connector& connector, CallLimits limits)
+    : name_(std::move(name)),
+      rank_(process.rank),
       is_to_self_(is_to_self),
       pool_(std::move(pool)),
       connector_(connector),
-      limits_(limits) {}
+      limits_(limits),
+      incarnation_(process.incarnation) {}
 
-std::shared_ptr<FutureState> Link::call(const FunctionName& name, const Signature& signature,
+std::shared_ptr<FutureState> Link::call(int incarnation, const FunctionName& name, const Signature& signature,
                                         Payload&& arguments, TimePoint deadline, bool wait,
                                         Activity::Unit& unit) {
   const std::size_t size = arguments.size();
@@ -34,7 +36,7 @@ std::shared_ptr<FutureState> Link::call(const FunctionName& name, const Signatur
                 " of its threads already wait in nested calls; return a Future from the handler, or raise "
                 "ROLLCALL_MAX_BLOCKED_THREADS"));
   } else {
-    start(call, std::move(arguments), wait, unit);
+    start(call, incarnation, std::move(arguments), wait, unit);
   }
   try {
     // Even if the call is done already, since Urgency::sender_waits has promised that this thread polls.
@@ -51,18 +53,19 @@ std::shared_ptr<FutureState> Link::call(const FunctionName& name, const Signatur
   return call;
 }
 
-void Link::start(const Call& call, Payload&& arguments, bool wait, Activity::Unit& unit) {
+void Link::start(const Call& call, int incarnation, Payload&& arguments, bool wait, Activity::Unit& unit) {
   std::optional<Pool::Blocked> blocked;  // It must end after the lock has been released.
   SpinMutexLock lock(mutex_);
   Flow& flow = flows_[call->size_class()];
-  if (closed_ ||
+  if (incarnation == Callee::kCurrent) incarnation = incarnation_;
+  if (refuses(*call, incarnation) ||
       (!call->is_credit_free && (flow.window_used >= limits_.window_bytes || !flow.waiters.empty()))) {
     lock.unlock();
     blocked.emplace(false);
     pool_->poller().flush_delayed();
     BlockingWait listed(describe_wait(*call, true, may_hold_up_callee()), &pool_->waits());
     lock.lock();
-    if (const std::optional<Error> refusal = await_room(*call, listed, lock)) {
+    if (const std::optional<Error> refusal = await_room(*call, incarnation, listed, lock)) {
       lock.unlock();
       return fail(*call, refusal->code(), refusal->what());
     }
@@ -109,7 +112,7 @@ void Link::send(OutgoingCall& call, Payload&& arguments) {
 }
 
 void Link::connect_if_needed() {
-  if (has_unsent() && !std::exchange(awaiting_connector_, true)) connector_.connect(shared_from_this());
+  if (has_unsent() && !std::exchange(awaiting_connector_, true)) connector_.connect({*this, incarnation_});
 }
 
 void Link::connected(const std::shared_ptr<Transport>& transport) {
@@ -166,9 +169,10 @@ void Link::on_result(std::uint64_t id, Payload&& result) {
 
 void Link::on_reply(std::uint64_t id, Reply&& reply) {
   if (!reply.error) return on_result(id, std::move(reply.payload));
+  const Error& error = *reply.error;
+  if (error.code() == ErrorCode::worker_lost && error.worker() == name_) note_farewell(id, error);
   const Call call = take_answered(id, reply.took_no_credit);
   if (!call) return;
-  const Error& error = *reply.error;
   if (call->header.is_late()) {
     fail(*call, ErrorCode::timeout, kTimedOut);
   } else if (error.code() == ErrorCode::signature_mismatch) {
@@ -177,6 +181,29 @@ void Link::on_reply(std::uint64_t id, Reply&& reply) {
     fail(*call, error.code(), error.what(), error.cause());
   }
   retire(*call);
+}
+
+void Link::note_farewell(std::uint64_t id, const Error& farewell) {
+  const SpinMutexLock lock(mutex_);
+  if (!calls_.contains(id)) return;  // The link has been closed since, and may be a successor's.
+  farewell_ = farewell;
+  wake_waiters();
+}
+
+Error Link::explain_refusal(int incarnation) const {
+  if (incarnation == incarnation_) return closed_ ? *closed_ : *farewell_;
+  const std::string worker = describe_worker(name_, rank_);
+  if (incarnation < incarnation_) {
+    return {ErrorCode::worker_lost, concat("incarnation ", incarnation, " of worker ", worker,
+                                           " is lost, and another process has its place")};
+  }
+  return {ErrorCode::unavailable,
+          concat("this worker has not heard of incarnation ", incarnation, " of worker ", worker, " yet")};
+}
+
+bool Link::reaches(int incarnation) {
+  const SpinMutexLock lock(mutex_);
+  return incarnation == incarnation_ && !farewell_ && !(closed_ && closed_->code() == ErrorCode::worker_lost);
 }
 
 void Link::attach_to_result(std::uint64_t id, const std::shared_ptr<PayloadReferences>& references) {
@@ -202,17 +229,17 @@ void Link::retire(OutgoingCall& call) {
 
 Awaited Link::describe_wait(const OutgoingCall& call, bool is_for_room, bool blocks_handler) const {
   return {is_for_room ? "credit" : "call",
-          concat("for ", describe_worker(worker_.name, worker_.rank),
-                 is_for_room ? " to have room for " : " to answer ", quote(call.name)),
-          worker_.rank, blocks_handler};
+          concat("for ", describe_worker(name_, rank_), is_for_room ? " to have room for " : " to answer ",
+                 quote(call.name)),
+          rank_, blocks_handler};
 }
 
 void Link::fail(OutgoingCall& call, ErrorCode code, std::string_view reason, const Error* cause) const {
   if (!call.claim()) return;
   ++failures_;
   const std::string text = concat("the call to ", quote(call.name), " on worker ",
-                                  describe_worker(worker_.name, worker_.rank), " failed: ", reason);
-  call.publish(std::make_exception_ptr(Error(code, text, worker_.name, call.name, cause)));
+                                  describe_worker(name_, rank_), " failed: ", reason);
+  call.publish(std::make_exception_ptr(Error(code, text, name_, call.name, cause)));
 }
 
 void Link::abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bool only_if_unsent) {
@@ -271,7 +298,7 @@ void Link::on_broken(const Transport& transport, const Error& cause) {
   if (transport_.get() != &transport) return;
   broken.swap(transport_);
   awaiting_connector_ = true;
-  connector_.diagnose(shared_from_this(), cause);
+  connector_.diagnose({*this, incarnation_}, cause);
 }
 
 void Link::reset(const Error& cause, bool retry_unsent) {
@@ -286,10 +313,23 @@ void Link::close(const Error& cause) {
   SpinMutexLock lock(mutex_);
   if (closed_) return;
   closed_ = cause;
+  wake_waiters();
+  fail_calls(cause, false, lock);
+}
+
+void Link::reopen(int incarnation) {
+  const SpinMutexLock lock(mutex_);
+  incarnation_ = incarnation;
+  closed_.reset();
+  farewell_.reset();
+  awaiting_connector_ = false;
+  name_when_idle_ = {};
+}
+
+void Link::wake_waiters() {
   for (Flow& flow : flows_) {
     for (Waiter& waiter : flow.waiters) waiter.woken.notify_one();
   }
-  fail_calls(cause, false, lock);
 }
 
 void Link::fail_calls(const Error& cause, bool keep_unsent, Lock& lock) {
@@ -330,12 +370,12 @@ PeerStats Link::stats(std::vector<CallInFlight>& oldest) {
   calls_.for_each([&](const Call& call) {
     if (!call->is_done()) open.push_back(call.get());
   });
-  PeerStats peer{worker_.rank, std::string(transport_ ? transport_->name() : name_when_idle_), last_id_,
-                 failures_, open.size()};
+  PeerStats peer{rank_, std::string(transport_ ? transport_->name() : name_when_idle_), last_id_, failures_,
+                 open.size()};
   keep_oldest(open, [](const OutgoingCall* call) { return call->header.id; });
   const TimePoint now = coarse_now();
   for (const OutgoingCall* const call : open) {
-    oldest.push_back({call->name, worker_.rank, find_stage(*call), now - call->made});
+    oldest.push_back({call->name, rank_, find_stage(*call), now - call->made});
   }
   if (!open.empty()) {
     peer.oldest_function = open[0]->name;

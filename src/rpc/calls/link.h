@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "base/mutex.h"
+#include "membership/log.h"
 #include "rpc/calls/call.h"
 #include "rpc/calls/id_table.h"
 #include "rpc/calls/outgoing_call.h"
@@ -18,46 +19,63 @@
 
 namespace rollcall::detail {
 
-/// Makes a link's connections. Both members return at once.
+/// The process that a call is for: the link to its rank, and which holder of that rank it is.
+struct Callee {
+  /// Stands for whichever process holds the rank when the call starts.
+  static constexpr int kCurrent = -1;
+
+  Link& link;
+  int incarnation = kCurrent;
+};
+
+/// Makes a link's connections. Both members return at once, and leave the link alone once that incarnation is
+/// lost.
 class Connector {
  public:
   /// Ends in Link::connected() or Link::reset(), or in the worker being lost.
-  virtual void connect(std::shared_ptr<Link> link) = 0;
+  virtual void connect(Callee callee) = 0;
 
   /// Finds out whether the worker behind a broken connection is alive. Ends in Link::reset(), or in its loss.
-  virtual void diagnose(std::shared_ptr<Link> link, const Error& cause) = 0;
+  virtual void diagnose(Callee callee, const Error& cause) = 0;
 
  protected:
   ~Connector() = default;
 };
 
-/// The calls to one worker. It connects on first use and again after a break, never sends a call twice, and
+/// The calls to one rank. It connects on first use and again after a break, never sends a call twice, and
 /// keeps each call's place in the window until the callee has answered it, even if its future has failed by
-/// then.
+/// then. It is closed when the worker is lost, and opened again for a successor, so no thread has to find out
+/// that it is out of date.
 ///
 /// Two limits can hold a call up. The *window* bounds the unanswered calls, and the calling thread waits for
 /// room in it. *Credit* from the callee bounds what is queued there; a call that lacks it waits in the link,
 /// while the calling thread goes on. Safe for any thread.
 class Link : public std::enable_shared_from_this<Link> {
  public:
-  /// The connector is not used after close().
-  Link(WorkerInfo worker, bool is_to_self, std::shared_ptr<Pool> pool, Connector& connector,
+  /// The connector is not used while the link is closed.
+  Link(std::string name, ProcessId process, bool is_to_self, std::shared_ptr<Pool> pool, Connector& connector,
        CallLimits limits);
 
   /// Starts a call; with `wait`, also waits for it. Failures go to the state that is returned. A call that is
-  /// not refused at once takes over the unit, and ends it when it has been answered.
-  std::shared_ptr<FutureState> call(const FunctionName& name, const Signature& signature, Payload&& arguments,
-                                    TimePoint deadline, bool wait, Activity::Unit& unit);
+  /// not refused at once takes over the unit, and ends it when it has been answered. `incarnation` is as in
+  /// Callee.
+  std::shared_ptr<FutureState> call(int incarnation, const FunctionName& name, const Signature& signature,
+                                    Payload&& arguments, TimePoint deadline, bool wait, Activity::Unit& unit);
 
   /// Keeps references for the result of a call, until the reply arrives. Does nothing if the call has ended.
   void attach_to_result(std::uint64_t id, const std::shared_ptr<PayloadReferences>& references);
 
-  const WorkerInfo& worker() const { return worker_; }
+  const std::string& name() const { return name_; }
+  int rank() const { return rank_; }
   bool is_to_self() const { return is_to_self_; }
   const std::shared_ptr<Pool>& pool() const { return pool_; }
   const CallLimits& limits() const { return limits_; }
   bool has_calls();
   std::string transport_name();
+
+  /// False if calls to that process fail as worker_lost. That may be so before any view shows it, if the
+  /// process has answered that it is leaving.
+  bool reaches(int incarnation);
 
   /// Also appends its oldest calls to `oldest`.
   PeerStats stats(std::vector<CallInFlight>& oldest);
@@ -86,8 +104,11 @@ class Link : public std::enable_shared_from_this<Link> {
   /// one if `retry_unsent`, and otherwise fail too.
   void reset(const Error& cause, bool retry_unsent);
 
-  /// Fails every call, now and from now on.
+  /// Fails every call, now and until reopen().
   void close(const Error& cause);
+
+  /// From now on, calls go to this successor of the process for which the link was closed.
+  void reopen(int incarnation);
 
  private:
   friend class OutgoingCall;
@@ -113,9 +134,9 @@ class Link : public std::enable_shared_from_this<Link> {
     bool may_be_cycle = false;
   };
 
-  void start(const Call& call, Payload&& arguments, bool wait, Activity::Unit& unit);
+  void start(const Call& call, int incarnation, Payload&& arguments, bool wait, Activity::Unit& unit);
   bool may_hold_up_callee() const;
-  std::optional<Error> await_room(const OutgoingCall& call, BlockingWait& wait, Lock& lock)
+  std::optional<Error> await_room(const OutgoingCall& call, int incarnation, BlockingWait& wait, Lock& lock)
       ROLLCALL_REQUIRES(mutex_);
   void abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bool only_if_unsent = false);
   Call take_answered(std::uint64_t id, bool took_no_credit);
@@ -131,6 +152,13 @@ class Link : public std::enable_shared_from_this<Link> {
 
   /// The last step of every call, after its future has been completed.
   void retire(OutgoingCall& call);
+
+  bool refuses(const OutgoingCall& call, int incarnation) const ROLLCALL_REQUIRES(mutex_) {
+    return closed_ || incarnation != incarnation_ || (farewell_ && !call.is_credit_free);
+  }
+  Error explain_refusal(int incarnation) const ROLLCALL_REQUIRES(mutex_);
+  void note_farewell(std::uint64_t id, const Error& farewell);
+  void wake_waiters() ROLLCALL_REQUIRES(mutex_);
 
   bool is_unsent(const OutgoingCall& call) const ROLLCALL_REQUIRES(mutex_) {
     return flows_[call.size_class()].unsent.contains(call.header.id);
@@ -157,7 +185,8 @@ class Link : public std::enable_shared_from_this<Link> {
 
   void connect_if_needed() ROLLCALL_REQUIRES(mutex_);
 
-  const WorkerInfo worker_;
+  const std::string name_;
+  const int rank_;
   const bool is_to_self_;
   const std::shared_ptr<Pool> pool_;
   Connector& connector_;
@@ -167,7 +196,13 @@ class Link : public std::enable_shared_from_this<Link> {
   SpinMutex mutex_;  // Futures are completed outside it.
   std::shared_ptr<Transport> transport_ ROLLCALL_GUARDED_BY(mutex_);
   bool awaiting_connector_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  int incarnation_ ROLLCALL_GUARDED_BY(mutex_);
   std::optional<Error> closed_ ROLLCALL_GUARDED_BY(mutex_);
+
+  // How the worker refused a call because it is in leave(). Only the library's own calls still go to it.
+  std::optional<Error> farewell_ ROLLCALL_GUARDED_BY(mutex_);
+
+  // It counts on across incarnations, so that a late reply from one cannot answer a call to the next.
   std::uint64_t last_id_ ROLLCALL_GUARDED_BY(mutex_) = 0;
   IdTable<Call> calls_ ROLLCALL_GUARDED_BY(mutex_);
   std::array<Flow, 2> flows_ ROLLCALL_GUARDED_BY(mutex_);  // By size class.

@@ -20,11 +20,11 @@ constexpr std::string_view kMayBeCycle =
 bool Link::may_hold_up_callee() const {
   if (Pool::current() == nullptr) return false;
   const IncomingCall* const call = IncomingCall::current();
-  return !is_to_self_ || call == nullptr || call->is_ordered() ||
-         call->session().caller().rank == worker_.rank;
+  return !is_to_self_ || call == nullptr || call->is_ordered() || call->session().caller().rank == rank_;
 }
 
-std::optional<Error> Link::await_room(const OutgoingCall& call, BlockingWait& wait, Lock& lock) {
+std::optional<Error> Link::await_room(const OutgoingCall& call, int incarnation, BlockingWait& wait,
+                                      Lock& lock) {
   Flow& flow = flows_[call.size_class()];
   const auto self = flow.waiters.emplace(flow.waiters.end());
   count_polling_request(+1);
@@ -32,7 +32,7 @@ std::optional<Error> Link::await_room(const OutgoingCall& call, BlockingWait& wa
     return self == flow.waiters.begin() && flow.window_used < limits_.window_bytes;
   };
   const auto is_over = [&]() ROLLCALL_REQUIRES(mutex_) {
-    return closed_ || has_room() || (flow.may_be_cycle && call.is_from_handler);
+    return refuses(call, incarnation) || has_room() || (flow.may_be_cycle && call.is_from_handler);
   };
   std::optional<Error> refusal;
   try {
@@ -43,8 +43,11 @@ std::optional<Error> Link::await_room(const OutgoingCall& call, BlockingWait& wa
       }
       Pool::throw_if_starved();
     }
-    if (closed_ || !has_room())
-      refusal = closed_.value_or(Error(ErrorCode::overloaded, std::string(kMayBeCycle)));
+    if (refuses(call, incarnation)) {
+      refusal = explain_refusal(incarnation);
+    } else if (!has_room()) {
+      refusal.emplace(ErrorCode::overloaded, std::string(kMayBeCycle));
+    }
   } catch (const Error& error) {
     refusal = error;
   }

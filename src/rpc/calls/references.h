@@ -8,6 +8,8 @@
 #include <memory>
 #include <vector>
 
+#include "membership/log.h"
+
 // What calls and collectives know of the references to remote objects that their payloads contain: that the
 // sender must keep an object alive until its owner has heard of the receiver. src/rpc/objects does the rest.
 namespace rollcall::detail {
@@ -44,7 +46,7 @@ class ReferenceTransfer {
 
   /// The callee's side: makes the caller receive() the references in the result of one of its calls. The
   /// result may be sent when this has completed.
-  virtual Future<void> send_ahead_of_result(int caller, std::uint64_t call_id,
+  virtual Future<void> send_ahead_of_result(ProcessId caller, std::uint64_t call_id,
                                             const PayloadReferences& references) = 0;
 
  protected:

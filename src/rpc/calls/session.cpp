@@ -7,9 +7,11 @@
 
 namespace rollcall::detail {
 
-Session::Session(Dispatcher& dispatcher, WorkerInfo caller, std::shared_ptr<ReplySink> sink, bool paced)
+Session::Session(Dispatcher& dispatcher, WorkerInfo caller, int incarnation, std::shared_ptr<ReplySink> sink,
+                 bool paced)
     : dispatcher_(dispatcher.shared_from_this()),
       caller_(std::move(caller)),
+      caller_incarnation_(incarnation),
       paced_(paced),
       sink_(std::move(sink)) {
   ++dispatcher_->budget().sessions;
@@ -208,6 +210,11 @@ void Session::ask_to_close_if_idle() {
   const std::shared_ptr<ReplySink> sink = open_calls_.size() == 0 ? sink_ : nullptr;
   lock.unlock();
   if (sink) sink->ask_to_close();
+}
+
+bool Session::is_closed() {
+  const SpinMutexLock lock(mutex_);
+  return !sink_;
 }
 
 void Session::forget(std::uint64_t id) {

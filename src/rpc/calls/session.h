@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "membership/log.h"
 #include "rpc/calls/call.h"
 #include "rpc/calls/credit.h"
 #include "rpc/calls/id_table.h"
@@ -25,7 +26,8 @@ class Session : public std::enable_shared_from_this<Session> {
  public:
   /// A session that is not `paced` needs no credit. That is for a worker's calls to itself, whose arguments
   /// take this process's memory whether or not they have been sent.
-  Session(Dispatcher& dispatcher, WorkerInfo caller, std::shared_ptr<ReplySink> sink, bool paced = true);
+  Session(Dispatcher& dispatcher, WorkerInfo caller, int incarnation, std::shared_ptr<ReplySink> sink,
+          bool paced = true);
 
   /// receive() collects calls, and dispatch() passes them to the pool together. Only the thread that reads
   /// the connection may use these three.
@@ -83,7 +85,9 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Grants credit if other sessions have made room. Call it now and then.
   void renew_credit();
 
+  /// A worker then closes the connection if it has had the reply to every call on it.
   void ask_to_close_if_idle();
+  bool is_closed();
 
   void answer(std::uint64_t id, Reply&& reply);
 
@@ -94,6 +98,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void list_oldest(std::vector<CallInFlight>& oldest);
 
   const WorkerInfo& caller() const { return caller_; }
+  ProcessId caller_process() const { return {caller_.rank, caller_incarnation_}; }
   Dispatcher& dispatcher() const { return *dispatcher_; }
 
  private:
@@ -114,6 +119,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   const std::shared_ptr<Dispatcher> dispatcher_;
   const WorkerInfo caller_;
+  const int caller_incarnation_;
   const bool paced_;
   std::vector<std::shared_ptr<Task>> received_;
 

@@ -48,7 +48,7 @@ std::shared_ptr<detail::Mailbox> Group::mailbox() const {
 Group Group::on_this_host() const {
   if (rank() < 0) return *this;  // Whose collectives say what is wrong.
   std::vector<int> local;
-  std::ranges::set_intersection(ranks(), mailbox()->worker().roster().local_ranks(),
+  std::ranges::set_intersection(ranks(), mailbox()->worker().view()->roster->local_ranks(),
                                 std::back_inserter(local));
   return {mailbox_, std::make_shared<const detail::GroupMembers>(std::move(local), *members_)};
 }

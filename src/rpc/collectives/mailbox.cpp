@@ -33,16 +33,17 @@ ROLLCALL_REGISTER_AS(kTakeFunction, serve_take);
 
 }  // namespace
 
-Future<CollectiveMessage> take_from(Link& link, const CollectiveId& collective, std::uint64_t slot) {
-  return call_internal(link, serve_take, collective.group, collective.number, slot);
+Future<CollectiveMessage> take_from(Callee callee, const CollectiveId& collective, std::uint64_t slot) {
+  return call_internal(callee, serve_take, collective.group, collective.number, slot);
 }
 
 std::shared_ptr<const GroupMembers> Mailbox::world() {
   const MutexLock lock(mutex_);
   if (!world_) {
-    std::vector<int> ranks(worker_.roster().size());
+    const std::shared_ptr<const View> view = worker_.view();
+    std::vector<int> ranks(view->founders);
     std::iota(ranks.begin(), ranks.end(), 0);
-    world_ = std::make_shared<const GroupMembers>(std::move(ranks), worker_.roster());
+    world_ = std::make_shared<const GroupMembers>(std::move(ranks), *view->roster);
   }
   return world_;
 }
@@ -57,8 +58,9 @@ CollectiveId Mailbox::open(std::shared_ptr<const GroupMembers> members, Interrup
     if (has_opened) pass(barrier);
   }
   if (in_shutdown_) {
-    throw Error(ErrorCode::unavailable, "a collective cannot begin: this worker is in shutdown()",
-                worker_.roster().self().name);
+    throw Error(ErrorCode::unavailable,
+                concat("a collective cannot begin: this worker is in ", in_leave_ ? "leave()" : "shutdown()"),
+                worker_.self().name);
   }
   const CollectiveId collective{members->id, groups_[members->id].next++};
   running_.emplace(collective, Running{std::move(members), std::move(interrupt)});
@@ -108,8 +110,9 @@ std::optional<Error> Mailbox::find_refusal(const CollectiveId& collective) {
   if (running_.contains(collective)) return std::nullopt;
   const History& history = groups_[collective.group];
   const auto called_instead = [this](ErrorCode code, std::string_view where) {
-    const WorkerInfo& self = worker_.roster().self();
-    return Error(code, concat("worker ", worker_.roster().describe(self.rank), " called ", where, " instead"),
+    const WorkerInfo& self = worker_.self();
+    return Error(code,
+                 concat("worker ", describe_worker(self.name, self.rank), " called ", where, " instead"),
                  self.name);
   };
   if (collective.number < history.next) {
@@ -119,6 +122,11 @@ std::optional<Error> Mailbox::find_refusal(const CollectiveId& collective) {
     // A worker that is leaving without shutdown() gives no answer. The taker then learns that it is lost.
     if (failure->second.code() == ErrorCode::not_initialized) return std::nullopt;
     return failure->second;
+  }
+  if (in_leave_) {
+    const WorkerInfo& self = worker_.self();
+    return Error(ErrorCode::worker_lost,
+                 concat("worker ", describe_worker(self.name, self.rank), " has left the job"), self.name);
   }
   if (in_shutdown_) return called_instead(ErrorCode::unavailable, "shutdown()");
   if (barrier_ && collective.group == world_->id && collective.number < number_after_barrier(history.next)) {
@@ -179,6 +187,20 @@ void Mailbox::enter_shutdown() {
   MutexLock lock(mutex_);
   in_shutdown_ = true;
   refuse_takers(slots_.begin(), slots_.end(), lock);
+}
+
+void Mailbox::enter_leave() {
+  MutexLock lock(mutex_);
+  in_shutdown_ = in_leave_ = true;
+  refuse_takers(slots_.begin(), slots_.end(), lock);
+}
+
+bool Mailbox::has_offers() {
+  const std::shared_ptr<const View> view = worker_.view();
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(slots_, [&](const auto& entry) {
+    return entry.second.is_offered && !view->is_lost(entry.first.taker);
+  });
 }
 
 void Mailbox::clear() {

@@ -52,6 +52,12 @@ class Mailbox {
   void note_loss(int rank, const Error& error);
   void enter_shutdown();
 
+  /// The same for leave(). Takers then hear that this worker has left.
+  void enter_leave();
+
+  /// Whether a living worker has yet to take a message.
+  bool has_offers();
+
   /// Drops everything, once no reply can be sent any more.
   void clear();
 
@@ -95,11 +101,12 @@ class Mailbox {
   Slots slots_ ROLLCALL_GUARDED_BY(mutex_);
   std::map<CollectiveId, Running> running_ ROLLCALL_GUARDED_BY(mutex_);
   std::map<std::uint64_t, History> groups_ ROLLCALL_GUARDED_BY(mutex_);
-  Barrier barrier_ ROLLCALL_GUARDED_BY(mutex_);  // The one that this worker is in, if any.
-  bool in_shutdown_ ROLLCALL_GUARDED_BY(mutex_) = false;
+  Barrier barrier_ ROLLCALL_GUARDED_BY(mutex_);           // The one that this worker is in, if any.
+  bool in_shutdown_ ROLLCALL_GUARDED_BY(mutex_) = false;  // Or in leave().
+  bool in_leave_ ROLLCALL_GUARDED_BY(mutex_) = false;
 };
 
 /// Asks a worker for the message that it has, or will have, for this one. From a pool thread.
-Future<CollectiveMessage> take_from(Link& link, const CollectiveId& collective, std::uint64_t slot);
+Future<CollectiveMessage> take_from(Callee callee, const CollectiveId& collective, std::uint64_t slot);
 
 }  // namespace rollcall::detail

@@ -193,7 +193,8 @@ CollectiveMessage Operation::make_first_message() const {
 
 void Operation::merge(CollectiveMessage& into, CollectiveMessage&& from, int rank) const {
   if (from.description != into.description) {
-    const Roster& roster = mailbox_->worker().roster();
+    const std::shared_ptr<const View> view = mailbox_->worker().view();
+    const Roster& roster = *view->roster;
     throw Error(ErrorCode::invalid_argument,
                 concat("the workers disagree: ", roster.describe(roster.self().rank), " called ",
                        into.description, ", but ", roster.describe(rank), " called ", from.description),

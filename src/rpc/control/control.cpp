@@ -75,7 +75,7 @@ class Control::Plane {
     has_blocked_handlers_ = dispatcher_.pool().waits().has_handler_blocked_since(since);
     event::RepliesOwed owed;
     for (const std::shared_ptr<Link>& link : links_->all()) {
-      if (link->has_calls()) owed.ranks.push_back(link->worker().rank);
+      if (link->has_calls()) owed.ranks.push_back(link->rank());
       has_blocked_handlers_ = has_blocked_handlers_ || link->has_handler_blocked_since(since);
     }
     links_->to(dialer_.self.rank).look_for_cycle(has_blocked_handlers_);
@@ -91,7 +91,7 @@ class Control::Plane {
     closing_links_ = kj::evalLater([this] {
                        event::LinksClosed closed;
                        for (const std::shared_ptr<Link>& link : links_->all()) {
-                         if (link->close_if_idle()) closed.ranks.push_back(link->worker().rank);
+                         if (link->close_if_idle()) closed.ranks.push_back(link->rank());
                        }
                        membership_.feed(closed);
                        is_closing_links_ = false;
@@ -139,9 +139,10 @@ void Control::post(Event event) {
 
 void Control::set_links(Links& links) { plane_->set_links(links); }
 
-void Control::use_store(std::shared_ptr<Store> store, std::stop_token lifetime) {
-  blocking_->use_store(store ? std::make_shared<StoreRunner>(std::move(store), std::move(lifetime))
-                             : nullptr);
+void Control::use_store(const OpenedStore& opened, std::stop_token lifetime) {
+  blocking_->use_store(
+      opened.store ? std::make_shared<StoreRunner>(opened.store, std::move(lifetime), opened.dial_master)
+                   : nullptr);
 }
 
 void Control::run_request(Event request, Awaited awaited) {
@@ -157,14 +158,14 @@ std::function<bool()> Control::watch_next_barrier() {
   };
 }
 
-void Control::connect(std::shared_ptr<Link> link) {
-  loop_->post([this, link = std::move(link)] { plane_->opener().connect(link); });
+void Control::connect(Callee callee) {
+  loop_->post([this, callee] { plane_->opener().connect(callee); });
 }
 
-void Control::diagnose(std::shared_ptr<Link> link, const Error& cause) {
-  loop_->post([this, link = std::move(link), cause] {
+void Control::diagnose(Callee callee, const Error& cause) {
+  loop_->post([this, callee, cause] {
     plane_->opener().reset_if_alive(
-        link, concat("that worker is alive, but the call may or may not have run: ", cause.what()), true);
+        callee, concat("that worker is alive, but the call may or may not have run: ", cause.what()), true);
   });
 }
 

@@ -35,8 +35,8 @@ class Control final : public Connector {
   /// From the first `on_view`. The links must outlive stop().
   void set_links(Links& links);
 
-  /// Gives membership its store, whose calls `lifetime` ends; or with null, takes the store away.
-  void use_store(std::shared_ptr<Store> store, std::stop_token lifetime = {});
+  /// Gives membership its store, whose calls `lifetime` ends; or with an empty one, takes the store away.
+  void use_store(const OpenedStore& opened, std::stop_token lifetime = {});
 
   /// Blocks until the machine has ended a request of the application, and throws its failure. The wait is
   /// listed as `awaited`. One thread at a time.
@@ -53,8 +53,8 @@ class Control final : public Connector {
   void stop();
 
   // Also for the loop's thread.
-  void connect(std::shared_ptr<Link> link) override;
-  void diagnose(std::shared_ptr<Link> link, const Error& cause) override;
+  void connect(Callee callee) override;
+  void diagnose(Callee callee, const Error& cause) override;
 
  private:
   class Plane;

@@ -101,7 +101,8 @@ kj::Promise<void> ControlServer::serve_worker(kj::Own<AsyncSocket> socket, bool 
     return catch_errors([&]() -> kj::Promise<void> {
       open_serving_lane(is_local ? offer_shm_stream(socket->release(), context_.settings.single_copy)
                                  : make_tcp_stream(socket->release()),
-                        context_.dispatcher, (*context_.membership.view()->roster)[greeting.rank]);
+                        context_.dispatcher, (*context_.membership.view()->roster)[greeting.rank],
+                        greeting.incarnation);
       return kj::READY_NOW;
     });
   });

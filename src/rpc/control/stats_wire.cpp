@@ -51,6 +51,8 @@ void write_stats(wire::Stats::Builder out, const Stats& stats) {
   write_each(out.initLost(stats.lost.size()), stats.lost, [](auto to, const auto& loss) {
     to.setRank(loss.rank);
     to.setReason(loss.reason);
+    to.setIncarnation(loss.incarnation);
+    to.setHasLeft(loss.has_left);
   });
   write_each(out.initWaits(stats.waits.size()), stats.waits, [](auto to, const auto& wait) {
     to.setKind(wait.kind);
@@ -60,6 +62,9 @@ void write_stats(wire::Stats::Builder out, const Stats& stats) {
     to.setAge(wait.age.count());
   });
   out.setUnobservedFailures(stats.unobserved_failures);
+  out.setIncarnation(stats.incarnation);
+  out.setLeader(stats.leader);
+  out.setIsElastic(stats.is_elastic);
 }
 
 Stats read_stats(wire::Stats::Reader in) {
@@ -81,12 +86,17 @@ Stats read_stats(wire::Stats::Reader in) {
                                   static_cast<CallInFlight::Stage>(call.getStage()),
                                   read_seconds(call.getAge())});
   }
-  for (const auto loss : in.getLost()) stats.lost.push_back({loss.getRank(), loss.getReason().cStr()});
+  for (const auto loss : in.getLost()) {
+    stats.lost.push_back({loss.getRank(), loss.getReason().cStr(), loss.getIncarnation(), loss.getHasLeft()});
+  }
   for (const auto wait : in.getWaits()) {
     stats.waits.push_back({wait.getKind().cStr(), std::string(as_view(wait.getText())), wait.getPeer(),
                            wait.getThreads(), read_seconds(wait.getAge())});
   }
   stats.unobserved_failures = in.getUnobservedFailures();
+  stats.incarnation = in.getIncarnation();
+  stats.leader = in.getLeader();
+  stats.is_elastic = in.getIsElastic();
   return stats;
 }
 

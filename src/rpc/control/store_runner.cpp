@@ -24,8 +24,20 @@ StoreResult::Status classify(const StoreCall& call, const Error& error, bool was
 
 }  // namespace
 
-StoreRunner::StoreRunner(std::shared_ptr<Store> store, std::stop_token lifetime)
-    : original_(std::move(store)), lifetime_(std::move(lifetime)), current_(original_) {}
+StoreRunner::StoreRunner(std::shared_ptr<Store> store, std::stop_token lifetime, StoreDial dial_master)
+    : original_(std::move(store)),
+      dial_master_(std::move(dial_master)),
+      lifetime_(std::move(lifetime)),
+      current_(original_) {}
+
+std::shared_ptr<Store> StoreRunner::reconnect(Duration timeout) const {
+  try {
+    return redial_store(original_, timeout, lifetime_);
+  } catch (const SystemError& error) {
+    if (!dial_master_ || error.number() != ECONNREFUSED) throw;
+  }
+  return dial_master_(timeout, lifetime_);  // The proxy has gone, which says nothing about the store.
+}
 
 StoreResult StoreRunner::run(const StoreCall& call, const std::stop_token& stop) try {
   return {.strings = dispatch(call, stop)};
@@ -63,7 +75,7 @@ Store::Values StoreRunner::dispatch(const StoreCall& call, const std::stop_token
     case StoreCall::Kind::list:
       return store->list_keys(keys[0]);
     case StoreCall::Kind::reconnect:
-      store = redial_store(original_, timeout, lifetime_);
+      store = reconnect(timeout);
       lock.lock();
       current_.swap(store);
       break;

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "membership/wire.h"
 #include "net/message.h"
+#include "rpc/calls/local_worker.h"
 #include "rpc/control/ping_wire.h"
 #include "rpc/control/stats_wire.h"
 
@@ -68,8 +69,9 @@ class WorkerService final : public wire::Worker::Server {
     require_token();
     write_stats(context.getResults().initStats(), worker_.stats());
     if (!context.getParams().getListWorkers() || roster() == nullptr) return kj::READY_NOW;
-    auto workers = context.getResults().initWorkers(roster()->size());
-    for (const WorkerInfo& worker : roster()->workers()) write_worker_info(workers[worker.rank], worker);
+    const std::vector<WorkerInfo> listed = list_workers(*roster());
+    auto workers = context.getResults().initWorkers(listed.size());
+    for (unsigned i = 0; i < listed.size(); ++i) write_worker_info(workers[i], listed[i]);
     return kj::READY_NOW;
   }
 
@@ -112,11 +114,14 @@ class WorkerService final : public wire::Worker::Server {
     if (client_->connection == nullptr) refuse(ErrorCode::unavailable, "the connection has closed");
     if (!client_->callee) {
       const auto [rank, incarnation] = client_->process;
-      const bool is_worker = roster() != nullptr && roster()->has_rank(rank);
+      const bool is_worker = rank >= 0;
+      if (is_worker && (roster() == nullptr || !roster()->has_rank(rank)))
+        refuse(ErrorCode::unavailable, "the caller is not known to be in the job");
       if (is_worker && roster()->incarnation(rank) != incarnation)
         refuse(ErrorCode::worker_lost, "the caller has been replaced");
-      client_->callee = std::make_shared<CapnpCallee>(worker_.loop, *client_->connection, worker_.dispatcher,
-                                                      is_worker ? (*roster())[rank] : WorkerInfo{.rank = -1});
+      client_->callee =
+          std::make_shared<CapnpCallee>(worker_.loop, *client_->connection, worker_.dispatcher,
+                                        is_worker ? (*roster())[rank] : WorkerInfo{.rank = -1}, incarnation);
     }
     return *client_->callee;
   }

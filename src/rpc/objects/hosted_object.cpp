@@ -38,7 +38,7 @@ std::shared_ptr<void>& current_object() {
 }
 
 HostedObject::~HostedObject() {
-  end_streams([](std::uint64_t, int) { return true; });
+  end_streams([](std::uint64_t, ProcessId) { return true; });
 }
 
 bool HostedObject::runs_on_this_thread(std::uint64_t id) {
@@ -54,7 +54,7 @@ void HostedObject::enqueue(const StreamPosition& position, std::shared_ptr<Incom
   MutexLock lock(mutex_);
   // A lost caller's calls are cancelled before its streams end, so none is left waiting here.
   Stream* const stream =
-      value_ && !call->was_cancelled() ? &stream_of(position, call->session().caller().rank) : nullptr;
+      value_ && !call->was_cancelled() ? &stream_of(position, call->session().caller_process()) : nullptr;
   if (stream == nullptr || position.number < stream->next || stream->early.contains(position.number)) {
     start_next();
     lock.unlock();
@@ -90,7 +90,7 @@ std::unique_ptr<DeferredResult> HostedObject::run_method(Handler& method, Reader
   return deferred ? std::make_unique<Result>(object->shared_from_this(), std::move(deferred)) : nullptr;
 }
 
-void HostedObject::skip(const StreamPosition& position, int caller) {
+void HostedObject::skip(const StreamPosition& position, ProcessId caller) {
   const MutexLock lock(mutex_);
   Stream& stream = stream_of(position, caller);
   if (position.number >= stream.next) stream.early.emplace(position.number, nullptr);
@@ -98,7 +98,7 @@ void HostedObject::skip(const StreamPosition& position, int caller) {
   start_next();
 }
 
-HostedObject::Stream& HostedObject::stream_of(const StreamPosition& position, int caller) {
+HostedObject::Stream& HostedObject::stream_of(const StreamPosition& position, ProcessId caller) {
   Stream& stream = streams_[{position.hold, position.stream}];
   stream.caller = caller;
   if (position.floor > stream.next) {
@@ -176,11 +176,11 @@ void HostedObject::end_streams(Predicate is_meant) {
 }
 
 void HostedObject::end_streams_of_hold(std::uint64_t hold) {
-  end_streams([hold](std::uint64_t of_hold, int) { return of_hold == hold; });
+  end_streams([hold](std::uint64_t of_hold, ProcessId) { return of_hold == hold; });
 }
 
-void HostedObject::end_streams_of_caller(int rank) {
-  end_streams([rank](std::uint64_t, int caller) { return caller == rank; });
+void HostedObject::end_streams_of_caller(ProcessId process) {
+  end_streams([process](std::uint64_t, ProcessId caller) { return caller == process; });
 }
 
 }  // namespace rollcall::detail

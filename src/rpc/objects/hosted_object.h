@@ -35,11 +35,11 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   static std::unique_ptr<DeferredResult> run_method(Handler& method, Reader& arguments, Payload& result);
 
   /// Stops waiting for a call that has failed on its caller. If it has arrived all the same, it still runs.
-  void skip(const StreamPosition& position, int caller);
+  void skip(const StreamPosition& position, ProcessId caller);
 
   /// Forgets the streams of one hold or one worker, and refuses the calls in them that wait for earlier ones.
   void end_streams_of_hold(std::uint64_t hold);
-  void end_streams_of_caller(int rank);
+  void end_streams_of_caller(ProcessId process);
 
   static bool runs_on_this_thread(std::uint64_t id);
 
@@ -49,7 +49,7 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   using Call = std::shared_ptr<IncomingCall>;
 
   struct Stream {
-    int caller = 0;
+    ProcessId caller;
     std::uint64_t next = 0;
     std::map<std::uint64_t, Call> early;  // Those ahead of `next`, by number. Null for a skipped one.
   };
@@ -62,7 +62,7 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
   template <class Predicate>
   void end_streams(Predicate is_meant);
 
-  Stream& stream_of(const StreamPosition& position, int caller) ROLLCALL_REQUIRES(mutex_);
+  Stream& stream_of(const StreamPosition& position, ProcessId caller) ROLLCALL_REQUIRES(mutex_);
   void advance(Stream& stream) ROLLCALL_REQUIRES(mutex_);
   void start_next() ROLLCALL_REQUIRES(mutex_);
   Call take_next() ROLLCALL_REQUIRES(mutex_);

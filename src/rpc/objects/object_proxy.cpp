@@ -34,7 +34,7 @@ int find_owner_incarnation(const ObjectAddress& address, const Roster& roster) {
 // The four functions that workers call on each other. Each may safely be repeated.
 
 void add_hold(std::uint64_t object, std::uint64_t hold) {
-  current_service<ObjectTable>().add_hold(object, hold, calling_rank());
+  current_service<ObjectTable>().add_hold(object, hold, calling_process());
 }
 ROLLCALL_REGISTER_AS("rollcall.reference.hold", add_hold);
 
@@ -46,13 +46,15 @@ ROLLCALL_REGISTER_AS("rollcall.reference.release", release_hold);
 void skip_call(const MethodHeader& header) {
   const StreamPosition position = StreamPosition::decode(header);
   if (const auto object = current_service<ObjectTable>().find(position.object))
-    object->skip(position, calling_rank());
+    object->skip(position, calling_process());
 }
 ROLLCALL_REGISTER_AS("rollcall.reference.skip", skip_call);
 
 Future<void> expect_references(std::uint64_t call, std::vector<ObjectAddress> addresses) {
   auto& proxies = current_service<ProxyTable>();
-  const int callee = proxies.worker().roster().find(calling_rank()).rank;
+  const int callee = calling_rank();
+  if (callee < 0)
+    throw Refusal(ErrorCode::invalid_argument, "only the job's own workers can send references");
   const auto references = std::make_shared<PayloadReferences>();
   Future<void> received = proxies.receive(references, std::move(addresses));
   proxies.worker().links().to(callee).attach_to_result(call, references);
@@ -100,12 +102,12 @@ void retry_in_background(LocalWorker& worker, std::function<Future<void>()> atte
 
 }  // namespace
 
-ObjectProxy::ObjectProxy(ProxyTable& table, ObjectAddress object, std::uint64_t hold_id,
+ObjectProxy::ObjectProxy(ProxyTable& table, const Roster& roster, ObjectAddress object, std::uint64_t hold_id,
                          bool is_known_to_owner)
     : address(object),
       hold(hold_id),
-      owner(table.worker().roster().find(object.owner)),
-      owner_incarnation(find_owner_incarnation(object, table.worker().roster())),
+      owner(roster.find(object.owner)),
+      owner_incarnation(find_owner_incarnation(object, roster)),
       worker_(table.worker().weak_from_this()),
       table_(table) {
   if (!is_known_to_owner) return;
@@ -188,10 +190,12 @@ ProxyTable::ProxyTable(LocalWorker& worker) : worker_(worker) {
   std::memcpy(&last_id_, random_bytes(sizeof last_id_).data(), sizeof last_id_);
 }
 
-std::shared_ptr<ObjectProxy> ProxyTable::create(int owner) {
+std::shared_ptr<ObjectProxy> ProxyTable::create(const Target& owner) {
+  const std::shared_ptr<const Roster> roster = worker_.view()->roster;
+  const int rank = roster->find(owner).rank;
   const MutexLock lock(mutex_);
-  const ObjectAddress address{owner, make_object_id(worker_.roster().incarnation(owner), ++last_id_)};
-  auto proxy = std::make_shared<ObjectProxy>(*this, address, ++last_id_, true);
+  const ObjectAddress address{rank, make_object_id(roster->incarnation(rank), ++last_id_)};
+  auto proxy = std::make_shared<ObjectProxy>(*this, *roster, address, ++last_id_, true);
   proxies_[address] = proxy;
   return proxy;
 }
@@ -201,7 +205,7 @@ std::shared_ptr<ObjectProxy> ProxyTable::acquire(const ObjectAddress& address) {
   if (const auto found = proxies_.find(address); found != proxies_.end()) {
     if (std::shared_ptr<ObjectProxy> known = found->second.lock()) return known;
   }
-  auto proxy = std::make_shared<ObjectProxy>(*this, address, ++last_id_, false);
+  auto proxy = std::make_shared<ObjectProxy>(*this, *worker_.view()->roster, address, ++last_id_, false);
   proxies_[address] = proxy;
   return proxy;
 }
@@ -230,12 +234,12 @@ Future<void> ProxyTable::receive(std::shared_ptr<PayloadReferences> references,
   for (const Future<void>& announced : announcements) co_await announced;
 }
 
-Future<void> ProxyTable::send_ahead_of_result(int caller, std::uint64_t call_id,
+Future<void> ProxyTable::send_ahead_of_result(ProcessId caller, std::uint64_t call_id,
                                               const PayloadReferences& references) {
   return retry_while_unavailable(worker_.pool(), [worker = worker_.shared_from_this(), caller, call_id,
-                                                  incarnation = worker_.roster().incarnation(caller),
                                                   addresses = addresses_in(references)] {
-    return call_internal(worker->links().to(caller, incarnation), expect_references, call_id, addresses);
+    return call_internal(worker->links().to(caller.rank, caller.incarnation), expect_references, call_id,
+                         addresses);
   });
 }
 

@@ -39,7 +39,8 @@ struct StreamPosition {
 /// job. Safe for any thread.
 class ObjectProxy : public std::enable_shared_from_this<ObjectProxy> {
  public:
-  ObjectProxy(ProxyTable& table, ObjectAddress object, std::uint64_t hold_id, bool is_known_to_owner);
+  ObjectProxy(ProxyTable& table, const Roster& roster, ObjectAddress object, std::uint64_t hold_id,
+              bool is_known_to_owner);
   ObjectProxy(const ObjectProxy&) = delete;
   ~ObjectProxy();
 
@@ -81,8 +82,9 @@ class ProxyTable final : public ReferenceTransfer {
  public:
   explicit ProxyTable(LocalWorker& worker);
 
-  /// The proxy of an object that is yet to be built on that rank. The constructor's call announces it.
-  std::shared_ptr<ObjectProxy> create(int owner);
+  /// The proxy of an object that is yet to be built on that worker. The constructor's call announces it.
+  /// Throws unknown_worker.
+  std::shared_ptr<ObjectProxy> create(const Target& owner);
 
   /// The proxy of an object that somebody else keeps alive until this proxy has been announced. Throws
   /// unknown_worker.
@@ -94,7 +96,7 @@ class ProxyTable final : public ReferenceTransfer {
   std::vector<ObjectAddress> addresses_in(const PayloadReferences& references) const override;
   Future<void> receive(std::shared_ptr<PayloadReferences> references,
                        std::vector<ObjectAddress> addresses) override;
-  Future<void> send_ahead_of_result(int caller, std::uint64_t call_id,
+  Future<void> send_ahead_of_result(ProcessId caller, std::uint64_t call_id,
                                     const PayloadReferences& references) override;
 
   LocalWorker& worker() const { return worker_; }

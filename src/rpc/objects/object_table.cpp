@@ -23,11 +23,11 @@ class ClassNames {
 
 namespace {
 
-int rank_of_worker_calling() {
-  const int rank = calling_rank();
-  if (rank < 0)
+ProcessId worker_calling() {
+  const ProcessId process = calling_process();
+  if (process.rank < 0)
     throw Refusal(ErrorCode::invalid_argument, "only the job's own workers can use remote objects");
-  return rank;
+  return process;
 }
 
 class ConstructorHandler final : public Handler {
@@ -38,7 +38,7 @@ class ConstructorHandler final : public Handler {
   std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) override {
     const auto [id, hold] = arguments.read<ConstructorHeader>();
     // If the constructor throws, the caller releases the empty entry.
-    const auto object = current_service<ObjectTable>().add(id, type_, hold, rank_of_worker_calling());
+    const auto object = current_service<ObjectTable>().add(id, type_, hold, worker_calling());
     constructor_->run(arguments, result);
     object->set_value(std::move(current_object()));
     return nullptr;
@@ -67,7 +67,7 @@ class MethodHandler final : public OrderedHandler {
 
   std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) override {
     arguments.read<MethodHeader>();
-    rank_of_worker_calling();
+    worker_calling();
     return HostedObject::run_method(*method_, arguments, result);
   }
 
@@ -104,11 +104,16 @@ const FunctionName& name_in_class(const ClassNames& names, std::size_t index) {
       concat("the method that was called is not listed in the ROLLCALL_REGISTER_CLASS of ", names.name));
 }
 
+bool ObjectTable::is_lost(ProcessId holder) const {
+  const std::shared_ptr<const View> view = worker_.view();
+  return view->is_lost(holder.rank) || view->incarnation(holder.rank) != holder.incarnation;
+}
+
 std::shared_ptr<HostedObject> ObjectTable::add(std::uint64_t id, const ClassNames& type, std::uint64_t hold,
-                                               int holder) {
+                                               ProcessId holder) {
   auto object = std::make_shared<HostedObject>(id, type, worker_.pool());
   const MutexLock lock(mutex_);
-  if (worker_.view()->is_lost(holder)) throw Refusal(ErrorCode::cancelled, "its caller is lost");
+  if (is_lost(holder)) throw Refusal(ErrorCode::cancelled, "its caller is lost");
   if (!entries_.emplace(id, Entry{object, {{hold, holder}}}).second) {
     throw Refusal(ErrorCode::invalid_argument, "an object with this id exists already");
   }
@@ -121,10 +126,10 @@ std::shared_ptr<HostedObject> ObjectTable::find(std::uint64_t id) {
   return found == entries_.end() ? nullptr : found->second.object;
 }
 
-void ObjectTable::add_hold(std::uint64_t id, std::uint64_t hold, int holder) {
+void ObjectTable::add_hold(std::uint64_t id, std::uint64_t hold, ProcessId holder) {
   const MutexLock lock(mutex_);
   const auto found = entries_.find(id);
-  if (found == entries_.end() || holder < 0 || worker_.view()->is_lost(holder)) return;
+  if (found == entries_.end() || holder.rank < 0 || is_lost(holder)) return;
   found->second.holders.emplace(hold, holder);
 }
 
@@ -139,20 +144,20 @@ void ObjectTable::release_hold(std::uint64_t id, std::uint64_t hold) {
   object->end_streams_of_hold(hold);
 }
 
-void ObjectTable::forget_holder(int rank) {
-  post_to(*worker_.pool(), [this, rank] { release_holds_of(rank); });
+void ObjectTable::forget_holder(ProcessId process) {
+  post_to(*worker_.pool(), [this, process] { release_holds_of(process); });
 }
 
-void ObjectTable::release_holds_of(int rank) {
+void ObjectTable::release_holds_of(ProcessId process) {
   std::vector<std::shared_ptr<HostedObject>> objects;
   MutexLock lock(mutex_);
   for (auto entry = entries_.begin(); entry != entries_.end();) {
     objects.push_back(entry->second.object);
-    std::erase_if(entry->second.holders, [rank](const auto& holder) { return holder.second == rank; });
+    std::erase_if(entry->second.holders, [process](const auto& holder) { return holder.second == process; });
     entry = entry->second.holders.empty() ? entries_.erase(entry) : std::next(entry);
   }
   lock.unlock();
-  for (const std::shared_ptr<HostedObject>& object : objects) object->end_streams_of_caller(rank);
+  for (const std::shared_ptr<HostedObject>& object : objects) object->end_streams_of_caller(process);
 }
 
 void ObjectTable::clear() {

@@ -18,17 +18,18 @@ class ObjectTable {
 
   /// Lists an object that is about to be built, under its first hold. Throws a Refusal if the id is in use or
   /// the holder is lost.
-  std::shared_ptr<HostedObject> add(std::uint64_t id, const ClassNames& type, std::uint64_t hold, int holder);
+  std::shared_ptr<HostedObject> add(std::uint64_t id, const ClassNames& type, std::uint64_t hold,
+                                    ProcessId holder);
 
   /// Null once nobody holds it.
   std::shared_ptr<HostedObject> find(std::uint64_t id);
 
   /// Both ignore an object that is not there. From a pool thread, as a release may destroy the object.
-  void add_hold(std::uint64_t id, std::uint64_t hold, int holder);
+  void add_hold(std::uint64_t id, std::uint64_t hold, ProcessId holder);
   void release_hold(std::uint64_t id, std::uint64_t hold);
 
   /// Releases a lost worker's holds, on the pool.
-  void forget_holder(int rank);
+  void forget_holder(ProcessId process);
 
   /// Lets go of every object. That destroys each, unless one of its methods has returned a future that is
   /// still pending. From a pool thread, once no call can start any more.
@@ -37,10 +38,11 @@ class ObjectTable {
  private:
   struct Entry {
     std::shared_ptr<HostedObject> object;
-    std::map<std::uint64_t, int> holders;  // The rank behind each hold.
+    std::map<std::uint64_t, ProcessId> holders;  // The process behind each hold.
   };
 
-  void release_holds_of(int rank);
+  bool is_lost(ProcessId holder) const;
+  void release_holds_of(ProcessId process);
 
   const LocalWorker& worker_;
 

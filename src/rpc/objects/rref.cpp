@@ -54,7 +54,7 @@ std::shared_ptr<ObjectProxy> read_reference(Reader& in) {
   IncomingCall* const call = IncomingCall::current();
   if (call == nullptr) in.fail("an RRef in it was never handed over");
   auto& proxies = current_service<ProxyTable>();
-  if (!proxies.worker().roster().has_rank(address.owner)) in.fail("an RRef's owner is not in this job");
+  if (proxies.worker().links().rank_of(address.owner) < 0) in.fail("an RRef's owner is not in this job");
   std::shared_ptr<ObjectProxy> proxy = proxies.acquire(address);
   if (Future<void> announced = proxy->announce(); !announced.ready() || announced.state().error())
     call->reply_after(std::move(announced));
@@ -62,7 +62,7 @@ std::shared_ptr<ObjectProxy> read_reference(Reader& in) {
 }
 
 ObjectCall ObjectCall::to_constructor(ProxyTable& proxies, const Target& owner) {
-  ObjectCall call(proxies.create(proxies.worker().roster().find(owner).rank), owner);
+  ObjectCall call(proxies.create(owner), owner);
   Writer(call.arguments_, false).write(ConstructorHeader{call.proxy_->address.id, call.proxy_->hold});
   attach_to_payload(call.arguments_, call.proxy_);
   return call;

@@ -50,13 +50,17 @@ class CapnpCallee::Sink final : public ReplySink {
 };
 
 CapnpCallee::CapnpCallee(std::shared_ptr<Loop> loop, RpcConnection& connection, Dispatcher& dispatcher,
-                         WorkerInfo caller)
-    : loop_(std::move(loop)), connection_(connection), dispatcher_(dispatcher), caller_(std::move(caller)) {}
+                         WorkerInfo caller, int incarnation)
+    : loop_(std::move(loop)),
+      connection_(connection),
+      dispatcher_(dispatcher),
+      caller_(std::move(caller)),
+      caller_incarnation_(incarnation) {}
 
 Session& CapnpCallee::session() {
   if (!session_) {
     sink_ = std::make_shared<Sink>(loop_, weak_from_this(), dispatcher_.limits().window_bytes);
-    session_ = std::make_shared<Session>(dispatcher_, caller_, sink_);
+    session_ = std::make_shared<Session>(dispatcher_, caller_, caller_incarnation_, sink_);
     dispatcher_.add_session(session_);
   }
   return *session_;

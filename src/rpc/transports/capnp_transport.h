@@ -23,7 +23,7 @@ class CapnpCallee : public std::enable_shared_from_this<CapnpCallee> {
   /// A caller that is not a worker does not track its credit, so its calls fail as `overloaded` where a
   /// worker's would wait. The connection is not used after close().
   CapnpCallee(std::shared_ptr<Loop> loop, RpcConnection& connection, Dispatcher& dispatcher,
-              WorkerInfo caller);
+              WorkerInfo caller, int incarnation);
 
   kj::Promise<void> call(capnp::CallContext<wire::Worker::CallParams, wire::Worker::CallResults> context);
   void put(wire::Worker::PutParams::Reader params);
@@ -77,6 +77,7 @@ class CapnpCallee : public std::enable_shared_from_this<CapnpCallee> {
   RpcConnection& connection_;
   Dispatcher& dispatcher_;
   const WorkerInfo caller_;
+  const int caller_incarnation_;
   std::shared_ptr<Sink> sink_;
   std::shared_ptr<Session> session_;  // Opened by the first call.
   std::optional<CreditUpdate> update_;

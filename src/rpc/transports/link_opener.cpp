@@ -18,28 +18,28 @@ LinkOpener::LinkOpener(std::shared_ptr<Loop> loop, const ConnectionSettings& set
                        PeerChecker& membership)
     : loop_(std::move(loop)), settings_(settings), dialer_(dialer), membership_(membership) {}
 
-void LinkOpener::connect(const std::shared_ptr<Link>& link) {
-  tasks_.add(dialer_.descriptors.in_turn([this, link] {
-    return check_and_open(allowed_openers(), link, kRetriesForBusyWorker)
-        .catch_([this, link](kj::Exception&& failure) {
-          reset_if_alive(link, concat("cannot connect to that worker: ", failure.getDescription().cStr()),
+void LinkOpener::connect(Callee callee) {
+  tasks_.add(dialer_.descriptors.in_turn([this, callee] {
+    return check_and_open(allowed_openers(), callee, kRetriesForBusyWorker)
+        .catch_([this, callee](kj::Exception&& failure) {
+          reset_if_alive(callee, concat("cannot connect to that worker: ", failure.getDescription().cStr()),
                          false);
         });
   }));
 }
 
-kj::Promise<void> LinkOpener::check_and_open(const std::vector<Opener>& openers,
-                                             const std::shared_ptr<Link>& link, int retries) {
-  return membership_.check(link->worker().rank).then([=, this](bool answered) -> kj::Promise<void> {
-    if (!answered) return kj::READY_NOW;
-    return open_first_of(openers, link, retries);
+kj::Promise<void> LinkOpener::check_and_open(const std::vector<Opener>& openers, Callee callee, int retries) {
+  if (!is_alive(callee)) return kj::READY_NOW;
+  return membership_.check(callee.link.rank()).then([=, this](bool answered) -> kj::Promise<void> {
+    if (!answered || !is_alive(callee)) return kj::READY_NOW;
+    return open_first_of(openers, callee, retries);
   });
 }
 
-void LinkOpener::reset_if_alive(const std::shared_ptr<Link>& link, const std::string& reason,
-                                bool retry_unsent) {
-  tasks_.add(membership_.check(link->worker().rank).then([link, reason, retry_unsent](bool answered) {
-    if (answered) link->reset(Error(ErrorCode::unavailable, reason), retry_unsent);
+void LinkOpener::reset_if_alive(Callee callee, const std::string& reason, bool retry_unsent) {
+  if (!is_alive(callee)) return;
+  tasks_.add(membership_.check(callee.link.rank()).then([this, callee, reason, retry_unsent](bool answered) {
+    if (answered && is_alive(callee)) callee.link.reset(Error(ErrorCode::unavailable, reason), retry_unsent);
   }));
 }
 
@@ -57,43 +57,50 @@ std::vector<LinkOpener::Opener> LinkOpener::allowed_openers() const {
   return {&LinkOpener::open_shm, &LinkOpener::open_tcp, &LinkOpener::open_capnp};
 }
 
-kj::Promise<void> LinkOpener::open_first_of(std::vector<Opener> openers, const std::shared_ptr<Link>& link,
-                                            int retries) {
+kj::Promise<void> LinkOpener::open_first_of(std::vector<Opener> openers, Callee callee, int retries) {
   const TimePoint start = Clock::now();
-  auto opened = loop_->within(settings_.handshake.time, "connecting", (this->*openers.front())(link));
+  auto opened = loop_->within(settings_.handshake.time, "connecting", (this->*openers.front())(callee));
   return opened.catch_(
-      [this, openers, link, retries, start](kj::Exception&& failure) mutable -> kj::Promise<void> {
+      [this, openers, callee, retries, start](kj::Exception&& failure) mutable -> kj::Promise<void> {
+        if (!is_alive(callee)) return kj::READY_NOW;
         // Either side's time limit may have ended the try.
         const bool was_slow =
             has_limit(settings_.handshake.time) && Clock::now() - start > settings_.handshake.time / 2;
-        if (was_slow && retries > 0) return check_and_open(openers, link, retries - 1);
+        if (was_slow && retries > 0) return check_and_open(openers, callee, retries - 1);
         openers.erase(openers.begin());
         if (openers.empty()) return kj::mv(failure);
         log_line(openers.front() == &LinkOpener::open_capnp ? LogLevel::warn : LogLevel::debug,
-                 concat("falling back to a slower transport to ", quote(link->worker().name), ": ",
+                 concat("falling back to a slower transport to ", quote(callee.link.name()), ": ",
                         failure.getDescription().cStr()));
-        return open_first_of(openers, link, retries);
+        return open_first_of(openers, callee, retries);
       });
 }
 
-PingTarget LinkOpener::target_of(const Link& link) const {
-  return ping_target(*membership_.view(), link.worker().rank, dialer_.generation);
+PingTarget LinkOpener::target_of(Callee callee) const {
+  return ping_target(*membership_.view(), callee.link.rank(), dialer_.generation);
+}
+
+bool LinkOpener::is_alive(Callee callee) const {
+  const View& view = *membership_.view();
+  return view.is_alive(callee.link.rank()) && view.incarnation(callee.link.rank()) == callee.incarnation;
 }
 
 // Whether two workers can share memory is found out by trying: only then does the socket's name lead
 // anywhere.
-kj::Promise<void> LinkOpener::open_shm(const std::shared_ptr<Link>& link) {
-  return membership_.client(link->worker().rank)
+kj::Promise<void> LinkOpener::open_shm(Callee callee) {
+  return membership_.client(callee.link.rank())
       .openLaneRequest()
       .send()
-      .then([this, link](auto&& offer) {
-        return dialer_.dial(unix_address(as_view(offer.getSocketName())), target_of(*link), Purpose::lane);
+      .then([this, callee](auto&& offer) {
+        return dialer_.dial(unix_address(as_view(offer.getSocketName())), target_of(callee), Purpose::lane);
       })
-      .then([this, link](kj::Own<AsyncSocket> socket) {
+      .then([this, callee](kj::Own<AsyncSocket> socket) {
         auto offered = socket->peek();
-        return offered.then([this, link, socket = kj::mv(socket)](char) mutable {
+        return offered.then([this, callee, socket = kj::mv(socket)](char) mutable {
           return catch_errors([&]() -> kj::Promise<void> {
-            open_calling_lane(accept_shm_stream(socket->release(), settings_.single_copy), link);
+            if (!is_alive(callee)) return kj::READY_NOW;
+            open_calling_lane(accept_shm_stream(socket->release(), settings_.single_copy),
+                              callee.link.shared_from_this());
             return kj::READY_NOW;
           });
         });
@@ -104,18 +111,19 @@ kj::Promise<void> LinkOpener::open_shm(const std::shared_ptr<Link>& link) {
       });
 }
 
-kj::Promise<void> LinkOpener::open_tcp(const std::shared_ptr<Link>& link) {
-  return dialer_.dial(target_of(*link), Purpose::lane).then([link](kj::Own<AsyncSocket> socket) {
+kj::Promise<void> LinkOpener::open_tcp(Callee callee) {
+  return dialer_.dial(target_of(callee), Purpose::lane).then([this, callee](kj::Own<AsyncSocket> socket) {
     return catch_errors([&]() -> kj::Promise<void> {
-      open_calling_lane(make_tcp_stream(socket->release()), link);
+      if (is_alive(callee))
+        open_calling_lane(make_tcp_stream(socket->release()), callee.link.shared_from_this());
       return kj::READY_NOW;
     });
   });
 }
 
-kj::Promise<void> LinkOpener::open_capnp(const std::shared_ptr<Link>& link) {
-  return dialer_.dial(target_of(*link), Purpose::control).then([this, link](kj::Own<AsyncSocket> socket) {
-    open_capnp_transport(loop_, kj::mv(socket), link);
+kj::Promise<void> LinkOpener::open_capnp(Callee callee) {
+  return dialer_.dial(target_of(callee), Purpose::control).then([this, callee](kj::Own<AsyncSocket> socket) {
+    if (is_alive(callee)) open_capnp_transport(loop_, kj::mv(socket), callee.link.shared_from_this());
   });
 }
 

@@ -29,29 +29,32 @@ class PeerChecker {
 /// Gives links their connections, on the fastest transport that opens. For the loop's thread.
 ///
 /// A ping comes before each connection. It brings both sides' logs up to date, and it leaves the verdict on a
-/// worker that does not answer to membership, so that calls fail with the right code.
+/// worker that does not answer to membership, so that calls fail with the right code. The links must
+/// outlive it.
 class LinkOpener final : private kj::TaskSet::ErrorHandler {
  public:
   LinkOpener(std::shared_ptr<Loop> loop, const ConnectionSettings& settings, const Dialer& dialer,
              PeerChecker& membership);
 
-  void connect(const std::shared_ptr<Link>& link);
+  void connect(Callee callee);
 
   /// Fails the calls that were sent on the link, once the worker has shown that it is alive.
-  void reset_if_alive(const std::shared_ptr<Link>& link, const std::string& reason, bool retry_unsent);
+  void reset_if_alive(Callee callee, const std::string& reason, bool retry_unsent);
 
  private:
-  using Opener = kj::Promise<void> (LinkOpener::*)(const std::shared_ptr<Link>&);
+  using Opener = kj::Promise<void> (LinkOpener::*)(Callee);
 
   std::vector<Opener> allowed_openers() const;
-  kj::Promise<void> check_and_open(const std::vector<Opener>& openers, const std::shared_ptr<Link>& link,
-                                   int retries);
-  kj::Promise<void> open_first_of(std::vector<Opener> openers, const std::shared_ptr<Link>& link,
-                                  int retries);
-  kj::Promise<void> open_shm(const std::shared_ptr<Link>& link);
-  kj::Promise<void> open_tcp(const std::shared_ptr<Link>& link);
-  kj::Promise<void> open_capnp(const std::shared_ptr<Link>& link);
-  PingTarget target_of(const Link& link) const;
+  kj::Promise<void> check_and_open(const std::vector<Opener>& openers, Callee callee, int retries);
+  kj::Promise<void> open_first_of(std::vector<Opener> openers, Callee callee, int retries);
+  kj::Promise<void> open_shm(Callee callee);
+  kj::Promise<void> open_tcp(Callee callee);
+  kj::Promise<void> open_capnp(Callee callee);
+  PingTarget target_of(Callee callee) const;
+
+  /// If not, the link has been closed, and may be its successor's by now.
+  bool is_alive(Callee callee) const;
+
   void taskFailed(kj::Exception&& exception) override;
 
   const std::shared_ptr<Loop> loop_;

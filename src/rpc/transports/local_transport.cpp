@@ -42,11 +42,12 @@ class LocalTransport final : public Transport {
 
 }  // namespace
 
-void open_local_transport(const std::shared_ptr<Link>& link, Dispatcher& dispatcher) {
+void open_local_transport(Callee self, Dispatcher& dispatcher) {
   const auto session =
-      std::make_shared<Session>(dispatcher, link->worker(), std::make_shared<LocalSink>(link), false);
+      std::make_shared<Session>(dispatcher, dispatcher.self(), self.incarnation,
+                                std::make_shared<LocalSink>(self.link.weak_from_this()), false);
   dispatcher.add_session(session);
-  link->connected(std::make_shared<LocalTransport>(session));
+  self.link.connected(std::make_shared<LocalTransport>(session));
 }
 
 }  // namespace rollcall::detail

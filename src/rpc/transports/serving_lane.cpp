@@ -10,9 +10,9 @@ class ServingLane final : public Lane, public ReplySink {
   ServingLane(std::unique_ptr<Stream> stream, Dispatcher& dispatcher)
       : Lane(std::move(stream), dispatcher.pool().shared_from_this(), dispatcher.limits()) {}
 
-  void start(Dispatcher& dispatcher, const WorkerInfo& caller) {
+  void start(Dispatcher& dispatcher, const WorkerInfo& caller, int incarnation) {
     const auto self = std::static_pointer_cast<ServingLane>(shared_from_this());
-    session_ = std::make_shared<Session>(dispatcher, caller, self);
+    session_ = std::make_shared<Session>(dispatcher, caller, incarnation, self);
     try {
       poller().add(self);
     } catch (const Error&) {
@@ -111,8 +111,9 @@ class ServingLane final : public Lane, public ReplySink {
 
 }  // namespace
 
-void open_serving_lane(std::unique_ptr<Stream> stream, Dispatcher& dispatcher, const WorkerInfo& caller) {
-  std::make_shared<ServingLane>(std::move(stream), dispatcher)->start(dispatcher, caller);
+void open_serving_lane(std::unique_ptr<Stream> stream, Dispatcher& dispatcher, const WorkerInfo& caller,
+                       int incarnation) {
+  std::make_shared<ServingLane>(std::move(stream), dispatcher)->start(dispatcher, caller, incarnation);
 }
 
 }  // namespace rollcall::detail

@@ -13,9 +13,10 @@ namespace rollcall::detail {
 void open_calling_lane(std::unique_ptr<Stream> stream, const std::shared_ptr<Link>& link);
 
 /// Serves the calls that arrive on this stream, until it ends. Throws the same.
-void open_serving_lane(std::unique_ptr<Stream> stream, Dispatcher& dispatcher, const WorkerInfo& caller);
+void open_serving_lane(std::unique_ptr<Stream> stream, Dispatcher& dispatcher, const WorkerInfo& caller,
+                       int incarnation);
 
 /// Gives a worker's link to itself a way into its own dispatcher. Its calls' arguments must be flat.
-void open_local_transport(const std::shared_ptr<Link>& link, Dispatcher& dispatcher);
+void open_local_transport(Callee self, Dispatcher& dispatcher);
 
 }  // namespace rollcall::detail

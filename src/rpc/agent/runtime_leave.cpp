@@ -1,0 +1,93 @@
+// Agent::leave(): how a worker goes while its job goes on, without losing work.
+#include <thread>
+
+#include "base/text.h"
+#include "rpc/agent/runtime.h"
+#include "rpc/agent/timings.h"
+#include "rpc/collectives/mailbox.h"
+
+namespace rollcall::detail {
+namespace {
+
+// Pauses between the looks at something that sends no event.
+class Polling {
+ public:
+  void pause(BlockingWait& wait) {
+    std::this_thread::sleep_for(pause_);
+    pause_ = std::min<Clock::duration>(2 * pause_, kLongestLeavePause);
+    wait.log_if_due();
+  }
+
+ private:
+  Clock::duration pause_ = kFirstLeavePause;
+};
+
+}  // namespace
+
+void Runtime::check_may_withdraw() const {
+  if (!first_view_->is_elastic) {
+    throw Error(ErrorCode::invalid_argument,
+                "leave() needs an elastic job: set `elastic` (ROLLCALL_ELASTIC=1) on every worker, or call "
+                "shutdown() instead");
+  }
+  if (store_.hosts_store) {
+    throw Error(
+        ErrorCode::invalid_argument,
+        "this worker cannot leave(), as it hosts the job's store; call shutdown() instead, or give the "
+        "job a store that runs elsewhere");
+  }
+}
+
+void Runtime::withdraw() {
+  reporter_.enter(WorkerState::shutting_down);
+  pool_->thaw();
+  try {
+    dispatcher_->enter(Dispatcher::Stage::withdrawing);
+    refuse_new_work();
+    mailbox_->enter_leave();
+    finish_own_work();
+    await_delivery();
+    finish_own_work();  // Calls that were held back until their callers had read earlier replies may have
+                        // added some.
+    request_in_turn(event::Requested::withdraw);
+  } catch (...) {
+    leave();
+    throw;
+  }
+  leave();
+}
+
+void Runtime::finish_own_work() {
+  BlockingWait wait({"leave", "in leave() for its own calls, handlers and continuations"}, &pool_->waits());
+  pool_->poller().flush_delayed();
+  const std::stop_token job_is_over = store_is_useless_.get_token();
+  while (!pool_->activity().wait_until_idle(wait.next_line(), job_is_over) && !job_is_over.stop_requested()) {
+    wait.log_if_due();
+  }
+}
+
+// A caller fails its open calls as soon as it hears that this worker has left, and a reply may still be on
+// its way then. So each caller is first asked to close its connection, which it does once it has every reply.
+void Runtime::await_delivery() {
+  BlockingWait wait({"leave", "in leave() for others to take its part of a collective"}, &pool_->waits());
+  // A member that has given a collective up never takes its part, so this wait has a limit.
+  const TimePoint limit =
+      deadline_after(has_limit(config_.peer_timeout) ? config_.peer_timeout : kLongestWaitForTakers);
+  for (Polling polling; mailbox_->has_offers() && Clock::now() < limit && !view()->is_over();)
+    polling.pause(wait);
+
+  std::vector<std::shared_ptr<Session>> open = dispatcher_->sessions();
+  for (Polling polling; !view()->is_over(); polling.pause(wait)) {
+    std::erase_if(open, [this](const std::shared_ptr<Session>& session) {
+      return session->caller().rank < 0 || session->caller().rank == self().rank || session->is_closed();
+    });
+    if (open.empty()) return;
+    for (const std::shared_ptr<Session>& session : open) session->ask_to_close_if_idle();
+    const WorkerInfo& caller = open.front()->caller();
+    wait.update({"leave",
+                 concat("in leave() for ", describe_worker(caller.name, caller.rank), " to read its replies"),
+                 caller.rank});
+  }
+}
+
+}  // namespace rollcall::detail
