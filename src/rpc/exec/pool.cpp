@@ -241,6 +241,7 @@ void Pool::freeze() {
   awaited_ = true;
   const int own = current() == this ? 1 : 0;
   changed_.wait_for(lock, kLongestFreezeWait, [&]() ROLLCALL_REQUIRES(mutex_) { return busy() <= own; });
+  if (last_ended_.joinable()) last_ended_.detach();  // Nobody will join it if the process exits now.
 }
 
 }  // namespace rollcall::detail
