@@ -27,8 +27,12 @@ class LateEntry {
       scheduler_.emit(effect::EnterGeneration{master_.generation, kApplicant});
       detector_.set_applicant(self_);
     }
-    for (bool should_read = true;;) {
-      if (should_read) co_await log_.read();
+    for (TimePoint next_read{};;) {
+      if (scheduler_.now() >= next_read) {
+        co_await log_.read();
+        // A leader that answers may have been deposed, which only the store can tell.
+        next_read = scheduler_.after(membership::ping_interval(timeout_));
+      }
       if (log_.is_gone() || job_.view().phase == View::Phase::ended) co_return;
       if (own_rank() >= 0) co_return co_await enter();
       const bool has_leader = co_await ask_leader();
@@ -40,10 +44,8 @@ class LateEntry {
                                                ' ', describe_wait(has_leader)));
       }
       if (admission_.reminder.is_due()) admission_.reminder.report(describe_wait(has_leader));
-      const Duration pause = membership::pause_after(scheduler_.now() - start_);
-      co_await scheduler_.sleep(pause);
-      // A leader that answers may have been deposed, which only the store can tell.
-      should_read = !has_leader || pause >= membership::kRetryPause;
+      co_await scheduler_.sleep(membership::pause_after(scheduler_.now() - start_));
+      if (!has_leader) next_read = scheduler_.now();
     }
   }
 
@@ -51,14 +53,7 @@ class LateEntry {
   using Presence = FailureDetector::Presence;
 
   // The rank that the log gives this process, or -1.
-  int own_rank() const {
-    if (objection_) return -1;
-    const View& view = job_.view();
-    for (int rank = view.roster->size() - 1; rank >= 0; --rank) {
-      if (view.roster->nonce(rank) == self_.nonce && view.is_alive(rank)) return rank;
-    }
-    return -1;
-  }
+  int own_rank() const { return objection_ ? -1 : job_.view().rank_of_nonce(self_.nonce); }
 
   // Returns whether the leader answered.
   Procedure<bool> ask_leader() {

@@ -12,7 +12,7 @@ Procedure<> Challenge::renew() {
   if (!log_.head().is_challenged) {
     LogHead marked = log_.head();
     marked.is_challenged = true;
-    co_await log_.swap(std::move(marked));
+    is_own_ = co_await log_.swap(std::move(marked));
   }
   if (!log_.head().is_challenged || log_.head().revision == revision_) co_return;
   revision_ = log_.head().revision;
@@ -31,23 +31,20 @@ bool Election::is_done() const {
 
 Procedure<> Election::run() {
   std::uint64_t term_served = 0;
-  std::string last_failure;
   while (!is_done()) {
+    if (!has_cause()) store_.note_usable();
     try {
       if (job_.is_leader() && std::exchange(term_served, job_.view().term) != job_.view().term) {
+        store_.note_usable();
         co_await leadership_.hold_office();
       } else {
         co_await stand();
       }
       continue;
     } catch (const std::exception& error) {
-      // A store that is lost has been reported.
-      if (!is_done() && !job_.lacks_store && std::exchange(last_failure, error.what()) != error.what()) {
-        scheduler_.log(LogLevel::warn, concat("cannot choose a new leader: ", error.what()));
-      }
+      if (!is_done()) store_.note_unusable(as_store_failure(error));
     }
     co_await scheduler_.sleep(membership::ping_interval(job_.settings.peer_timeout));
-    co_await scheduler_.until([this] { return is_done() || !job_.lacks_store; });
   }
 }
 
@@ -72,7 +69,6 @@ Procedure<> Election::stand() {
   // job may be candidates. A leader that has resigned leaves its challenger time to take over.
   const Duration interval = membership::ping_interval(job_.settings.peer_timeout);
   const int place = place_in_line();
-  const Duration pause = std::min<Duration>(interval / 4 * (place + 1), membership::kLongestStoreSleep);
   Duration delay = std::bit_width(static_cast<unsigned>(place)) * Duration(membership::kHeadStart);
   if (job_.is_leader()) delay = membership::time_to_answer_challenge(job_.settings.peer_timeout);
   if (delay > Duration()) co_await scheduler_.until(has_no_cause, scheduler_.after(delay));
@@ -89,6 +85,8 @@ Procedure<> Election::stand() {
       co_return detector_.note_sign_of_life(job_.view().leader);
     } else if (has_cause()) {
       co_await challenge.renew();
+      const Duration pause = std::min<Duration>(interval / 4 * (challenge.is_own() ? 1 : place + 1),
+                                                membership::kLongestStoreSleep);
       co_await scheduler_.until([&] { return has_no_cause() || is_free() || has_lapsed(challenge); },
                                 scheduler_.after(pause));
     }

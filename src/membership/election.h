@@ -16,6 +16,9 @@ class Challenge {
   /// For how long this process has run since it first saw the mark that is there now.
   Duration age() const;
 
+  /// Whether this process has made the mark.
+  bool is_own() const { return is_own_; }
+
   /// Whether the leader has removed a mark that renew() saw.
   bool is_answered() const;
 
@@ -24,6 +27,7 @@ class Challenge {
   const Heartbeats& clock_;
   std::uint64_t revision_ = 0;  // Of the head with that mark.
   Heartbeats::Time since_{};
+  bool is_own_ = false;
 };
 
 /// Keeps an elastic job led, where the store outlives rank 0.
@@ -33,9 +37,14 @@ class Challenge {
 /// A worker that is merely cut off from the leader therefore cannot depose it.
 class Election {
  public:
-  Election(Scheduler& scheduler, JobState& job, StoredLog& log, FailureDetector& detector,
+  Election(Scheduler& scheduler, JobState& job, StoreClient& store, StoredLog& log, FailureDetector& detector,
            Leadership& leadership)
-      : scheduler_(scheduler), job_(job), log_(log), detector_(detector), leadership_(leadership) {}
+      : scheduler_(scheduler),
+        job_(job),
+        store_(store),
+        log_(log),
+        detector_(detector),
+        leadership_(leadership) {}
 
   /// Runs for as long as this worker is in the job.
   Procedure<> run();
@@ -57,6 +66,7 @@ class Election {
 
   Scheduler& scheduler_;
   JobState& job_;
+  StoreClient& store_;
   StoredLog& log_;
   FailureDetector& detector_;
   Leadership& leadership_;

@@ -75,16 +75,18 @@ void FailureDetector::choose_neighbours() {
     if (Heartbeats::is_always_watched(peer) && rank != parent_ && !is_child(rank)) heartbeats_.demote(rank);
   }
   watch_member(parent_, true);
-  for (const int child : children_) watch_member(child, true);
+  children_spread_.clear();
+  for (const int child : children_) {
+    const Peer* const peer = watch_member(child, true);
+    if (peer != nullptr && job_.view().is_elastic) children_spread_.insert(peer->spread_index);
+  }
 }
 
 bool FailureDetector::is_child(int rank) const { return std::ranges::binary_search(children_, rank); }
 
 FailureDetector::Peer* FailureDetector::watch_member(int rank, bool always) {
-  if (!has_tree_ || !job_.roster().has_rank(rank) || rank == job_.own_rank() || job_.view().is_lost(rank) ||
-      job_.view().is_lost(job_.own_rank())) {
+  if (!has_tree_ || rank == job_.own_rank() || !job_.is_alive(rank) || !job_.is_alive(job_.own_rank()))
     return nullptr;
-  }
   return &heartbeats_.watch(job_.target_of(rank), always);
 }
 
@@ -243,7 +245,9 @@ void FailureDetector::update_suspects(int rank, const Peer& peer) {
   const bool is_news =
       std::exchange(suspect->second, monitor.is_proven_gone()) != monitor.is_proven_gone() || is_new;
   // A firewall may refuse all of the leader's connections, which it must know before its first verdict.
-  if (is_new && monitor.is_refusing() && job_.can_elect() && job_.is_leader() && suspects_.size() == 1) {
+  if (monitor.is_refusing() && !monitor.is_unreachable(now) && job_.can_elect() && job_.is_leader() &&
+      now >= next_ping_of_all_) {
+    next_ping_of_all_ = now + membership::kRefusalsThatProveDeath;
     for (const auto& [other, unused] : heartbeats_.peers()) ping_soon(other);
   }
   // Refusals become a verdict within half a second, and failed calls wait for one, so neither can wait for

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "membership/heartbeats.h"
@@ -116,7 +117,7 @@ class FailureDetector {
 
   /// The workers that are told when this one suspects that rank.
   std::vector<int> witnesses_of(int rank) const;
-  WatchTree tree() const { return {job_.view(), job_.settings.fan_out}; }
+  WatchTree tree() const { return {job_}; }
   bool is_child(int rank) const;
 
   /// Null for a rank that is not watched because it is this worker's own, unknown or lost.
@@ -138,10 +139,12 @@ class FailureDetector {
   int parent_ = -1;
   std::vector<int> children_;     // Ascending.
   std::map<int, bool> suspects_;  // By rank: whether the witnesses have been told of a proof.
+  Heartbeats::Time next_ping_of_all_{};
   std::optional<Suspicion> lost_leader_;
   std::uint64_t seen_epoch_ = kFoundingIndex;
   std::uint64_t seen_resigned_term_ = 0;
   std::uint64_t reported_spread_ = 0;
+  std::multiset<std::uint64_t> children_spread_;  // Each child's spread_index, in an elastic job.
 };
 
 }  // namespace rollcall::detail

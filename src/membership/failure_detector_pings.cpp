@@ -30,7 +30,8 @@ std::vector<int> FailureDetector::witnesses_of(int rank) const {
 }
 
 Ping FailureDetector::fill_ping(int rank, const Peer& peer) const {
-  if (applicant_) {
+  // One that has found its own entry must not be admitted a second time.
+  if (applicant_ && job_.view().rank_of_nonce(applicant_->process.nonce) < 0) {
     Ping application{.log_index = job_.log().index(), .applicant = applicant_};
     application.applicant->waited = scheduler_.now() - applied_at_;
     return application;
@@ -144,8 +145,12 @@ void FailureDetector::handle(const event::PingAnswered& answered) {
 void FailureDetector::take_progress(int rank, Peer& peer, std::uint64_t log_index, std::uint64_t spread) {
   peer.log_index = std::max(peer.log_index, log_index);
   if (spread <= peer.spread_index) return;
-  peer.spread_index = spread;
-  if (!is_child(rank) || spread_index() <= reported_spread_) return;
+  const std::uint64_t before = std::exchange(peer.spread_index, spread);
+  const auto counted = is_child(rank) ? children_spread_.find(before) : children_spread_.end();
+  if (counted == children_spread_.end()) return;
+  children_spread_.erase(counted);
+  children_spread_.insert(spread);
+  if (spread_index() <= reported_spread_) return;
   reported_spread_ = spread_index();
   ping_soon(parent_);
 }
@@ -153,12 +158,7 @@ void FailureDetector::take_progress(int rank, Peer& peer, std::uint64_t log_inde
 // Only latecomers need it, so a fixed job spends no pings on it.
 std::uint64_t FailureDetector::spread_index() const {
   if (!job_.view().is_elastic) return 0;
-  std::uint64_t index = job_.log().index();
-  for (const int child : children_) {
-    const Peer* const peer = heartbeats_.find(child);
-    index = std::min(index, peer != nullptr ? peer->spread_index : 0);
-  }
-  return index;
+  return std::min(job_.log().index(), children_spread_.empty() ? UINT64_MAX : *children_spread_.begin());
 }
 
 Procedure<> FailureDetector::await_own_arrival_spread() {

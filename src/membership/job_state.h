@@ -101,6 +101,9 @@ class JobState {
   /// Whether that is the process which holds its rank, lost or not.
   bool is_current(const ProcessId& process) const;
 
+  /// As in the view, but quick however many places are empty. Only for a worker that has joined.
+  bool is_alive(int rank) const { return roster().has_rank(rank) && !empty_since_.contains(rank); }
+
   /// When this worker learned that the rank's place is empty.
   TimePoint empty_since(int rank) const { return empty_since_.at(rank); }
 

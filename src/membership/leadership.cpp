@@ -18,15 +18,15 @@ Procedure<> Leadership::hold_office() {
     if (log_.head().term != term) co_await log_.read();
     term_ = term;
     outnumbered_since_.reset();
-    looking_since_ = last_look_ = scheduler_.now();
+    next_count_ = looking_since_ = last_look_ = scheduler_.now();
     while (leads()) co_await write_or_look();
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     scheduler_.log(LogLevel::debug, concat("could not append to the job's log: ", error.what()));
     // The store may only have rejected this value, but a leader that cannot write its log cannot go on.
     if (job_.can_elect()) {
       job_.resigned_term = std::max(job_.resigned_term, term);
     } else if (!job_.is_over()) {
-      store_.fail(error);
+      store_.fail(as_store_failure(error));
     }
   }
   term_ = 0;
@@ -62,7 +62,7 @@ Procedure<> Leadership::write_or_look() {
   if (!has_looked_lately()) {
     // The others may have lacked the store for as long as this worker has, and so could not challenge it.
     outnumbered_since_.reset();
-    looking_since_ = scheduler_.now();
+    next_count_ = looking_since_ = scheduler_.now();
   }
   last_look_ = scheduler_.now();
   is_outnumbered();
@@ -88,8 +88,8 @@ bool Leadership::may_judge_by(const Monitor& evidence) {
 }
 
 bool Leadership::is_outnumbered() {
-  if (outnumbered_since_ && scheduler_.now() < next_count_) return true;
-  next_count_ = scheduler_.after(membership::kSilenceStep);
+  if (scheduler_.now() < next_count_) return outnumbered_since_.has_value();
+  next_count_ = scheduler_.after(membership::kRetryPause);
   if (detector_.hears_half()) {
     outnumbered_since_.reset();
   } else if (!outnumbered_since_) {
@@ -99,7 +99,7 @@ bool Leadership::is_outnumbered() {
 }
 
 bool Leadership::is_out(int rank) const {
-  return !job_.view().is_alive(rank) || std::ranges::any_of(unwritten_, [rank](const LogEntry& entry) {
+  return !job_.is_alive(rank) || std::ranges::any_of(unwritten_, [rank](const LogEntry& entry) {
     return entry.process.rank == rank && entry.kind != LogEntry::Kind::joined;
   });
 }

@@ -60,7 +60,7 @@ class Leadership {
 
   TimePoint last_look_{};      // When it last saw the head.
   TimePoint looking_since_{};  // Without a long gap.
-  TimePoint next_count_{};     // Of the workers that it hears, while they are too few.
+  TimePoint next_count_{};     // Of the workers that it hears, which takes long in a large job.
   std::optional<TimePoint> outnumbered_since_;
 };
 

@@ -66,10 +66,8 @@ Procedure<> Machine::serve(Procedure<> request) {
   effect::RequestEnded ended;
   try {
     co_await request;
-  } catch (const Error& error) {
-    ended.failure = error;
   } catch (const std::exception& error) {
-    ended.failure.emplace(ErrorCode::unavailable, error.what());
+    ended.failure = as_store_failure(error);
   }
   if (!job_.has_joined()) detector_.stop();
   scheduler_.emit(std::move(ended));

@@ -47,7 +47,7 @@ class Machine {
   StoredLog log_{scheduler_, job_, store_};
   FailureDetector detector_;
   Leadership leadership_{scheduler_, job_, store_, log_, detector_};
-  Election election_{scheduler_, job_, log_, detector_, leadership_};
+  Election election_{scheduler_, job_, store_, log_, detector_, leadership_};
   Rounds rounds_{scheduler_, job_, store_, log_, detector_, leadership_};
   Departure departure_{scheduler_, job_, store_, log_, detector_, leadership_, rounds_};
   std::uint64_t tries_to_join_ = 0;

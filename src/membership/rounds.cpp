@@ -115,8 +115,11 @@ Procedure<std::optional<Release>> Rounds::lead(Purpose purpose, Arrival own) {
   const Release release = decide(purpose, own, *awaited, *arrivals);
   if (release.step == Release::Step::depart && job_.view().is_elastic) {
     // The end goes into the log instead of a release, which a leader that has been deposed could still write.
-    leadership_.append({.kind = LogEntry::Kind::ended});
-    co_await scheduler_.until([&] { return is_broken(purpose) || store_.failure() || job_.is_over(); });
+    const Condition is_decided = [&] { return is_broken(purpose) || store_.failure() || job_.is_over(); };
+    // The view may name this worker as the leader a moment before it has taken office.
+    co_await scheduler_.until([&] { return leadership_.leads() || is_decided(); });
+    if (!is_decided()) leadership_.append({.kind = LogEntry::Kind::ended});
+    co_await scheduler_.until(is_decided);
     if (!is_broken(purpose) && store_.failure()) throw Error(*store_.failure());
     co_return std::nullopt;
   }

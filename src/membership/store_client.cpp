@@ -18,6 +18,27 @@ StoreClient::Strings list_of(std::string only) { return {std::move(only)}; }
 
 }  // namespace
 
+Error as_store_failure(const std::exception& error) {
+  const auto* const own = dynamic_cast<const Error*>(&error);
+  return own != nullptr ? *own : Error(ErrorCode::unavailable, error.what());
+}
+
+void StoreClient::note_unusable(const Error& cause) {
+  const bool has_other_cause = outage_ ? !is_unusable_ : failure_.has_value();
+  if (!has_other_cause) is_unusable_ = outlasts_outage(cause);
+}
+
+void StoreClient::note_usable() {
+  if (std::exchange(is_unusable_, false) && !is_reconnecting_) end_outage();
+}
+
+void StoreClient::end_outage() {
+  if (!std::exchange(outage_, {})) return;
+  scheduler_.log(LogLevel::warn, "the store is back");
+  failure_.reset();
+  job_.lacks_store = false;
+}
+
 void StoreClient::reset() {
   known_key_.clear();
   failure_.reset();
@@ -95,13 +116,14 @@ Procedure<std::optional<StoreClient::Strings>> StoreClient::run(Kind kind, Strin
                                                                 TimePoint deadline, Condition stop) {
   if (keys.empty()) co_return Strings();
   StoreCall call{kind, std::move(keys), std::move(values)};
-  const std::optional<Error>& obstacle = scheduler_.serves_request() ? failure_ : outage_;
+  const bool serves_request = scheduler_.serves_request();
+  const std::optional<Error>& obstacle = serves_request ? failure_ : outage_;
   for (int failures = 0;;) {
     co_await scheduler_.until(
         [&] { return !is_reconnecting_ || obstacle || job_.is_over() || (stop && stop()); });
     if (job_.is_over()) throw Error(ErrorCode::cancelled, "the job is over for this worker");
-    if (failure_) throw Error(*failure_);
-    if (obstacle) throw Error(*obstacle);
+    if (failure_ && (serves_request || !outage_)) throw Error(*failure_);
+    if (is_reconnecting_ && obstacle) throw Error(*obstacle);
     if (stop && stop()) co_return std::nullopt;
     const std::uint64_t connection = connection_;
     call.timeout = scheduler_.time_until(deadline);
@@ -125,7 +147,7 @@ Procedure<std::optional<StoreClient::Strings>> StoreClient::run(Kind kind, Strin
       ++connection_;
       scheduler_.spawn(reconnect(std::move(result)));
     }
-    if (failures >= kMostFailures && !failure_) throw Error(error);
+    if (failures >= kMostFailures && job_.can_elect()) throw Error(error);
     if (failures > 1) co_await scheduler_.sleep(membership::kRetryPause);
   }
 }
@@ -152,10 +174,8 @@ Procedure<> StoreClient::reconnect(StoreResult cause) {
     const TimePoint start = scheduler_.now();
     const StoreResult result = co_await dial_and_recognise();
     if (result.status == Status::done) {
-      scheduler_.log(outage_ ? LogLevel::warn : LogLevel::info,
-                     concat("reconnected after this failure: ", cause.error->what()));
-      if (std::exchange(outage_, {})) failure_.reset();
-      job_.lacks_store = false;
+      scheduler_.log(LogLevel::info, concat("reconnected after this failure: ", cause.error->what()));
+      if (!is_unusable_) end_outage();
       is_reconnecting_ = false;
       co_return;
     }
@@ -178,6 +198,8 @@ Procedure<> StoreClient::reconnect(StoreResult cause) {
   is_reconnecting_ = false;
   if (connection != connection_ || job_.is_over()) co_return;
   failure_ = cause.error;
+  outage_.reset();  // This failure is final.
+  is_unusable_ = false;
   job_.lacks_store = job_.has_joined();
 }
 

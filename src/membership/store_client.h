@@ -37,6 +37,13 @@ class StoreClient {
   void fail(const Error& error) {
     if (!failure_) failure_ = error;
   }
+
+  /// For a job that can elect. A store that takes connections but no writes, as a full one does, is as good
+  /// as lost, and reconnecting does not end that outage.
+  void note_unusable(const Error& cause);
+  void note_usable();
+
+  /// Set once the application's requests fail.
   const std::optional<Error>& failure() const { return failure_; }
 
   Procedure<> set(std::string key, std::string value);
@@ -70,6 +77,7 @@ class StoreClient {
   Procedure<StoreResult> try_once(StoreCall call, Condition stop);
   Procedure<> reconnect(StoreResult cause);
   bool outlasts_outage(const Error& cause);
+  void end_outage();
   Procedure<StoreResult> dial_and_recognise();
 
   Scheduler& scheduler_;
@@ -78,8 +86,12 @@ class StoreClient {
   std::optional<Error> failure_;
   std::optional<Error> outage_;  // Set while a job that can elect has lost the store.
   TimePoint outage_start_{};
+  bool is_unusable_ = false;
   bool is_reconnecting_ = false;
   std::uint64_t connection_ = 0;  // Counts the breaks, so that several requests that fail in one cause one.
 };
+
+/// The error itself if it is the library's, and otherwise `unavailable`.
+Error as_store_failure(const std::exception& error);
 
 }  // namespace rollcall::detail

@@ -11,6 +11,13 @@ const Loss* View::find_loss(int rank) const {
   return found == losses.end() ? nullptr : &*found;
 }
 
+int View::rank_of_nonce(std::uint64_t nonce) const {
+  for (int rank = roster->size() - 1; rank >= 0; --rank) {
+    if (roster->nonce(rank) == nonce && is_alive(rank)) return rank;
+  }
+  return -1;
+}
+
 std::vector<int> View::living_ranks() const {
   std::vector<bool> is_empty(roster->size());
   for (const Loss& loss : losses) is_empty[loss.rank] = true;

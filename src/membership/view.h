@@ -72,6 +72,9 @@ struct View {
   bool is_lost(int rank) const { return find_loss(rank) != nullptr; }
   bool is_alive(int rank) const { return roster->has_rank(rank) && !is_lost(rank); }
 
+  /// The rank of the living worker with that nonce, or -1.
+  int rank_of_nonce(std::uint64_t nonce) const;
+
   /// Ascending.
   std::vector<int> living_ranks() const;
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "membership/view.h"
+#include "membership/job_state.h"
 
 namespace rollcall::detail {
 
@@ -15,8 +15,7 @@ struct WatchTree {
   /// The living ones, ascending.
   std::vector<int> children_of(int rank) const;
 
-  const View& view;
-  int fan_out;
+  const JobState& job;
 };
 
 }  // namespace rollcall::detail

@@ -103,6 +103,12 @@ void freeze_store(World& world, Duration length) {
   world.time.after(length, [&world] { world.store.is_frozen = false; });
 }
 
+void fill_store(World& world, Duration length) {
+  if (world.store.holder != nullptr || std::exchange(world.store.is_full, true)) return;
+  record(world, "stores that take no writes", nullptr, length);
+  if (world.time.one_in(2)) world.time.after(length, [&world] { world.store.is_full = false; });
+}
+
 void kill_store(World& world) {
   if (world.store.holder != nullptr || !world.store.is_up) return;
   record(world, "kills of the store");

@@ -31,6 +31,9 @@ void exhaust_descriptors(Process& victim, Duration length);
 // For a store on a host of its own.
 void freeze_store(World& world, Duration length);
 
+/// The store serves reads and fails writes, for that long or for good.
+void fill_store(World& world, Duration length);
+
 /// The store dies, and may come back without its keys.
 void kill_store(World& world);
 

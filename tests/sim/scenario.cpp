@@ -227,6 +227,7 @@ void Scenario::inject_any_fault(Duration length) {
     case 11:
       return faults::exhaust_descriptors(victim, length);
     case 12:
+      if (time_.one_in(3)) return faults::fill_store(world_, length);
       return time_.one_in(2) ? faults::freeze_store(world_, length) : faults::kill_store(world_);
     case 13:
       if (time_.one_in(2)) faults::kill(victim);

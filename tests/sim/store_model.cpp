@@ -55,11 +55,11 @@ void StoreModel::serve(Process& client, const effect::CallStore& request) {
   if (!is_running()) return world_.time.after(100ms, [this, &client, request] { serve(client, request); });
   const auto open = connections_[&client].open.find(request.id);
   const bool is_open = open != connections_[&client].open.end();
-  if (!is_up || world_.network.rejects(client.host, host())) {
+  const StoreCall& call = request.call;
+  if (!is_up || world_.network.rejects(client.host, host()) || (is_full && !call.values.empty())) {
     if (is_open) reset(client);
     return;
   }
-  const StoreCall& call = request.call;
   if (call.kind != Kind::get && call.kind != Kind::wait) {
     std::vector<std::string> strings = execute(client, call);
     if (call.kind == Kind::missing || !std::exchange(connections_[&client].loses_next_reply, false)) {

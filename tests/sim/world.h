@@ -77,6 +77,7 @@ class StoreModel {
   Process* holder = nullptr;
   bool is_up = true;
   bool is_frozen = false;
+  bool is_full = false;  ///< It fails every write.
 
   int host() const;
   bool is_running() const;
