@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "launchers/launching.h"
+#include "launchers/elastic_jobs.h"
 
 namespace rollcall::test {
 namespace {
@@ -78,6 +78,43 @@ TEST_F(EtcdJob, IsUnharmedByASecondJobWithAnotherToken) {
 
 TEST_F(EtcdJob, RunsTheExamples) {
   EXPECT_TRUE(examples_run_under(command({"run", "-n", "3", "--"}), {{"ROLLCALL_MASTER", url}}));
+}
+
+TEST(EtcdElasticJob, OutlivesNodeZero) {
+  REQUIRE_PROGRAMS("etcd");
+  EtcdServers etcd;
+  etcd.leader();
+  const std::string url = concat("etcd://", etcd.endpoints()[0], "/jobs?run_id=one");
+  const auto run = [&](const Words& options, const std::string& token = "secret") {
+    return Process(command({"run", "-n", "1"}) + options + elastic_worker(),
+                   {{"ROLLCALL_TOKEN", token}, {"ROLLCALL_PEER_TIMEOUT", "2s"}});
+  };
+  const auto node = [&](int rank) {
+    return Words{"--elastic", "--master", url, "--nnodes", "2", "--node-rank", concat(rank)};
+  };
+  Process first = run(node(0));
+  Process stayer = run(node(1));
+  await_worker(stayer, 1);
+
+  // Its supervisor freezes and its worker dies, so nobody is told, as when a host loses power.
+  const pid_t leader = await_worker(first, 0);
+  const pid_t supervisor =
+      std::stoi(Process({"cut", "-d ", "-f4", concat("/proc/", leader, "/stat")}).await(""));
+  ::kill(supervisor, SIGSTOP);
+  ::kill(leader, SIGKILL);
+  Process successor = run(node(0));
+  EXPECT_TRUE(ends_with(run(node(0), "other"), 1, {"another token"}));
+  EXPECT_TRUE(ends_with(run({"--join", url}, "other"), 1, {"another token"}));
+  await_worker(successor, 0, 1);
+  ::kill(supervisor, SIGCONT);
+  EXPECT_TRUE(ends_with(first, 1, {"has taken its place"}));
+
+  Process added = run({"--join", url});
+  await_worker(added, 2);
+  for (const Process* each : {&stayer, &successor, &added}) finish(*each);
+  EXPECT_TRUE(ends_with(stayer, 0, {"rank 1 incarnation 0 has finished"}));
+  EXPECT_TRUE(ends_with(successor, 0, {"rank 0 incarnation 1 has finished"}));
+  EXPECT_TRUE(ends_with(added, 0));
 }
 
 }  // namespace

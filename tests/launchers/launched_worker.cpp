@@ -5,6 +5,8 @@
 //   hold                            rank 0 waits for a line of input in the middle of the job
 //   crash=R                         rank R is killed in the first attempt
 //   linger=R                        rank R drops out of the job, but fails only after the others have
+//   elastic                         stay in an elastic job until SIGUSR1, for shutdown(), or SIGUSR2, for
+//   leave() die-draining=R                  with that, rank R is killed once draining has begun
 
 #include <dlfcn.h>
 #include <rollcall/rollcall.h>
@@ -42,7 +44,57 @@ void call_everyone() {
   }
 }
 
+rollcall::Future<int> never_ends() {
+  static auto* const promise = new rollcall::Promise<int>;
+  return promise->future();
+}
+ROLLCALL_REGISTER(never_ends);
+
+// The open call keeps the job draining, and a thread of the application's own can call no more from then on.
+void die_when_draining() {
+  rollcall::rpc_async(rollcall::rank(), never_ends).ignore();
+  std::thread([self = rollcall::rank()] {
+    try {
+      for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1)))
+        rollcall::rpc_sync(self, rank_of_callee);
+    } catch (const rollcall::Error&) {
+      std::raise(SIGKILL);
+    }
+  }).detach();
+}
+
+void stay_until_signalled(const std::string& rank_to_die) {
+  sigset_t orders;
+  ::sigemptyset(&orders);
+  for (const int number : {SIGUSR1, SIGUSR2}) ::sigaddset(&orders, number);
+  ::pthread_sigmask(SIG_BLOCK, &orders, nullptr);
+  rollcall::init_rpc();
+  for (const rollcall::WorkerInfo& worker : rollcall::live_workers()) {
+    try {
+      if (rollcall::rpc_sync(worker, rank_of_callee) != worker.rank) throw std::runtime_error("wrong callee");
+    } catch (const rollcall::Error& error) {
+      if (error.code() != rollcall::ErrorCode::worker_lost) throw;
+    }
+  }
+  const std::string self = concat("rank ", rollcall::rank(), " incarnation ", rollcall::incarnation());
+  say(concat(self, " attempt ", rollcall::launch_info().attempt, " pid ", ::getpid(), " at ",
+             rollcall::get_current_worker_info().ip));
+  int order = 0;
+  ::sigwait(&orders, &order);
+  if (order == SIGUSR2) {
+    rollcall::leave();
+    return say(self + " has left in good order");
+  }
+  if (rank_to_die == concat(rollcall::rank())) die_when_draining();
+  rollcall::shutdown();
+  say(self + " has finished");
+}
+
 int work(std::map<std::string, std::string> options) {
+  if (options.contains("elastic")) {
+    stay_until_signalled(options["die-draining"]);
+    return 0;
+  }
   const rollcall::LaunchInfo launch = rollcall::launch_info();
   if (options["linger"] == concat(launch.rank)) {
     {

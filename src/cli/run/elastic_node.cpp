@@ -39,9 +39,10 @@ TimePoint ElasticNode::step(const NodeState& state, JobNews& news) {
     news.is_connected = store_.is_open();
     return next_look(news.placement ? kNever : came_at_);
   }
-  if (state.is_done) done_at_ = std::min(done_at_, Clock::now());
+  const bool is_waiting = state.is_done || state.is_only_waiting;
+  waiting_since_ = is_waiting ? std::min(waiting_since_, Clock::now()) : kNever;
   try {
-    store_.open(deadline_after(kNodeRedialTimeout));
+    store_.open(deadline_after(std::min(kNodeRedialTimeout, own_.peer_timeout)));
     follow_job(state, news);
     store_.note_success();
   } catch (const Error& error) {
@@ -52,7 +53,7 @@ TimePoint ElasticNode::step(const NodeState& state, JobNews& news) {
     news.is_over = state.is_done && store_.outage() >= own_.peer_timeout;
   }
   news.is_connected = store_.is_open();
-  return next_look(done_at_);
+  return next_look(waiting_since_);
 }
 
 // While it waits for others, it looks often at first, since they are seldom far behind.
@@ -148,13 +149,12 @@ void ElasticNode::follow_job(const NodeState& state, JobNews& news) {
     news.has_lost_keys = news.is_over = true;
     return;
   }
-  if (!is_in_job())
-    throw Error(ErrorCode::join_conflict, "another job has taken this one's place in the store");
   send_heartbeat(state, state.is_stopping ? NodePresence::stopping : NodePresence::present);
   tell_job(state);
-  read_nodes(state.is_done || state.is_only_waiting);
+  read_nodes(waiting_since_ != kNever);
   if (state.is_done) finish_if_all_are_done();
   watch_.refresh();
+  require_own_job();
 
   const ElasticJobRecord current = table_.job().value_or(ElasticJobRecord());
   news.view = watch_.view();
@@ -172,7 +172,13 @@ void ElasticNode::follow_job(const NodeState& state, JobNews& news) {
   if (news.is_over) send_heartbeat(state, NodePresence::stopping);
 }
 
+void ElasticNode::require_own_job() const {
+  if (is_in_job()) return;
+  throw Error(ErrorCode::join_conflict, "another job has taken this one's place in the store");
+}
+
 void ElasticNode::send_heartbeat(const NodeState& state, NodePresence presence) {
+  require_own_job();
   own_.heartbeat = own_.heartbeat % 1'000'000 + 1;
   own_.presence = presence;
   own_.has_retired = state.has_retired;
@@ -218,6 +224,7 @@ void ElasticNode::read_nodes(bool is_urgent) {
 }
 
 void ElasticNode::finish_if_all_are_done() {
+  require_own_job();
   std::optional<Failure> of_absent;
   std::optional<Failure> of_present;
   for (int rank = 0; rank < std::ssize(table_.nodes()); ++rank) {
@@ -244,7 +251,7 @@ bool ElasticNode::has_retired_founder() const {
 // Added workers may outlive all founders.
 bool ElasticNode::is_store_still_needed() {
   if (!store_.is_hosted_here() || !watch_.has_reachable_member()) return false;
-  if (Clock::now() - done_at_ >= kConfirmationTime && !std::exchange(has_said_why_it_stays_, true)) {
+  if (Clock::now() - waiting_since_ >= kConfirmationTime && !std::exchange(has_said_why_it_stays_, true)) {
     output_.say("keeping the store open for the workers that were added to the job");
   }
   return true;

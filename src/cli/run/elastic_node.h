@@ -25,6 +25,7 @@ class ElasticNode final : public ElasticProtocol {
   bool has_found_own_store();
   void check_wait(const std::string& obstacle);
   void follow_job(const NodeState& state, JobNews& news);
+  void require_own_job() const;
   void send_heartbeat(const NodeState& state, ElasticNodeRecord::Presence presence);
   void tell_job(const NodeState& state);
   void read_nodes(bool is_urgent);
@@ -53,7 +54,7 @@ class ElasticNode final : public ElasticProtocol {
   bool is_late_ = false;
   bool has_said_draining_ = false;
   bool has_said_why_it_stays_ = false;
-  TimePoint done_at_ = kNever;
+  TimePoint waiting_since_ = kNever;  // For the other nodes to be done, or for a worker to be let in.
   TimePoint next_read_of_nodes_{};
   std::vector<bool> was_absent_ = std::vector<bool>(job_.nodes);  // As the user was last told.
 };

@@ -34,8 +34,10 @@ bool NodeAdmission::try_to_enter(ElasticNodeRecord& own) {
   if (!holder.record.is_absent() && holder.record.nonce != own.nonce) {
     const bool is_staying = holder.record.presence == ElasticNodeRecord::Presence::present;
     if (is_staying && holder.signs_of_life >= kSignsThatProveLife) {
+      const char* const advice =
+          job_.store_runs_elsewhere ? "; jobs that share a store need a run_id each" : "";
       refuse(Error(ErrorCode::join_conflict, concat("--node-rank ", job_.node_rank, " was given twice: to ",
-                                                    holder.record.owner, ", and to ", own.owner)));
+                                                    holder.record.owner, ", and to ", own.owner, advice)));
     }
     return wait_for(concat("node ", job_.node_rank, " (", holder.record.owner,
                            ") has not gone, nor been silent for ", holder.record.peer_timeout));
