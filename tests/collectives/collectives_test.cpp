@@ -310,8 +310,9 @@ TEST(Collectives, TheirFunctionNamesAreReserved) {
 
 TEST(Collectives, AGroupWithASuccessorInItIsAnotherGroup) {
   const std::vector<WorkerInfo> workers{{"a", 0}, {"b", 1}, {"c", 2}};
-  const detail::Roster founders(workers, {0, 0, 0}, 0);
-  const detail::Roster later(workers, {0, 0, 0}, 0, {0, 0, 1});
+  const detail::Roster founders({workers, {0, 0, 0}, {1, 2, 3}, {0}}, 0);
+  detail::Roster later = founders;
+  later.admit({.index = 4, .process = {2, 1}, .latecomer = {"c"}});
   using detail::GroupMembers;
   EXPECT_EQ(GroupMembers({0, 1}, founders).id, GroupMembers({0, 1}, later).id);
   EXPECT_NE(GroupMembers({0, 2}, founders).id, GroupMembers({0, 2}, later).id);

@@ -128,12 +128,32 @@ std::string signals_and_limits() {
   return text;
 }
 
+// Lists the members that a collective in the new group finds, and regroups again if that fails.
+std::string regroup(int min_size) {
+  for (;;) {
+    const rollcall::Group group = rollcall::regroup("job", min_size);
+    try {
+      return rollcall::detail::format_ranks(group.all_gather(rollcall::rank()));
+    } catch (const rollcall::Error& error) {
+      say(error.what());
+    }
+  }
+}
+
+std::string waits() {
+  std::string text;
+  for (const rollcall::Stats::Wait& wait : rollcall::stats().waits) text += wait.text;
+  return text;
+}
+
 std::string obey(const std::string& verb, int number) {
   if (verb == "join") return join();
   if (verb == "call") return call(number);
   if (verb == "alive") return rollcall::is_alive(number) ? "yes" : "no";
   if (verb == "hosts") return concat(rollcall::num_hosts());
   if (verb == "reset") return concat(rollcall::test::reset_connections_to(number));
+  if (verb == "regroup") return regroup(number);
+  if (verb == "waits") return waits();
   if (verb == "signals") return signals_and_limits();
   const std::map<std::string, std::function<void()>> actions{
       {"nothing", [] {}},

@@ -7,6 +7,7 @@
 #include "rpc/agent/agent_core.h"
 #include "rpc/agent/runtime.h"
 #include "rpc/collectives/mailbox.h"
+#include "rpc/collectives/regrouper.h"
 
 namespace rollcall {
 namespace {
@@ -158,6 +159,11 @@ Group Agent::group(std::vector<int> ranks) const {
     throw Error(ErrorCode::invalid_argument, detail::concat("group() was given rank ", *twice, " twice"));
   }
   return {runtime->mailbox(), std::make_shared<const detail::GroupMembers>(std::move(ranks), *roster)};
+}
+
+Group Agent::regroup(std::string_view name, int min_size) {
+  const auto runtime = core().runtime("regroup()");
+  return {runtime->mailbox(), runtime->regrouper().regroup(std::string(name), min_size)};
 }
 
 Group Agent::world() const {

@@ -8,6 +8,7 @@
 #include "net/socket.h"
 #include "rpc/agent/agent_core.h"
 #include "rpc/collectives/mailbox.h"
+#include "rpc/collectives/regrouper.h"
 #include "rpc/control/this_process.h"
 #include "rpc/exec/exit_freeze.h"
 #include "rpc/objects/object_proxy.h"
@@ -54,10 +55,12 @@ Runtime::Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handl
           std::make_shared<Dispatcher>(agent.shared_from_this(), pool_, std::move(handlers), config_.calls)),
       proxies_(std::make_shared<ProxyTable>(*this)),
       mailbox_(std::make_shared<Mailbox>(*this, *proxies_)),
+      regrouper_(std::make_shared<Regrouper>(*mailbox_, config_.peer_timeout, config_.rejoin_timeout)),
       objects_(std::make_shared<ObjectTable>(*this)) {
   dispatcher_->add_service(*proxies_);
   dispatcher_->add_service<ReferenceTransfer>(*proxies_);
   dispatcher_->add_service(*mailbox_);
+  dispatcher_->add_service(*regrouper_);
   dispatcher_->add_service(*objects_);
 }
 
@@ -173,6 +176,7 @@ void Runtime::shutdown(ShutdownOptions options) {
   reporter_.enter(WorkerState::shutting_down);
   pool_->thaw();
   mailbox_->enter_shutdown();
+  regrouper_->enter_shutdown();
   std::optional<Error> failure;
   try {
     const RequestTurn turn(*this, true);
@@ -201,6 +205,7 @@ void Runtime::leave() {
   refuse_new_work();
   dispatcher_->enter(Dispatcher::Stage::leaving);
   pool_->coroutines()->stop_resuming();
+  regrouper_->stop();
   if (control_) control_->abandon();
   store_is_useless_.request_stop();
   if (links_) links_->close_all(Error(ErrorCode::not_initialized, "this worker has left the job"));

@@ -21,6 +21,7 @@ namespace rollcall::detail {
 class Mailbox;
 class ObjectTable;
 class ProxyTable;
+class Regrouper;
 
 /// All that one stay in one job needs, from joining to leaving.
 ///
@@ -82,6 +83,7 @@ class Runtime final : public LocalWorker {
 
   /// The pointer shares ownership of this runtime.
   std::shared_ptr<Mailbox> mailbox() { return {shared_from_this(), mailbox_.get()}; }
+  Regrouper& regrouper() { return *regrouper_; }
   ProxyTable& proxies() { return *proxies_; }
 
  private:
@@ -119,6 +121,7 @@ class Runtime final : public LocalWorker {
   const std::shared_ptr<Dispatcher> dispatcher_;
   const std::shared_ptr<ProxyTable> proxies_;
   const std::shared_ptr<Mailbox> mailbox_;
+  const std::shared_ptr<Regrouper> regrouper_;
   const std::shared_ptr<ObjectTable> objects_;
   Reporter reporter_{{config_.name, config_.plan.rank}, *dispatcher_, [this] { return view(); }};
 

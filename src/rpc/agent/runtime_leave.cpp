@@ -5,6 +5,7 @@
 #include "rpc/agent/runtime.h"
 #include "rpc/agent/timings.h"
 #include "rpc/collectives/mailbox.h"
+#include "rpc/collectives/regrouper.h"
 
 namespace rollcall::detail {
 namespace {
@@ -45,6 +46,7 @@ void Runtime::withdraw() {
     dispatcher_->enter(Dispatcher::Stage::withdrawing);
     refuse_new_work();
     mailbox_->enter_leave();
+    regrouper_->enter_shutdown();
     finish_own_work();
     await_delivery();
     finish_own_work();  // Calls that were held back until their callers had read earlier replies may have

@@ -3,6 +3,7 @@
 #include "rpc/agent/runtime.h"
 #include "rpc/calls/timings.h"
 #include "rpc/collectives/mailbox.h"
+#include "rpc/collectives/regrouper.h"
 #include "rpc/objects/object_table.h"
 #include "rpc/transports/transports.h"
 
@@ -53,6 +54,7 @@ void Runtime::on_view(const std::shared_ptr<const View>& view) {
     on_loss(*view, loss);
   }
   if (latecomer >= 0) on_latecomer(*view);
+  regrouper_->note_view();
   if (previous->phase == View::Phase::running && view->phase != View::Phase::running)
     tell_launcher(WorkerStage::draining);
   // No round can end any more, and a request to a store that froze with the leader must not hold this worker.

@@ -14,6 +14,9 @@ namespace {
 constexpr std::uint64_t kNumbersPerBarrier = std::uint64_t{1} << 32;
 constexpr std::size_t kFailuresKept = 16;
 
+// A member may regroup while its all_reduce_async is under way, so what was offered must outlast its group.
+constexpr std::size_t kAbandonedGroupsKept = 8;
+
 std::uint64_t number_after_barrier(std::uint64_t number) {
   return (number / kNumbersPerBarrier + 1) * kNumbersPerBarrier;
 }
@@ -23,11 +26,10 @@ CollectiveMessage message_for(const Error& error) {
               CollectiveFailure{static_cast<std::uint16_t>(error.code()), error.what(), error.worker()}};
 }
 
-Future<CollectiveMessage> serve_take(std::uint64_t group, std::uint64_t number, std::uint64_t slot) {
-  const int taker = calling_rank();
-  if (taker < 0)
+Future<CollectiveMessage> serve_take(const GroupId& group, std::uint64_t number, std::uint64_t slot) {
+  if (calling_rank() < 0)
     throw Refusal(ErrorCode::invalid_argument, "only the job's own workers take part in collectives");
-  return current_service<Mailbox>().take({group, number}, slot, taker);
+  return current_service<Mailbox>().take({group, number}, slot, *IncomingCall::current());
 }
 ROLLCALL_REGISTER_AS(kTakeFunction, serve_take);
 
@@ -43,7 +45,8 @@ std::shared_ptr<const GroupMembers> Mailbox::world() {
     const std::shared_ptr<const View> view = worker_.view();
     std::vector<int> ranks(view->founders);
     std::iota(ranks.begin(), ranks.end(), 0);
-    world_ = std::make_shared<const GroupMembers>(std::move(ranks), *view->roster);
+    world_ = std::make_shared<const GroupMembers>(std::move(ranks), std::vector<int>(view->founders),
+                                                  view->joined_late(view->own_rank) ? -1 : view->own_rank);
   }
   return world_;
 }
@@ -62,7 +65,14 @@ CollectiveId Mailbox::open(std::shared_ptr<const GroupMembers> members, Interrup
                 concat("a collective cannot begin: this worker is in ", in_leave_ ? "leave()" : "shutdown()"),
                 worker_.self().name);
   }
-  const CollectiveId collective{members->id, groups_[members->id].next++};
+  if (is_abandoned(members->id)) {
+    throw Error(ErrorCode::unavailable,
+                "a collective cannot begin: this worker has called regroup() since it got this group",
+                worker_.self().name);
+  }
+  History& history = groups_[members->id];
+  if (!history.members) history.members = members;
+  const CollectiveId collective{members->id, history.next++};
   running_.emplace(collective, Running{std::move(members), std::move(interrupt)});
   return collective;
 }
@@ -94,21 +104,40 @@ void Mailbox::offer(const CollectiveId& collective, std::uint64_t slot, int take
   promise.set_value(std::move(message));
 }
 
-Future<CollectiveMessage> Mailbox::take(const CollectiveId& collective, std::uint64_t slot, int taker) {
+Future<CollectiveMessage> Mailbox::take(const CollectiveId& collective, std::uint64_t slot,
+                                        IncomingCall& call) {
   MutexLock lock(mutex_);
-  const auto entry = slots_.try_emplace({collective, slot, taker}).first;
+  const auto entry = slots_.try_emplace({collective, slot, call.session().caller().rank}).first;
   Future<CollectiveMessage> message = entry->second.message.future();
   if (entry->second.is_offered) {
     slots_.erase(entry);
   } else {
+    entry->second.call = call.share();
     refuse_takers(entry, std::next(entry), lock);
   }
   return message;
 }
 
+void Mailbox::abandon(std::uint64_t name, const GroupSequence& sequence) {
+  MutexLock lock(mutex_);
+  std::vector<GroupSequence>& latest = abandoned_[name];
+  if (!latest.empty() && latest.back() >= sequence) return;
+  if (latest.size() == kAbandonedGroupsKept) latest.erase(latest.begin());
+  latest.push_back(sequence);
+  groups_.erase(groups_.lower_bound({name}), groups_.lower_bound({name, latest.front()}));
+  sweep(lock);
+}
+
+bool Mailbox::is_abandoned(const GroupId& group) const {
+  const auto latest = abandoned_.find(group.name);
+  return latest != abandoned_.end() && !latest->second.empty() && group.sequence <= latest->second.back();
+}
+
 std::optional<Error> Mailbox::find_refusal(const CollectiveId& collective) {
   if (running_.contains(collective)) return std::nullopt;
-  const History& history = groups_[collective.group];
+  const History none;
+  const auto found = groups_.find(collective.group);
+  const History& history = found != groups_.end() ? found->second : none;
   const auto called_instead = [this](ErrorCode code, std::string_view where) {
     const WorkerInfo& self = worker_.self();
     return Error(code,
@@ -123,6 +152,7 @@ std::optional<Error> Mailbox::find_refusal(const CollectiveId& collective) {
     if (failure->second.code() == ErrorCode::not_initialized) return std::nullopt;
     return failure->second;
   }
+  if (is_abandoned(collective.group)) return called_instead(ErrorCode::unavailable, "regroup()");
   if (in_leave_) {
     const WorkerInfo& self = worker_.self();
     return Error(ErrorCode::worker_lost,
@@ -145,6 +175,21 @@ void Mailbox::refuse_takers(Slots::iterator first, Slots::iterator last, Lock& l
   }
   lock.unlock();
   for (const auto& [promise, error] : refused) promise.set_value(message_for(error));
+}
+
+void Mailbox::sweep(Lock& lock) {
+  Slots dropped;
+  const std::shared_ptr<const View> view = worker_.view();
+  for (auto entry = slots_.begin(); entry != slots_.end();) {
+    const auto current = entry++;
+    const auto& [address, slot] = *current;
+    if (running_.contains(address.collective)) continue;
+    const std::shared_ptr<const IncomingCall> call = slot.call.lock();
+    const bool is_unwanted =
+        slot.is_offered ? !groups_.contains(address.collective.group) : !call || call->is_unwanted();
+    if (is_unwanted || view->is_lost(address.taker)) dropped.insert(slots_.extract(current));
+  }
+  refuse_takers(slots_.begin(), slots_.end(), lock);
 }
 
 void Mailbox::during_barrier(const std::function<void()>& barrier, std::function<bool()> has_opened) {
@@ -179,7 +224,20 @@ void Mailbox::note_loss(int rank, const Error& error) {
   for (const auto& [collective, running] : running_) {
     if (running.members->position_of(rank) >= 0) interrupts.push_back(running.interrupt);
   }
-  lock.unlock();
+  // Groups that an earlier loss has ended would pile up as workers come and go. Their members all learn of
+  // that loss from the leader, and so need no history to hear of it.
+  if (const std::shared_ptr<const View> view = worker_.view(); view->is_elastic && !view->is_over()) {
+    View earlier = *view;
+    std::erase_if(earlier.losses, [rank](const Loss& loss) { return loss.rank == rank; });
+    std::erase_if(groups_, [&](const auto& entry) {
+      mutex_.assume_held();
+      const auto& [group, history] = entry;
+      const auto next_running = running_.lower_bound({group});
+      const bool is_running = next_running != running_.end() && next_running->first.group == group;
+      return !is_running && history.members && history.members->find_loss(earlier);
+    });
+  }
+  sweep(lock);
   for (const Interrupt& interrupt : interrupts) interrupt(error);
 }
 

@@ -15,6 +15,8 @@
 
 namespace rollcall::detail {
 
+class IncomingCall;
+
 /// Where a worker leaves the messages of its collectives for the other members to take. Nothing is ever
 /// pushed. Each wait in a collective is an open call to the worker that is awaited, so that worker can always
 /// answer that the message will never come. A message is known by its collective, a *slot* number that stands
@@ -29,12 +31,12 @@ class Mailbox {
   LocalWorker& worker() const { return worker_; }
   ReferenceTransfer& references() const { return references_; }
 
-  /// The group of all workers.
+  /// The group of the workers that started the job.
   std::shared_ptr<const GroupMembers> world();
 
   /// Begins the group's next collective, which is interrupted if a member is lost from now on. Throws
-  /// `unavailable` once this worker is in shutdown(). While this worker is in the job's barrier, it may block
-  /// to ask whether that has opened.
+  /// `unavailable` once this worker is in shutdown() or has abandoned the group. While this worker is in the
+  /// job's barrier, it may block to ask whether that has opened.
   CollectiveId open(std::shared_ptr<const GroupMembers> members, Interrupt interrupt);
 
   /// Ends a collective. After a success, what it has offered stays until it is taken. After a failure, takers
@@ -42,7 +44,11 @@ class Mailbox {
   void close(const CollectiveId& collective, const std::optional<Error>& failure);
 
   void offer(const CollectiveId& collective, std::uint64_t slot, int taker, CollectiveMessage message);
-  Future<CollectiveMessage> take(const CollectiveId& collective, std::uint64_t slot, int taker);
+  Future<CollectiveMessage> take(const CollectiveId& collective, std::uint64_t slot, IncomingCall& call);
+
+  /// Gives up the groups that regroup has made of a name, up to this one. Their collectives that this worker
+  /// has not begun fail as `unavailable`, on every member.
+  void abandon(std::uint64_t name, const GroupSequence& sequence);
 
   /// Runs the job's barrier, which has a place among the collectives of the group of all workers.
   /// `has_opened` says whether any worker can have passed it, and may be called from any thread, even
@@ -71,19 +77,23 @@ class Mailbox {
   };
   struct Slot {
     Promise<CollectiveMessage> message;
-    bool is_offered = false;  // Otherwise its taker came first.
+    bool is_offered = false;  // Otherwise its taker came first, with this call.
+    std::weak_ptr<const IncomingCall> call;
   };
   struct Running {
     std::shared_ptr<const GroupMembers> members;
     Interrupt interrupt;
   };
   struct History {
+    std::shared_ptr<const GroupMembers> members;
     std::uint64_t next = 0;
     std::map<std::uint64_t, Error> failures;  // The latest few, by number.
   };
   using Slots = std::map<SlotAddress, Slot>;
   using Lock = std::unique_lock<std::mutex>;
   using Barrier = std::shared_ptr<const std::function<bool()>>;
+
+  bool is_abandoned(const GroupId& group) const ROLLCALL_REQUIRES(mutex_);
 
   /// Why nothing more will be offered for that collective, if that is so.
   std::optional<Error> find_refusal(const CollectiveId& collective) ROLLCALL_REQUIRES(mutex_);
@@ -94,13 +104,20 @@ class Mailbox {
   /// Sends a failure to each taker in the range whose message will never come. It releases the lock.
   void refuse_takers(Slots::iterator first, Slots::iterator last, Lock& lock) ROLLCALL_REQUIRES(mutex_);
 
+  /// The same for all slots, after dropping the messages that nobody will take.
+  void sweep(Lock& lock) ROLLCALL_REQUIRES(mutex_);
+
   LocalWorker& worker_;
   ReferenceTransfer& references_;
   Mutex mutex_;  // Promises are completed outside it.
   std::shared_ptr<const GroupMembers> world_ ROLLCALL_GUARDED_BY(mutex_);
   Slots slots_ ROLLCALL_GUARDED_BY(mutex_);
   std::map<CollectiveId, Running> running_ ROLLCALL_GUARDED_BY(mutex_);
-  std::map<std::uint64_t, History> groups_ ROLLCALL_GUARDED_BY(mutex_);
+  std::map<GroupId, History> groups_ ROLLCALL_GUARDED_BY(mutex_);
+
+  // By name: the latest few groups that were abandoned, oldest first. Earlier ones have no history any more.
+  std::map<std::uint64_t, std::vector<GroupSequence>> abandoned_ ROLLCALL_GUARDED_BY(mutex_);
+
   Barrier barrier_ ROLLCALL_GUARDED_BY(mutex_);           // The one that this worker is in, if any.
   bool in_shutdown_ ROLLCALL_GUARDED_BY(mutex_) = false;  // Or in leave().
   bool in_leave_ ROLLCALL_GUARDED_BY(mutex_) = false;

@@ -14,9 +14,32 @@
 // What passes between the members of a collective. The fields' names are part of the protocol.
 namespace rollcall::detail {
 
+/// Numbers the groups that regroup makes of one name, from earlier to later. It has three parts so that no
+/// number is given out twice, even if all who knew of the first have been lost.
+struct GroupSequence {
+  std::uint64_t coordinator = 0;  ///< The seniority() of the one that chose the members.
+  std::uint64_t formed = 0;       ///< Counts that coordinator's choices.
+  std::uint64_t renewed = 0;      ///< How often those members have regrouped without it since.
+
+  auto operator<=>(const GroupSequence&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm.
+};
+ROLLCALL_FIELDS(GroupSequence, coordinator, formed, renewed)
+
+/// Names one group, in the same way on every member. Unless it comes from regroup, only `members` is set.
+struct GroupId {
+  std::uint64_t name = 0;  ///< A hash.
+  GroupSequence sequence{};
+
+  /// A hash of the processes, so that a successor's messages never match an earlier group's.
+  std::uint64_t members = 0;
+
+  auto operator<=>(const GroupId&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm.
+};
+ROLLCALL_FIELDS(GroupId, name, sequence, members)
+
 /// Names one collective, in the same way on every member.
 struct CollectiveId {
-  std::uint64_t group = 0;
+  GroupId group{};
   std::uint64_t number = 0;  ///< Counts the group's collectives.
 
   auto operator<=>(const CollectiveId&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <deque>
 
 #include "base/text.h"
 #include "rpc/calls/internal_calls.h"
@@ -13,7 +12,6 @@ namespace rollcall::detail {
 namespace {
 
 // All members must agree on these.
-constexpr int kTreeFanOut = 4;
 constexpr std::size_t kLargestInTree = std::size_t{64} << 10;
 constexpr std::size_t kPieceBytes = std::size_t{240} << 10;  // Stays in cache, and fits a lane's ring whole.
 constexpr std::uint64_t kOpeningSlot = 0, kClosingSlot = 2, kRingDoneSlot = 4, kFirstPieceSlot = 8;
@@ -97,10 +95,7 @@ Future<void> Operation::run() {
   std::optional<Error> failure;
   try {
     if (request_.fault) throw Error(*request_.fault);
-    const std::shared_ptr<const View> view = mailbox_->worker().view();
-    std::vector<Loss> losses = view->losses;
-    std::erase_if(losses, [this](const Loss& loss) { return members_->position_of(loss.rank) < 0; });
-    if (!losses.empty()) throw view->lost_error(losses);
+    if (const std::optional<Error> lost = members_->find_loss(*mailbox_->worker().view())) throw Error(*lost);
 
     const Future<CollectiveMessage> met = exchange_over_tree(kOpeningSlot, make_first_message());
     const CollectiveMessage outcome = co_await met;
@@ -137,7 +132,12 @@ void Operation::end(std::optional<Error> failure) {
   if (failure) {
     outcome_ = std::make_exception_ptr(Error(
         failure->code(), concat(request_.description, " failed: ", failure->what()), failure->worker()));
+    // A member that knows of a loss may never begin this collective, and so never answer.
+    for (const Future<CollectiveMessage>& call : watched_takes_) call.cancel();
+    for (const Future<CollectiveMessage>& call : ring_takes_) call.cancel();
   }
+  watched_takes_.clear();
+  ring_takes_.clear();
   {
     const MutexLock lock(wait_mutex_);
     awaited_ = {};
@@ -150,11 +150,10 @@ Future<CollectiveMessage> Operation::exchange_over_tree(std::uint64_t slot, Coll
   co_await InternalCoroutine{};
   const int position = members_->position;
   std::vector<std::pair<int, Future<CollectiveMessage>>> children;
-  for (int i = 1; i <= kTreeFanOut && kTreeFanOut * position + i < members_->size(); ++i) {
-    const int child = rank_at(kTreeFanOut * position + i);
-    children.emplace_back(child, take_watched(child, slot));
-  }
-  const int parent = rank_at((position - 1) / kTreeFanOut);
+  const std::pair<int, int> below = tree_children(position, members_->size());
+  for (int i = below.first; i < below.second; ++i)
+    children.emplace_back(rank_at(i), take_watched(rank_at(i), slot));
+  const int parent = rank_at(tree_parent(position));
   const Future<CollectiveMessage> from_parent =
       position == 0 ? Future<CollectiveMessage>() : take_watched(parent, slot + 1);
 
@@ -282,15 +281,14 @@ Future<void> Operation::run_ring(Blocks blocks) {
 
   // This is how a failure of the next member shows, once it has stopped taking.
   const Future<CollectiveMessage> next_is_done = take_watched(next, kRingDoneSlot);
-  std::deque<Future<CollectiveMessage>> takes;
   std::size_t asked = 0;
   for (const Step& step : steps) {
-    for (; asked < steps.size() && takes.size() < kPrefetchedPieces; ++asked) {
-      takes.push_back(take(previous, steps[asked].slot));
+    for (; asked < steps.size() && ring_takes_.size() < kPrefetchedPieces; ++asked) {
+      ring_takes_.push_back(take(previous, steps[asked].slot));
     }
     pool_->poller().flush_delayed();
-    const CollectiveMessage message = co_await awaiting(previous, takes.front());
-    takes.pop_front();
+    const CollectiveMessage message = co_await awaiting(previous, ring_takes_.front());
+    ring_takes_.erase(ring_takes_.begin());
     if (message.failure) throw error_in(*message.failure);
     check_message(message.numbers.size() == step.bytes.size());
     if (step.hop < adding_hops) {
@@ -319,7 +317,7 @@ Future<CollectiveMessage> Operation::take(int rank, std::uint64_t slot) {
 
 // A take whose failure ends the collective at once, even while another member is being awaited.
 Future<CollectiveMessage> Operation::take_watched(int rank, std::uint64_t slot) {
-  const Future<CollectiveMessage> call = take(rank, slot);
+  const Future<CollectiveMessage> call = watched_takes_.emplace_back(take(rank, slot));
   const auto watched = std::make_shared<ValueState<CollectiveMessage>>(pool_);
   call.state().when_done(make_task([call, watched, self = shared_from_this()] {
     try {

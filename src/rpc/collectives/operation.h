@@ -87,6 +87,8 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
   CollectiveRequest request_;
   CollectiveId id_;
   std::vector<Payload> values_;
+  std::vector<Future<CollectiveMessage>> watched_takes_;
+  std::vector<Future<CollectiveMessage>> ring_takes_;  // The few that are open, oldest first.
 
   // Every message that points into the application's array shares this. When the last copy goes, the array is
   // no longer in use, and the deleter completes the future with outcome_.
