@@ -52,7 +52,7 @@ std::string consider_applicant(const Applicant& applicant, std::uint64_t log_ind
   if (std::string conflict = find_conflict(roster, rank, process.name); !conflict.empty()) return conflict;
 
   if (view.is_alive(rank)) {
-    if (rank != view.own_rank && !detector.has_answered_within(rank, applicant.waited)) return "";
+    if (rank != view.own_rank && !detector.check_claimed_place(rank, applicant.waited)) return "";
     return concat(roster.describe(rank), " is alive, at ", roster[rank].ip, " port ", roster[rank].port,
                   "; a worker's place can be taken only once it is lost or has left");
   }

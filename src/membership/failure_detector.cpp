@@ -121,11 +121,15 @@ void FailureDetector::note_sign_of_life(int rank) {
   if (Peer* const peer = heartbeats_.find(rank)) peer->monitor.note_sign_of_life(heartbeats_.now());
 }
 
-bool FailureDetector::has_answered_within(int rank, Duration time) {
-  const Peer* const peer = watch_member(rank);
+bool FailureDetector::check_claimed_place(int rank, Duration time) {
+  Peer* const peer = watch_member(rank);
   if (peer == nullptr) return false;
+  // Refusals may come from a firewall around this worker, but that would not explain a successor.
+  Monitor& monitor = peer->monitor;
+  if (monitor.is_refusing() && monitor.is_gone(heartbeats_.now()))
+    monitor.note_proof(monitor.describe_failure());
   const bool has_answered = peer->alive_at && scheduler_.now() - *peer->alive_at < time;
-  if (has_answered && peer->monitor.is_heard(heartbeats_.now())) return true;
+  if (has_answered && monitor.is_heard(heartbeats_.now())) return true;
   ping_soon(rank);
   return false;
 }

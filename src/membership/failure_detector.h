@@ -72,8 +72,9 @@ class FailureDetector {
   /// Takes word from outside the pings that a worker is alive.
   void note_sign_of_life(int rank);
 
-  /// Whether that worker has answered a ping that was sent within that time. If not, it is pinged.
-  bool has_answered_within(int rank, Duration time);
+  /// For a worker whose place a latecomer claims: whether it has answered a ping that was sent within that
+  /// time. If not, it is pinged.
+  bool check_claimed_place(int rank, Duration time);
 
   /// For the leader: whether it hears at least half of the workers that are not proven dead, itself included.
   bool hears_half() const;

@@ -81,7 +81,8 @@ void Scenario::run_replacements() {
   shape_.step_time = 20ms;  // Which bounds how long a process takes to start.
   for (int count = 1 + time_.below(time_.one_in(8) ? 20 : 4); count > 0; --count) {
     run_for(2 * shape_.ping_interval());
-    replace_one_worker();
+    shape_.size > 3 && world_.store.holder == nullptr&& time_.one_in(6) ? replace_most_workers()
+                                                                        : replace_one_worker();
   }
   std::vector<const Process*> excused;
   for (const Process& process : world_.processes) {
@@ -125,6 +126,24 @@ void Scenario::replace_one_worker() {
     require(holders.back()->view->epoch == first_job().log.size(), holders.back()->name(),
             " has not heard the news");
   }
+}
+
+// As when the larger of two hosts is restarted. The survivor is outnumbered, but must not wait for a
+// challenge.
+void Scenario::replace_most_workers() {
+  ++world_.tally["replacements of all workers but one"];
+  const Process& survivor = any_member();
+  std::vector<const Process*> successors;
+  for (const auto& [rank, holders] : first_job().holders) {
+    if (holders.back() == &survivor) continue;
+    faults::kill(*holders.back());
+    successors.push_back(&faults::restart(*holders.back()));
+  }
+  const auto have_joined = [&] {
+    return std::ranges::all_of(successors, [](const Process* process) { return process->view != nullptr; });
+  };
+  run_until(have_joined, time_.in(8s));
+  require(have_joined() && !survivor.view->is_over(), "the job has not refilled around ", survivor.name());
 }
 
 // One worker reaches the store, but no other worker. It alone may be lost, even if it led.

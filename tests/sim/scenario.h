@@ -37,6 +37,7 @@ class Scenario {
   void run_comings_and_goings();
   void run_replacements();
   void replace_one_worker();
+  void replace_most_workers();
   void run_isolation();
   void run_store_outage();
   void run_whole_restart();
