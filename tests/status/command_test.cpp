@@ -84,6 +84,55 @@ TEST(Status, NamesWhoIsMissingFromACollective) {
                      "Where the waits end\n  'worker2' (rank 2)  in the application's own code"}));
 }
 
+TEST(Status, NamesWhoWaitsInRegroup) {
+  Process run(run_scripts({}, {"regroup", "regroup", "hang"}));
+  EXPECT_TRUE(shows({"--master", master_of(run)},
+                    {"for 'worker2' (rank 2) in regroup()",
+                     "Where the waits end\n  'worker2' (rank 2)  in the application's own code"}));
+  EXPECT_TRUE(shows({"--master", master_of(run), "--prometheus"},
+                    {"regrouping_threads{rank=\"0\",worker=\"worker0\"} 1\n",
+                     "regrouping_threads{rank=\"1\",worker=\"worker1\"} 1\n",
+                     "regrouping_threads{rank=\"2\",worker=\"worker2\"} 0\n"}));
+}
+
+TEST(Status, FollowsAnElasticJobThroughTheLossAndReturnOfRankZero) {
+  const TcpStore store({.endpoint = "127.0.0.1:0", .is_master = true});
+  ScriptedJob job(2, {{"ROLLCALL_MASTER", concat("tcp://", store.endpoint(), "?hosted=true&run_id=one")},
+                      {"ROLLCALL_ELASTIC", "1"}});
+  Process& first = job.start(0, "hang");
+  const std::string survivor = job.start(1, "shutdown").await(" is at ");
+  const std::vector<Words> ways{{"--master", store.endpoint()}, {"--worker", survivor}};
+  EXPECT_TRUE(shows(ways[0], {"leader        'worker0' (rank 0)\n  empty places  none\n", "1 running"}));
+
+  first.await(" is at ");
+  first.signal(SIGKILL);
+  for (const Words& way : ways) {
+    EXPECT_TRUE(shows(way, {"leader        'worker1' (rank 1)\n  empty places  'worker0' (rank 0)\n",
+                            "1 lost, 1 shutting_down"}));
+  }
+  EXPECT_TRUE(shows(ways[0], {"'worker1' (rank 1) waits for 'worker0' (rank 0) in shutdown()",
+                              "'worker0' (rank 0)  lost, and not replaced yet"}));
+
+  const std::string replacement = job.start(0, "hang").await(" is at ");
+  job.start(4, "leave hang");
+  EXPECT_TRUE(shows(ways[0], {"1 left"}));
+  const std::string added = job.start(6, "await:4").await(" is at ");
+  for (const Words& way : ways) {
+    EXPECT_TRUE(
+        shows(way, {"leader        'worker1' (rank 1)\n  empty places  'worker4' (rank 4)\n",
+                    ": 1 left, 2 running, 1 shutting_down\n", "0     worker0  1            " + replacement,
+                    "6     worker6  0            " + added,
+                    "'worker6' (rank 6) waits for 'worker4' (rank 4) in wait_for_worker()"}));
+  }
+  EXPECT_TRUE(shows({"--master", store.endpoint(), "--prometheus"},
+                    {"\nrollcall_world_size 7\n", "\nrollcall_empty_places 1\n",
+                     "worker_is_leader{rank=\"1\",worker=\"worker1\"} 1\n",
+                     "worker_incarnation{rank=\"0\",worker=\"worker0\"} 1\n"}));
+  EXPECT_TRUE(shows({"--master", store.endpoint(), "--json"},
+                    {R"("elastic":true,"leader":1,"empty_places":[4])",
+                     R"({"rank":2,"name":"","state":"unused")", R"("incarnation":1},{"rank":1,)"}));
+}
+
 TEST(Status, NamesThoseWhoHaveNotJoined) {
   const TcpStore store({.endpoint = "127.0.0.1:0", .is_master = true});
   ScriptedJob job(5, {{"ROLLCALL_MASTER", concat("tcp://", store.endpoint(), "?hosted=true")}});

@@ -2,7 +2,7 @@
 //
 //   barrier   shutdown   pause (until a line comes on standard input)   hang   fail (on the first attempt)
 //   add:R (100 calls, one of which fails)   block:R (a call that never ends)   relay:R (has R block on R + 1)
-//   all_reduce
+//   all_reduce   regroup   leave   await:R (in wait_for_worker)
 
 #include <rollcall/rollcall.h>
 #include <unistd.h>
@@ -26,6 +26,9 @@ void take_step(const std::string& step) {
   if (step == "barrier") rollcall::barrier();
   if (step == "shutdown") rollcall::shutdown({.allow_lost = true});
   if (std::array numbers{1, 2}; step == "all_reduce") rollcall::all_reduce(std::span<int>(numbers));
+  if (step == "regroup") rollcall::regroup("all");
+  if (step == "leave") rollcall::leave();
+  if (step.starts_with("await:")) rollcall::wait_for_worker(peer());
   if (step == "pause") std::cin.ignore(100, '\n');
   if (step == "hang") hang();
   if (step == "fail" && rollcall::launch_info().attempt == 0) ::_exit(1);

@@ -2,6 +2,7 @@
 #include <future>
 
 #include "cli/status/view.h"
+#include "membership/roster.h"
 #include "membership/wire.h"
 #include "net/message.h"
 #include "rpc/control/stats_wire.h"
@@ -101,13 +102,15 @@ struct StatusTarget {
 };
 
 void take_answer(WorkerView& worker, Stats stats) {
-  if (stats.worker.rank != worker.info.rank || (worker.pid != 0 && stats.pid != worker.pid)) {
+  if (stats.worker.rank != worker.info.rank || (worker.pid != 0 && stats.pid != worker.pid) ||
+      (worker.incarnation >= 0 && stats.leader >= 0 && stats.incarnation != worker.incarnation)) {
     worker.condition = WorkerView::Condition::dead;
     worker.problem = "another worker has its port now";
     return;
   }
   worker.condition = WorkerView::Condition::answers;
   worker.pid = stats.pid;
+  if (worker.incarnation < 0) worker.incarnation = stats.incarnation;
   worker.stats = std::move(stats);
 }
 
@@ -141,10 +144,17 @@ JobView find_through_worker(const Endpoint& endpoint, const Access& access) {
     throw Error(ErrorCode::unavailable, concat("worker ", quote(answer.stats.worker.name),
                                                " is still joining, and knows no others; use --master"));
   }
-  JobView job;
+  JobView job{.is_elastic = answer.stats.is_elastic, .leader = std::max(answer.stats.leader, 0)};
   for (WorkerInfo& info : answer.workers) {
-    info.rank = static_cast<int>(job.workers.size());
-    job.workers.push_back({.info = std::move(info), .condition = WorkerView::Condition::silent});
+    if (std::cmp_less(info.rank, job.workers.size()) || info.rank >= kMostRanks) {
+      throw Error(ErrorCode::unavailable,
+                  concat("the list of workers from ", endpoint.to_string(), " is malformed"));
+    }
+    for (auto rank = static_cast<int>(job.workers.size()); rank < info.rank; ++rank)
+      job.workers.push_back({.info = {.rank = rank}, .condition = WorkerView::Condition::unused});
+    job.workers.push_back({.info = std::move(info),
+                           .condition = WorkerView::Condition::silent,
+                           .incarnation = job.is_elastic ? -1 : 0});
   }
   return job;
 }

@@ -9,6 +9,7 @@
 #include "membership/records.h"
 #include "rendezvous/plan.h"
 #include "rendezvous/url.h"
+#include "rpc/control/stored_job.h"
 
 namespace rollcall::detail {
 namespace {
@@ -90,6 +91,35 @@ WorkerView view_of(const Member& member) {
   return {member.info, member.host_name, member.pid, WorkerView::Condition::silent};
 }
 
+// Brings a list of the founders up to date with the job's log.
+void apply_view(JobView& job, const View& view) {
+  job.leader = view.leader;
+  job.is_ending = view.phase != View::Phase::running;
+
+  // The log has no host names, but a latecomer often has a founder's address.
+  std::map<std::string, std::string> hosts;
+  for (const WorkerView& founder : job.workers) hosts.emplace(founder.info.ip, founder.host);
+
+  job.workers.resize(view.roster->size());
+  for (int rank = 0; rank < view.roster->size(); ++rank) {
+    WorkerView& worker = job.workers[rank];
+    const WorkerInfo& info = (*view.roster)[rank];
+    if (!view.roster->has_rank(rank)) {
+      worker = {.info = {.rank = rank}, .condition = WorkerView::Condition::unused};
+    } else if (view.joined_late(rank) || worker.info.port != info.port) {
+      worker = {.info = info,
+                .host = hosts[info.ip],
+                .condition = WorkerView::Condition::silent,
+                .incarnation = view.incarnation(rank)};
+    }
+  }
+  for (const Loss& loss : view.losses) {
+    job.workers[loss.rank].condition =
+        loss.has_left ? WorkerView::Condition::left : WorkerView::Condition::lost;
+    job.workers[loss.rank].problem = loss.has_left ? "" : loss.reason;
+  }
+}
+
 }  // namespace
 
 JobView find_in_store(const Setting& url, const Access& access) {
@@ -107,7 +137,9 @@ JobView find_in_store(const Setting& url, const Access& access) {
   if (master.world_size < 1 || master.world_size > kMaxWorldSize || master.info.rank != 0) {
     throw Error(ErrorCode::unavailable, "rank 0's record in the store is malformed");
   }
-  JobView job{.run = prefix->substr(0, prefix->size() - 1)};
+  JobView job{.run = prefix->substr(0, prefix->size() - 1),
+              .is_elastic = master.is_elastic,
+              .founders = master.world_size};
   for (int rank = 0; rank < master.world_size; ++rank) job.workers.push_back({{.rank = rank}});
   job.workers[0] = view_of(master);
 
@@ -120,13 +152,23 @@ JobView find_in_store(const Setting& url, const Access& access) {
   for (std::size_t i = 0; i < present.size(); ++i) {
     WorkerView& worker = job.workers[present[i]] = view_of(Member::decode(records[i]));
     worker.info.rank = present[i];
-    if (exists(names.done(present[i]))) worker.condition = WorkerView::Condition::left;
   }
-  // Rank 0 deletes a round's arrivals as it ends that round.
+  if (job.is_elastic) {
+    const std::shared_ptr<Store> own_keys =
+        prefix->empty() ? store : std::make_shared<PrefixStore>(job.run, store);
+    if (const auto stored = read_stored_job(*own_keys); stored && stored->view)
+      apply_view(job, *stored->view);
+  }
+  for (WorkerView& worker : job.workers) {
+    if (worker.condition != WorkerView::Condition::silent) continue;
+    if (exists(names.done(worker.info.rank))) worker.condition = WorkerView::Condition::left;
+    worker.has_arrived = exists(names.in_shutdown({worker.info.rank, worker.incarnation}));
+  }
+  // The leader deletes a round's arrivals as it ends that round.
   const std::string arrivals = *prefix + names.arrivals();
   for (const std::string& key : keys) {
     const auto rank = key.starts_with(arrivals) ? whole_number(key.substr(key.rfind('/') + 1)) : std::nullopt;
-    if (rank && *rank < master.world_size) job.workers[*rank].has_arrived = true;
+    if (rank && std::cmp_less(*rank, job.workers.size())) job.workers[*rank].has_arrived = true;
   }
   return job;
 }

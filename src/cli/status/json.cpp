@@ -88,7 +88,8 @@ Json json_of(const WorkerView& worker) {
           {"peers", json_array(worker.stats.peers)},
           {"oldest_calls", json_array(worker.stats.oldest_calls)},
           {"blocked", json_array(worker.stats.waits)},
-          {"unobserved_failures", worker.stats.unobserved_failures}};
+          {"unobserved_failures", worker.stats.unobserved_failures},
+          {"incarnation", worker.incarnation}};
 }
 
 template <class Item>
@@ -101,9 +102,11 @@ Json json_array(const std::vector<Item>& items) {
 }  // namespace
 
 std::string as_json(const JobView& job) {
-  const Json line{{"version", kJsonVersion},          {"run", json_of(job.run)},
-                  {"note", json_of(job.note)},        {"waits", json_array(job.waits)},
-                  {"causes", json_array(job.causes)}, {"workers", json_array(job.workers)}};
+  const Json line{{"version", kJsonVersion},           {"run", json_of(job.run)},
+                  {"note", json_of(job.note)},         {"waits", json_array(job.waits)},
+                  {"causes", json_array(job.causes)},  {"workers", json_array(job.workers)},
+                  {"elastic", job.is_elastic},         {"leader", job.leader},
+                  {"empty_places", job.empty_places()}};
   return line.dump() + '\n';
 }
 

@@ -86,17 +86,31 @@ void expose(Exposition& out, const std::string& worker, const PeerStats& peer) {
 std::string as_prometheus(const JobView& job) {
   Exposition out;
   out.add({"world_size", "gauge", "The workers that the job should have."}, "", job.workers.size());
+  out.add({"empty_places", "gauge", "Ranks of an elastic job whose workers have gone."}, "",
+          job.empty_places().size());
   for (const WorkerView& worker : job.workers) {
+    if (worker.is_unused()) continue;
     const std::string labels = concat("rank=\"", worker.info.rank, "\",worker=", literal(worker.info.name));
     out.add({"worker_up", "gauge", "Whether the worker answers and is not lost."}, labels,
             worker.answers() ? 1 : 0);
     out.add({"worker_state", "gauge", "1, with the worker's state as a label."},
             concat(labels, ",state=", literal(worker.state())), 1);
+    out.add({"worker_is_leader", "gauge", "Whether the worker leads the job."}, labels,
+            worker.info.rank == job.leader ? 1 : 0);
+    if (worker.incarnation >= 0) {
+      out.add({"worker_incarnation", "gauge", "How many processes held the rank before this one."}, labels,
+              worker.incarnation);
+    }
     if (!worker.answers()) continue;
     out.add({"worker_state_seconds", "gauge", "How long it has been in that state."}, labels,
             worker.stats.time_in_state);
     int blocked = 0;
-    for (const Stats::Wait& wait : worker.stats.waits) blocked += wait.threads;
+    int regrouping = 0;
+    for (const Stats::Wait& wait : worker.stats.waits) {
+      blocked += wait.threads;
+      if (wait.kind == "regroup") regrouping += wait.threads;
+    }
+    out.add({"regrouping_threads", "gauge", "Threads that wait in regroup()."}, labels, regrouping);
     out.add({"blocked_threads", "gauge", "Threads that wait in the library."}, labels, blocked);
     out.add({"unobserved_failures_total", "counter", "Failed futures that were dropped unread."}, labels,
             worker.stats.unobserved_failures);

@@ -13,6 +13,7 @@ namespace {
 using Row = std::vector<std::string>;
 
 constexpr std::size_t kMostRows = 20;
+constexpr int kIncarnationColumn = 2;
 
 std::string three_digits(double value, const char* unit) {
   std::array<char, 32> text{};
@@ -62,15 +63,15 @@ std::string section(std::string_view title, const Row& heading, std::vector<Row>
 }
 
 std::vector<Row> wait_rows(const JobView& job) {
-  const std::map<std::string, std::string> places{{"join", "to join"},
-                                                  {"barrier", "in a barrier"},
-                                                  {"shutdown", "in shutdown()"},
-                                                  {"collective", "in a collective"}};
+  const std::map<std::string, std::string> places{
+      {"join", "to join"},           {"barrier", "in a barrier"},
+      {"shutdown", "in shutdown()"}, {"collective", "in a collective"},
+      {"regroup", "in regroup()"},   {"worker", "in wait_for_worker()"}};
   std::vector<Row> rows;
   for (const Wait& wait : job.waits) {
     const auto place = places.find(wait.kind);
-    rows.push_back({concat(job.describe(wait.waiters), wait.waiters.size() == 1 ? " waits" : " wait", " for ",
-                           job.describe(wait.awaited), ' ',
+    rows.push_back({concat(job.describe(wait.waiters), wait.waiters.size() == 1 ? " waits" : " wait",
+                           wait.awaited.empty() ? "" : " for " + job.describe(wait.awaited), ' ',
                            place != places.end() ? place->second : "to answer " + quote(wait.function)),
                     format_duration(wait.longest)});
   }
@@ -89,6 +90,7 @@ std::vector<Row> worker_rows(const JobView& job, bool everything) {
   std::vector<const WorkerView*> workers;
   std::map<std::string_view, int> counts;
   for (const WorkerView& worker : job.workers) {
+    if (worker.is_unused()) continue;
     workers.push_back(&worker);
     ++counts[worker.state()];
   }
@@ -109,8 +111,25 @@ std::vector<Row> worker_rows(const JobView& job, bool everything) {
                     or_dash(worker->host), worker->pid != 0 ? concat(worker->pid) : "-",
                     std::string(worker->state()), time_text(worker->stats.time_in_state), or_dash(transports),
                     worker->problem});
+    if (job.is_elastic) {
+      rows.back().insert(rows.back().begin() + kIncarnationColumn,
+                         worker->incarnation < 0 ? "-" : concat(worker->incarnation));
+    }
   }
   return rows;
+}
+
+Row worker_heading(const JobView& job) {
+  Row heading{"RANK", "NAME", "ADDRESS", "HOST", "PID", "STATE", "FOR", "TRANSPORT", ""};
+  if (job.is_elastic) heading.insert(heading.begin() + kIncarnationColumn, "INCARNATION");
+  return heading;
+}
+
+std::vector<Row> elastic_rows(const JobView& job) {
+  if (!job.is_elastic) return {};
+  const std::vector<int> empty = job.empty_places();
+  return {{"leader", job.describe({job.leader})},
+          {"empty places", empty.empty() ? "none" : job.describe(empty)}};
 }
 
 template <class Key>
@@ -172,7 +191,9 @@ std::vector<Row> unobserved_rows(const JobView& job) {
 
 std::string summary(const JobView& job) {
   std::map<std::string_view, int> counts;
-  for (const WorkerView& worker : job.workers) ++counts[worker.state()];
+  for (const WorkerView& worker : job.workers) {
+    if (!worker.is_unused()) ++counts[worker.state()];
+  }
   std::string text = concat("Workers", job.run.empty() ? "" : " of " + quote(job.run));
   const char* separator = ": ";
   for (const auto& [state, count] : counts) text += concat(std::exchange(separator, ", "), count, ' ', state);
@@ -187,8 +208,8 @@ std::string as_text(const JobView& job, bool everything) {
   const std::string text = concat(
       section("Who is waiting for whom", {}, wait_rows(job), everything),
       section("Where the waits end", {}, cause_rows(job), everything),
-      section(summary(job), {"RANK", "NAME", "ADDRESS", "HOST", "PID", "STATE", "FOR", "TRANSPORT", ""},
-              worker_rows(job, everything), everything),
+      section(job.is_ending ? "Elastic job, ending" : "Elastic job", {}, elastic_rows(job), everything),
+      section(summary(job), worker_heading(job), worker_rows(job, everything), everything),
       section("Functions",
               {"WORKER", "FUNCTION", "CALLS", "RUNNING", "ERRORS", "ARGUMENTS", "RESULTS", "P50", "P99"},
               function_rows(job), everything),

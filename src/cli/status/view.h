@@ -18,6 +18,7 @@ struct WorkerView {
     dead,     ///< Its port is closed, or is another process's.
     lost,     ///< The job has declared it lost.
     left,     ///< It is done with the job.
+    unused,   ///< No process has held this rank: a latecomer has skipped it.
   };
 
   WorkerInfo info{};
@@ -27,8 +28,10 @@ struct WorkerView {
   std::string problem{};
   bool has_arrived = false;  ///< The store shows it at the current barrier.
   Stats stats{};
+  int incarnation = 0;  ///< -1 if unknown.
 
   bool answers() const { return condition == Condition::answers; }
+  bool is_unused() const { return condition == Condition::unused; }
   bool is_in(WorkerState state) const { return answers() && stats.state == state; }
 
   /// Its own state if it answers, and otherwise its condition.
@@ -38,9 +41,9 @@ struct WorkerView {
 
 /// Some workers that wait for some others.
 struct Wait {
-  std::string kind;  ///< "join", "barrier", "shutdown", "collective" or "call".
+  std::string kind;  ///< "join", "barrier", "shutdown", "collective", "regroup", "worker" or "call".
   std::vector<int> waiters{};
-  std::vector<int> awaited{};
+  std::vector<int> awaited{};  ///< Empty if the waiters name nobody.
   Duration longest{};
   std::string function{};
 };
@@ -57,6 +60,18 @@ struct JobView {
   std::vector<WorkerView> workers{};  ///< By rank.
   std::vector<Wait> waits{};          ///< Longest first.
   std::vector<Cause> causes{};
+
+  bool is_elastic = false;
+  int leader = 0;
+
+  /// How many workers started the job. 0 if that is unknown, as it is without the store.
+  int founders = 0;
+
+  /// Whether an elastic job has begun to drain, and admits nobody any more. False if that is unknown.
+  bool is_ending = false;
+
+  /// The ranks that a replacement could take. None in a fixed job.
+  std::vector<int> empty_places() const;
 
   /// "'ps' (rank 0)" for one, and "ranks 1-7" for more.
   std::string describe(const std::vector<int>& ranks) const;

@@ -23,16 +23,20 @@ std::vector<int> ranks_where(const JobView& job, Test test) {
   return ranks;
 }
 
-// A loss that rank 0 reports always counts. One that another worker reports counts only if the worker in
-// question does not answer.
+bool is_for_members(const Stats::Wait& wait) { return wait.kind == "regroup" || wait.kind == "worker"; }
+
+// A loss that the leader reports always counts. One that another worker reports counts only if the worker in
+// question does not answer. A reporter that is behind may still mean that worker's predecessor.
 void mark_lost(JobView& job) {
   for (const WorkerView& reporter : job.workers) {
     for (const LostWorker& loss : reporter.stats.lost) {
       if (!has_rank(job, loss.rank)) continue;
       WorkerView& worker = job.workers[loss.rank];
-      if (worker.condition == Condition::lost || (worker.answers() && reporter.info.rank != 0)) continue;
-      worker.condition = Condition::lost;
-      worker.problem = loss.reason;
+      if (worker.condition == Condition::lost || loss.incarnation < worker.incarnation) continue;
+      if (worker.answers() && reporter.info.rank != job.leader) continue;
+      worker.condition = loss.has_left ? Condition::left : Condition::lost;
+      worker.problem = loss.has_left ? "" : loss.reason;
+      worker.incarnation = loss.incarnation;
     }
   }
 }
@@ -53,8 +57,16 @@ void add_waits_in_rounds(JobView& job) {
   const std::vector<int> missing_from_join = ranks_where(job, [&](const WorkerView& worker) {
     return worker.condition == Condition::absent || holds_up(worker);
   });
-  const std::vector<int> missing_from_barrier = ranks_where(job, [&](const WorkerView& worker) {
+  const auto is_elsewhere = [&](const WorkerView& worker) {
     return worker.is_in(WorkerState::running) || worker.is_in(WorkerState::joining) || holds_up(worker);
+  };
+  const std::vector<int> missing_from_barrier = ranks_where(job, [&](const WorkerView& worker) {
+    const bool was_added = job.founders > 0 && worker.info.rank >= job.founders;
+    return is_elsewhere(worker) && !was_added && worker.incarnation <= 0;
+  });
+  const std::vector<int> missing_from_shutdown = ranks_where(job, [&](const WorkerView& worker) {
+    const bool may_be_replaced = job.is_elastic && !job.is_ending && worker.info.rank < job.founders;
+    return is_elsewhere(worker) || (worker.condition == Condition::lost && may_be_replaced);
   });
   add_wait_of_all(job, "join", WorkerState::joining, missing_from_join);
   add_wait_of_all(job, "barrier", WorkerState::in_barrier, missing_from_barrier);
@@ -64,7 +76,24 @@ void add_waits_in_rounds(JobView& job) {
     return worker.answers() && std::ranges::any_of(worker.stats.oldest_calls, &CallInFlight::is_incoming);
   };
   add_wait_of_all(job, "shutdown", WorkerState::shutting_down,
-                  missing_from_barrier.empty() ? ranks_where(job, has_work) : missing_from_barrier);
+                  missing_from_shutdown.empty() ? ranks_where(job, has_work) : missing_from_shutdown);
+}
+
+// Those in regroup() and wait_for_worker(), which only the waiters themselves know of.
+void add_waits_for_members(JobView& job) {
+  std::map<std::pair<std::string, int>, Wait> waits;
+  for (const WorkerView& worker : job.workers) {
+    for (const Stats::Wait& blocked : worker.stats.waits) {
+      if (!worker.answers() || !is_for_members(blocked)) continue;
+      const int peer = has_rank(job, blocked.peer) ? blocked.peer : -1;
+      const Wait first{blocked.kind, {}, peer < 0 ? std::vector<int>() : std::vector{peer}};
+      Wait& wait = waits.try_emplace({blocked.kind, peer}, first).first->second;
+      if (wait.waiters.empty() || wait.waiters.back() != worker.info.rank)
+        wait.waiters.push_back(worker.info.rank);
+      wait.longest = std::max(wait.longest, blocked.age);
+    }
+  }
+  for (auto& [key, wait] : waits) job.waits.push_back(std::move(wait));
 }
 
 void add_waits_for_calls(JobView& job) {
@@ -93,9 +122,11 @@ std::string find_cause(const JobView& job, const WorkerView& worker) {
     case Condition::dead:
       return "dead, though the job has not noticed yet";
     case Condition::lost:
-      return "lost";
+      return job.is_elastic ? "lost, and not replaced yet" : "lost";
     case Condition::left:
       return "gone from the job";
+    case Condition::unused:
+      return "no worker has had this rank yet";
     case Condition::answers:
       break;
   }
@@ -111,6 +142,7 @@ std::string find_cause(const JobView& job, const WorkerView& worker) {
                   has_rank(job, running->peer) ? job.describe({running->peer}) : "an outside client");
   }
   if (!calls.empty() || !worker.is_in(WorkerState::running)) return "";
+  if (std::ranges::any_of(worker.stats.waits, is_for_members)) return "";
   return "in the application's own code, with no call in flight";
 }
 
@@ -129,7 +161,7 @@ void add_causes(JobView& job) {
 }  // namespace
 
 std::string_view WorkerView::state() const {
-  constexpr std::array kNames{"absent", "", "silent", "dead", "lost", "left"};
+  constexpr std::array kNames{"absent", "", "silent", "dead", "lost", "left", "unused"};
   return answers() ? to_string(stats.state) : kNames[static_cast<std::size_t>(condition)];
 }
 
@@ -140,9 +172,16 @@ std::string JobView::describe(const std::vector<int>& ranks) const {
   return describe_worker(workers[ranks[0]].info.name, ranks[0]);
 }
 
+std::vector<int> JobView::empty_places() const {
+  return ranks_where(*this, [&](const WorkerView& worker) {
+    return is_elastic && (worker.condition == Condition::lost || worker.condition == Condition::left);
+  });
+}
+
 void explain_waits(JobView& job) {
   mark_lost(job);
   add_waits_in_rounds(job);
+  add_waits_for_members(job);
   add_waits_for_calls(job);
   std::ranges::stable_sort(job.waits, std::greater(), &Wait::longest);
   add_causes(job);
