@@ -22,6 +22,7 @@ rollcall_add_example(data_parallel data_parallel.cpp)
 target_link_libraries(data_parallel PRIVATE example_common)
 
 rollcall_add_example(parameter_server parameter_server/main.cpp parameter_server/checkpoint.cpp
+                     parameter_server/client.cpp parameter_server/evaluator.cpp
                      parameter_server/server.cpp parameter_server/settings.cpp parameter_server/trainer.cpp)
 target_link_libraries(parameter_server PRIVATE example_common CLI11::CLI11)
 set_source_files_properties(parameter_server/settings.cpp PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise.

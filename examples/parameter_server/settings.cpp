@@ -25,9 +25,14 @@ Settings parse_settings(int argc, char** argv) {
   app.add_option("--checkpoint-every", settings.checkpoint_every, "Steps between checkpoints")
       ->check(positive)
       ->needs(checkpoint);
-  app.add_option("--crash-at", settings.crash_at,
-                 "To try restarts: kill trainer0 at this step, unless it resumed")
-      ->check(positive);
+  auto* crash = app.add_option("--crash-at", settings.crash_at,
+                               "To try restarts: kill a worker at this step, unless it resumed")
+                    ->check(positive);
+  app.add_option("--crash-worker", settings.crash_worker, "The worker that --crash-at kills, such as server0")
+      ->needs(crash);
+  app.add_flag(
+      "--evaluate", settings.evaluate,
+      "Test the weights of a running elastic job, and leave. Start it with: rollcall run -n 1 --join URL");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

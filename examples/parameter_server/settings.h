@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <optional>
+#include <string>
 
 #include "common/dataset.h"
 
@@ -19,6 +20,8 @@ struct Settings {
   std::filesystem::path checkpoint;
   std::size_t checkpoint_every = 200;
   std::optional<std::size_t> crash_at;
+  std::string crash_worker = "trainer0";
+  bool evaluate = false;
 };
 
 /// Exits after printing the help, or what is wrong with the arguments.

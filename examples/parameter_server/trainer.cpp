@@ -1,49 +1,17 @@
 #include "trainer.h"
 
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
 
 #include "checkpoint.h"
+#include "client.h"
 #include "common/batches.h"
 #include "common/model.h"
 
 namespace example {
 namespace {
-
-// Each of these three treats the servers as one array of weights.
-
-void assign(int servers, std::size_t first_step, std::span<const float> weights) {
-  for (int server = 0; server < servers; ++server) {
-    const auto share = share_of(weights, server, servers);
-    rollcall::rpc_sync(Roles::server_name(server), kAssign,
-                       Snapshot{first_step, {share.begin(), share.end()}});
-  }
-}
-
-Snapshot pull(int servers) {
-  Snapshot whole;
-  for (int server = 0; server < servers; ++server) {
-    const Snapshot share = rollcall::rpc_sync(Roles::server_name(server), kPull);
-    whole.first_step = share.first_step;
-    whole.weights.insert(whole.weights.end(), share.weights.begin(), share.weights.end());
-  }
-  return whole;
-}
-
-std::vector<float> push(int servers, int trainer, std::span<const float> update) {
-  // All the calls start before any is waited for, so the servers work at the same time.
-  std::vector<rollcall::Future<std::vector<float>>> replies;
-  replies.reserve(servers);
-  for (int server = 0; server < servers; ++server) {
-    replies.push_back(
-        rollcall::rpc_async(Roles::server_name(server), kPush, trainer, share_of(update, server, servers)));
-  }
-  std::vector<float> weights;
-  for (const auto& share : rollcall::wait_all(replies))
-    weights.insert(weights.end(), share.begin(), share.end());
-  return weights;
-}
 
 class Trainer {
  public:
@@ -52,21 +20,29 @@ class Trainer {
       : settings_(settings),
         roles_(roles),
         index_(index),
+        servers_(roles.servers),
         training_set_(load_dataset(settings.data, Split::train)),
         test_set_(leads() ? load_dataset(settings.data, Split::test) : Dataset()),
         batches_(training_set_.size(), settings.batch_size),
         last_step_(settings.epochs * batches_.steps_per_epoch()) {}
 
   void run() {
-    const Checkpoint start = leads() ? starting_point() : Checkpoint();
-    const rollcall::Scope job({.name = Roles::trainer_name(index_)});
-    if (leads()) assign(roles_.servers, start.step, start.weights);
+    const Checkpoint saved = leads() ? starting_point() : Checkpoint();
 
-    rollcall::barrier();  // The weights are assigned.
+    // A new server knows only the checkpoint's step, and would wait for updates that it will never get.
+    rollcall::on_worker_joined([this](const rollcall::WorkerInfo& worker) {
+      if (Roles::is_server(worker)) rollcall::rpc_async(worker, kReach, index_, steps_done_.load()).ignore();
+    });
+    const rollcall::Scope job({.name = Roles::trainer_name(index_)});
+    if (leads()) servers_.assign(saved.step, saved.weights);
+
+    Snapshot start = servers_.pull(index_);
+    if (rollcall::joined_late() || (leads() && start.step > 0))
+      std::printf("resuming at step %zu\n", static_cast<std::size_t>(start.step));
     const auto started = std::chrono::steady_clock::now();
-    train(pull(roles_.servers));
-    rollcall::barrier();  // Training is over.
-    if (leads()) finish(start.step, std::chrono::steady_clock::now() - started);
+    train(start.step, std::move(start.weights));
+    const Weights weights = servers_.reach(index_, last_step_);  // Waits for the other trainers.
+    if (leads()) finish(start.step, weights, std::chrono::steady_clock::now() - started);
     rollcall::shutdown();
   }
 
@@ -75,7 +51,7 @@ class Trainer {
 
   Checkpoint starting_point() const {
     if (settings_.checkpoint.empty() || !std::filesystem::exists(settings_.checkpoint)) {
-      return save(0, std::vector<float>(kWeights));  // Saving now shows at once whether it can be done.
+      return save(0, Weights(kWeights));  // Saving now shows at once whether it can be done.
     }
     Checkpoint saved = load_checkpoint(settings_.checkpoint);
     if (saved.batch_size != settings_.batch_size || saved.samples != training_set_.size() ||
@@ -85,21 +61,21 @@ class Trainer {
                                std::to_string(saved.batch_size) + " out of " + std::to_string(saved.samples) +
                                " samples");
     }
-    std::printf("resuming at step %zu\n", static_cast<std::size_t>(saved.step));
     return saved;
   }
 
-  Checkpoint save(std::size_t step, const std::vector<float>& weights) const {
+  Checkpoint save(std::size_t step, const Weights& weights) const {
     Checkpoint checkpoint{step, settings_.batch_size, training_set_.size(), weights};
     if (!settings_.checkpoint.empty()) save_checkpoint(settings_.checkpoint, checkpoint);
     return checkpoint;
   }
 
-  void train(Snapshot start) {
-    std::vector<float> weights = std::move(start.weights);
+  void train(std::size_t first_step, Weights weights) {
+    const bool may_crash = first_step == 0 && settings_.crash_worker == Roles::trainer_name(index_);
+    steps_done_ = first_step;
     std::vector<float> update(kWeights);
-    for (std::size_t step = start.first_step; step < last_step_; ++step) {
-      if (leads() && step == settings_.crash_at && start.first_step == 0) std::raise(SIGKILL);
+    for (std::size_t step = first_step; step < last_step_; ++step) {
+      if (may_crash && step == settings_.crash_at) std::raise(SIGKILL);
 
       const auto samples = share_of(batches_.at(step), index_, roles_.trainers);
       recent_loss_ += compute_gradient(weights, training_set_, samples, update);
@@ -108,13 +84,14 @@ class Trainer {
       // Scaled by the whole batch's size, so that the trainers' updates add up to one step of plain SGD.
       const double rate = settings_.learning_rate * static_cast<double>(last_step_ - step) / last_step_;
       for (float& value : update) value *= static_cast<float>(rate / settings_.batch_size);
-      weights = push(roles_.servers, index_, update);
+      weights = servers_.push(index_, step, update);
+      steps_done_ = step + 1;
 
       if (leads()) after_step(step + 1, weights);
     }
   }
 
-  void after_step(std::size_t steps_done, const std::vector<float>& weights) {
+  void after_step(std::size_t steps_done, const Weights& weights) {
     if (steps_done % settings_.checkpoint_every == 0) save(steps_done, weights);
     if (steps_done % 100 == 0 || steps_done == last_step_) {
       std::printf("epoch %zu/%zu  step %zu/%zu  loss %.3f\n",
@@ -125,8 +102,7 @@ class Trainer {
     }
   }
 
-  void finish(std::size_t first_step, rollcall::Duration elapsed) const {
-    const std::vector<float> weights = pull(roles_.servers).weights;
+  void finish(std::size_t first_step, const Weights& weights, rollcall::Duration elapsed) const {
     save(last_step_, weights);
     const auto samples = static_cast<double>((last_step_ - first_step) * settings_.batch_size);
     std::printf("test accuracy %.2f%%, %.0f samples/s\n", 100 * accuracy(weights, test_set_),
@@ -136,10 +112,12 @@ class Trainer {
   const Settings& settings_;
   const Roles roles_;
   const int index_;
+  const Client servers_;
   const Dataset training_set_;
   const Dataset test_set_;
   Batches batches_;
   const std::size_t last_step_;
+  std::atomic<std::uint64_t> steps_done_ = 0;  // The callback reads it on another thread.
   double recent_loss_ = 0;
   std::size_t recent_samples_ = 0;
 };

@@ -5,3 +5,7 @@ add_dependencies(examples_test rollcall_cli hello shutdown_coordination actor_le
 
 rollcall_add_test(demo_test SOURCES demo_test.cpp LIBRARIES example_common LABEL slow TIMEOUT 180)
 add_dependencies(demo_test rollcall_cli parameter_server)
+
+foreach(test IN ITEMS examples_test demo_test)
+  target_compile_definitions(${test} PRIVATE ROLLCALL_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
+endforeach()

@@ -14,5 +14,15 @@ TEST(Demo, LearnsFashionMnist) {
   EXPECT_GE(run.number_after("test accuracy"), 83);
 }
 
+// The script itself checks the accuracy and the number of kills.
+TEST(Demo, LearnsWhileItsWorkersAreKilled) {
+  if (!std::filesystem::exists(example::kDefaultDataFolder) && !everything_is_required()) {
+    GTEST_SKIP() << "Debian's dataset-fashion-mnist is not installed";
+  }
+  Process demo = start_demo({"--chaos"});
+  demo.wait(Duration(170));
+  EXPECT_TRUE(ends_with(demo, 0, {"Killed rank 0", "restored its share", "test accuracy 8"}));
+}
+
 }  // namespace
 }  // namespace rollcall::test

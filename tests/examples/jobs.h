@@ -39,4 +39,11 @@ struct ExampleRun {
   std::string output;
 };
 
+/// scripts/demo, with the programs of this build.
+inline Process start_demo(Words arguments) {
+  arguments.insert(arguments.begin(), ROLLCALL_SOURCE_FOLDER "/scripts/demo");
+  return Process(arguments,
+                 {{"ROLLCALL_PROGRAMS", std::filesystem::path(built_program("rollcall")).parent_path()}});
+}
+
 }  // namespace rollcall::test

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <csignal>
+#include <functional>
 
 #include "common/batches.h"
 #include "common/model.h"
@@ -27,14 +29,17 @@ class ParameterServer : public testing::Test {
     return {launcher_options, "parameter_server", arguments};
   }
 
-  // Checks the job's last checkpoint against plain SGD, in this process, on the same batches.
-  void expect_the_weights_of_one_process() const {
+  // Checks the job's last checkpoint against plain SGD, in this process, on the same batches. `intervene`
+  // may change the weights in each step, between the gradient and the update.
+  void expect_the_weights_of_one_process(
+      const std::function<void(std::size_t step, std::vector<float>& weights)>& intervene = {}) const {
     const example::Dataset data = example::load_dataset(folder.path(), example::Split::train);
     example::Batches batches(kSamples, kBatchSize);
     std::vector<float> weights(example::kWeights);
     std::vector<float> gradient(example::kWeights);
     for (std::size_t step = 0; step < kSteps; ++step) {
       example::compute_gradient(weights, data, batches.at(step), gradient);
+      if (intervene) intervene(step, weights);
       const double rate = kLearningRate * (1 - static_cast<double>(step) / kSteps);
       for (std::size_t i = 0; i < weights.size(); ++i) weights[i] -= rate * gradient[i] / kBatchSize;
     }
@@ -97,6 +102,73 @@ TEST_F(ParameterServer, ResumesWithOtherWorkersButNotOtherBatches) {
   expect_the_weights_of_one_process();
 }
 
+const Words kElasticFour{"-n", "4", "--elastic", "--max-restarts", "1"};
+
+Words crash_of(const std::string& worker, const std::string& step) {
+  return {"--servers", "2", "--checkpoint-every", "3", "--crash-worker", worker, "--crash-at", step};
+}
+
+TEST_F(ParameterServer, AReplacedTrainerResumesFromTheServersAndLosesNothing) {
+  for (const std::string trainer : {"trainer0", "trainer1"}) {
+    std::filesystem::remove(checkpoint);
+    ASSERT_TRUE(train(kElasticFour, crash_of(trainer, "8")).succeeded_with("resuming at step 8"));
+    expect_the_weights_of_one_process();
+  }
+}
+
+TEST_F(ParameterServer, AReplacedServerGoesBackToTheCheckpointAndTheOtherDoesNot) {
+  for (const std::size_t server : {0, 1}) {
+    std::filesystem::remove(checkpoint);
+    ASSERT_TRUE(train(kElasticFour, crash_of("server" + std::to_string(server), "8"))
+                    .succeeded_with("restored its share from step 6"));
+    std::vector<float> saved;
+    expect_the_weights_of_one_process([&](std::size_t step, std::vector<float>& weights) {
+      const auto share = example::share_of(std::span(weights), server, 2);
+      if (step == 6) saved.assign(share.begin(), share.end());
+      if (step == 8) std::ranges::copy(saved, share.begin());
+    });
+  }
+}
+
+// By then the other trainer may have nothing left to push, so it must tell the new server that it is done.
+TEST_F(ParameterServer, AsynchronousTrainingEndsThoughAServerDiesInTheLastStep) {
+  Words arguments = crash_of("server0", "9");
+  arguments.emplace_back("--async");
+  const ExampleRun run = train(kElasticFour, arguments);
+  ASSERT_TRUE(run.succeeded_with("restored its share"));
+  EXPECT_TRUE(run.succeeded_with("test accuracy"));
+}
+
+// With --keep-going the launcher stops nobody, so the workers must end by themselves.
+TEST_F(ParameterServer, AFixedJobEndsOverAnyLossAndNamesIt) {
+  for (const std::string worker : {"trainer1", "server1"}) {
+    std::filesystem::remove(checkpoint);
+    EXPECT_TRUE(train({"-n", "4", "--keep-going"}, crash_of(worker, "5")).failed_with('\'' + worker + '\''));
+  }
+}
+
+TEST_F(ParameterServer, AnEvaluatorLooksInAndTheTrainingGoesOn) {
+  Process training(
+      command({"run", "-n", "3", "--elastic", "--", built_program("parameter_server"), "--servers", "2",
+               "--data", folder.path(), "--epochs", "1000000", "--batch-size", "10"}));
+  const std::string master = training.await("rollcall status --master ");
+  training.await("step 100/");
+  const ExampleRun evaluator({"-n", "1", "--join", master}, "parameter_server",
+                             {"--evaluate", "--data", folder.path()});
+  ASSERT_TRUE(evaluator.succeeded_with("test accuracy"));
+  EXPECT_GT(evaluator.number_after("test accuracy"), 90);
+  const auto step = static_cast<long>(evaluator.number_after("at step "));
+  EXPECT_GE(step, 100);
+  training.await("step " + std::to_string((step / 100 + 2) * 100) + '/');
+  training.signal(SIGTERM);
+  EXPECT_TRUE(ends_with(training, 128 + SIGTERM));
+}
+
+TEST_F(ParameterServer, TheChaosDemoFailsIfTheTrainingIsTooShortToStrike) {
+  EXPECT_TRUE(ends_with(start_demo({"--chaos", "--data", folder.path(), "--epochs", "1"}), 1,
+                        {"test accuracy", "after 0 kills", "too short for 5 kills"}));
+}
+
 TEST_F(ParameterServer, LeavesAFileThatIsNoCheckpointAlone) {
   write_file(checkpoint, "my notes");
   EXPECT_TRUE(train({"-n", "2"}).failed_with("is not a checkpoint"));
@@ -109,6 +181,8 @@ TEST_F(ParameterServer, ExplainsBadSettings) {
   EXPECT_TRUE(train({"-n", "2"}, {}, kSamples + 1).failed_with("batch size must be from 1 to 130"));
   EXPECT_TRUE(ExampleRun({"-n", "3"}, "parameter_server", {"--data", "/no/such"})
                   .failed_with("/no/such is not a folder"));
+  EXPECT_TRUE(train({"-n", "3"}, crash_of("server7", "1")).failed_with("not 'server7'"));
+  EXPECT_TRUE(train({"-n", "1"}, {"--evaluate"}).failed_with("needs a running job to join"));
   checkpoint = folder.path() / "missing" / "model";
   EXPECT_TRUE(train({"-n", "2"}).failed_with("No such file or directory"));
 }
