@@ -2,13 +2,11 @@
 // ROLLCALL_CHAOS_SEEDS=FIRST-LAST chooses the seeds.
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <iostream>
 #include <random>
 #include <set>
 
-#include "cluster.h"
-#include "ledger.h"
+#include "chaos.h"
 
 namespace rollcall::test {
 namespace {
@@ -53,7 +51,7 @@ class ChaosJob {
       start();
       for (const Fault& fault : faults_) strike(fault);
       check_exits();
-      check_ledger(tally);
+      check_calls(tally);
     } catch (const std::exception& error) {
       problems_ += concat(error.what(), '\n');
     }
@@ -125,7 +123,7 @@ class ChaosJob {
       case Fault::sever:
         return worker.tell(std::string(1, static_cast<char>(' ' + below(90))));
       case Fault::store_reset:
-        return worker.tell("~");
+        return worker.tell(std::string(1, kResetStore));
       case Fault::outage:
         return network_->drop_for(fault.rank % kHosts, 1ms * (50 + below(1200)));
     }
@@ -158,20 +156,10 @@ class ChaosJob {
     }
   }
 
-  void check_ledger(Tally& tally) {
-    using Fate = Ledger::Fate;
-    for (std::uint32_t id = 0; id < ledger_->calls; ++id) {
-      const Ledger::Entry& call = ledger_->entries.at(id);
-      const auto expect = [&](bool holds, const char* problem) {
-        if (!holds) problems_ += concat("call ", id, " of rank ", call.caller.load(), ' ', problem, '\n');
-      };
-      expect(call.runs <= 1, "ran twice");
-      expect(call.fate != Fate::acknowledged || call.runs == 1, "was acknowledged and did not run");
-      expect(call.fate != Fate::refused || call.runs == 0, "was refused as overloaded and ran");
-      expect(call.fate != Fate::wrong_result, "got a wrong result");
-      expect(call.fate != Fate::pending || killed_.contains(call.caller), "never ended");
-      if (call.fate == Fate::acknowledged) ++tally.acknowledged;
-    }
+  void check_calls(Tally& tally) {
+    const LedgerCheck check = check_ledger(*ledger_, [&](int rank) { return killed_.contains(rank); });
+    problems_ += check.problems;
+    tally.acknowledged += check.acknowledged;
     tally.calls += ledger_->calls;
   }
 
@@ -210,23 +198,13 @@ class ChaosJob {
 };
 
 TEST(Chaos, NoCallRunsTwiceEveryFutureEndsAndEverySurvivorExits) {
-  const char* const chosen = std::getenv("ROLLCALL_CHAOS_SEEDS");
-  const std::string range = chosen != nullptr ? chosen : kSanitized ? "1-8" : "1-24";
-  std::atomic<unsigned> next = std::stoul(range);
-  const unsigned last = std::stoul(range.substr(range.find('-') + 1));
   const std::string lack =
       missing_program({"ip", "nft", "nsenter", "unshare"}) + Network::why_not_permitted();
   ASSERT_TRUE(lack.empty() || !everything_is_required()) << lack;
   const bool has_namespaces = lack.empty();
   Tally tally;
-  {
-    std::vector<std::jthread> runners(kSanitized ? 2 : 4);  // A job mostly waits.
-    for (std::jthread& runner : runners) {
-      runner = std::jthread([&] {
-        for (unsigned seed = next++; seed <= last; seed = next++) ChaosJob(seed, has_namespaces).run(tally);
-      });
-    }
-  }
+  for_each_chaos_seed(kSanitized ? "1-8" : "1-24",
+                      [&](unsigned seed) { ChaosJob(seed, has_namespaces).run(tally); });
   std::cout << tally.jobs << " jobs, " << tally.deep_jobs << " of them with two levels, " << tally.workers
             << " workers, " << tally.faults[Fault::kill] << " kills, " << tally.faults[Fault::freeze]
             << " freezes, " << tally.faults[Fault::pause] << " pauses, " << tally.faults[Fault::sever]

@@ -1,6 +1,8 @@
 // chaos_worker LEDGER SEED PORT: joins, calls the others in every way, passes a barrier, shuts down, and
-// writes "result CODE|WORKER|TEXT". A '~' on its standard input resets its connections to the store, whose
-// port is the third argument, and any other character breaks one of its connections.
+// writes "result CODE|WORKER|TEXT". PORT is the store's. ledger.h lists what its standard input takes.
+//
+// With CHAOS_PROCESS, the test's number for it, it is in an elastic job. It then makes calls until it is told
+// to leave or shut down, and writes whom it sees come and go.
 #include <rollcall/rollcall.h>
 
 #include <cstdio>
@@ -18,6 +20,7 @@ using namespace std::chrono_literals;
 using rollcall::ErrorCode;
 using rollcall::Function;
 using rollcall::Future;
+using rollcall::detail::concat;
 using rollcall::test::Ledger;
 using Fate = Ledger::Fate;
 using Id = std::uint32_t;
@@ -31,7 +34,9 @@ constexpr Function<Id(Id, int)> kDefer{"defer"};
 constexpr Function<Id(Id)> kDawdle{"dawdle"};
 
 Ledger* ledger = nullptr;
-int own_rank = 0;
+int own_number = 0;
+std::atomic<bool> must_call_everyone = false;
+std::atomic<char> ending = 0;  // The first of kLeave and kShutDown that it was told.
 
 struct Call {
   Id id;
@@ -55,16 +60,22 @@ template <class Signature, class... Arguments>
 Future<Id> start(const rollcall::Target& target, const Function<Signature>& function,
                  const Arguments&... arguments) {
   const Id id = ledger->calls++;
+  Ledger::Entry& entry = ledger->entries.at(id);
+  entry.caller = own_number;
+  entry.caller_incarnation = rollcall::incarnation();
+  entry.callee_incarnation = rollcall::incarnation(target);
   Future<Id> future = rollcall::rpc_async(target, function, id, arguments...);
-  ledger->entries.at(id).caller = own_rank;
-  ledger->entries.at(id).fate = Fate::pending;
+  entry.fate = Fate::pending;
   const std::lock_guard lock(calls_mutex);
   calls.push_back({id, future});
   return future;
 }
 
 Id run(Id id) {
-  ++ledger->entries.at(id).runs;
+  Ledger::Entry& entry = ledger->entries.at(id);
+  entry.seen_incarnation = rollcall::this_call().caller_incarnation();
+  entry.runner_incarnation = rollcall::incarnation();
+  ++entry.runs;
   return id;
 }
 
@@ -88,10 +99,10 @@ void serve_all() {
   });
 }
 
-void take_step(std::mt19937& random) {
+void take_step(std::mt19937& random, const std::vector<rollcall::WorkerInfo>& workers) {
   static const std::vector<char> data(2 << 20, 'x');
-  const int target = static_cast<int>(random() % rollcall::world_size());
-  const int next = static_cast<int>(random() % rollcall::world_size());
+  const int target = workers[random() % workers.size()].rank;
+  const int next = workers[random() % workers.size()].rank;
   const auto bytes = [](std::size_t count) { return std::span(data).first(count); };
   switch (random() % 8) {
     case 0:
@@ -122,7 +133,7 @@ void work(unsigned seed) {
   std::fputs("joined\n", stderr);
   std::mt19937 random(seed);
   for (int step = 0; step < kSteps; ++step) {
-    take_step(random);
+    take_step(random, rollcall::get_all_worker_infos());
     std::this_thread::sleep_for(3ms);
     try {
       if (step == kSteps / 2) rollcall::barrier();
@@ -133,11 +144,63 @@ void work(unsigned seed) {
   rollcall::shutdown();
 }
 
-void break_connections_on_demand(int store_port) {
+void say(const std::string& line) { std::fputs((line + '\n').c_str(), stderr); }
+
+std::string identity(int rank) { return concat(rank, '.', rollcall::incarnation(rank)); }
+
+void call_everyone() {
+  std::string unreached;
+  for (const rollcall::WorkerInfo& worker : rollcall::live_workers()) {
+    try {
+      start(worker, kDawdle).wait();
+    } catch (const rollcall::Error& error) {
+      // A connection that the test has broken fails the call that finds it so.
+      try {
+        if (error.code() != ErrorCode::unavailable) throw;
+        start(worker, kDawdle).wait();
+      } catch (const rollcall::Error& last) {
+        unreached += concat(" did not reach ", worker.name, ": ", last.what());
+      }
+    }
+  }
+  say("called everyone" + unreached);
+}
+
+void work_in_elastic_job(unsigned seed) {
+  rollcall::on_worker_lost([](const rollcall::WorkerInfo& worker, int incarnation) {
+    say(concat("event lost ", worker.rank, '.', incarnation));
+  });
+  rollcall::on_worker_joined([](const rollcall::WorkerInfo& worker, int incarnation) {
+    say(concat("event joined ", worker.rank, '.', incarnation));
+  });
+  rollcall::init_rpc();
+  say("joined as " + identity(rollcall::rank()));
+  std::mt19937 random(seed);
+  std::string said;
+  while (ending == 0 && rollcall::is_alive(rollcall::rank())) {
+    std::string view = concat("leader ", identity(rollcall::stats().leader), "\nmembers ");
+    for (const rollcall::WorkerInfo& worker : rollcall::live_workers()) view += identity(worker.rank) + ' ';
+    if (view != said) say(said = view);
+    if (must_call_everyone.exchange(false)) call_everyone();
+
+    // The lost are called too, so that some calls race their replacements.
+    std::vector<rollcall::WorkerInfo> workers = rollcall::get_all_worker_infos();
+    std::erase_if(workers, [](const rollcall::WorkerInfo& worker) { return worker.name.empty(); });
+    if (ledger->calls < ledger->entries.size() / 2) take_step(random, workers);
+    std::this_thread::sleep_for(2ms);
+  }
+  ending == rollcall::test::kLeave ? rollcall::leave() : rollcall::shutdown();
+}
+
+void take_orders(int store_port) {
   for (unsigned char choice = 0; ::read(STDIN_FILENO, &choice, 1) == 1;) {
     const std::vector<int> connections = rollcall::test::own_connections();
-    if (choice == '~') {
+    if (choice == rollcall::test::kResetStore) {
       rollcall::test::reset_connections_to(store_port);
+    } else if (choice == rollcall::test::kCallEveryone) {
+      must_call_everyone = true;
+    } else if (choice == rollcall::test::kLeave || choice == rollcall::test::kShutDown) {
+      if (ending == 0) ending = static_cast<char>(choice);
     } else if (choice != '\n' && !connections.empty()) {
       ::shutdown(connections[choice % connections.size()], SHUT_RDWR);
     }
@@ -150,14 +213,15 @@ int main(int argc, char** argv) {
   if (argc != 4) return 2;
   const std::shared_ptr<Ledger> mapped = Ledger::open(argv[1]);
   ledger = mapped.get();
-  own_rank = rollcall::launch_info().rank;
-  std::thread(break_connections_on_demand, std::stoi(argv[3])).detach();
+  const char* const process = std::getenv("CHAOS_PROCESS");
+  own_number = process != nullptr ? std::stoi(process) : rollcall::launch_info().rank;
+  std::thread(take_orders, std::stoi(argv[3])).detach();
   serve_all();
   std::string result = "ok||";
   try {
-    work(std::stoul(argv[2]) * 8 + own_rank);
+    (process != nullptr ? work_in_elastic_job : work)(std::stoul(argv[2]) * 8 + own_number);
   } catch (const rollcall::Error& error) {
-    result = rollcall::detail::concat(to_string(error.code()), '|', error.worker(), '|', error.what());
+    result = concat(to_string(error.code()), '|', error.worker(), '|', error.what());
   }
   for (const Call& call : calls) {
     if (call.future.ready()) record(call);

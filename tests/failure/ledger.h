@@ -14,6 +14,12 @@
 
 namespace rollcall::test {
 
+// What a chaos_worker can be told on its standard input. Any other character breaks one of its connections.
+inline constexpr char kResetStore = '~';    ///< Resets its connections to the store.
+inline constexpr char kCallEveryone = '{';  ///< This and the rest are for an elastic job.
+inline constexpr char kLeave = '|';
+inline constexpr char kShutDown = '}';
+
 /// What became of every call of a chaos job. All its processes map one file, so a kill erases nothing.
 struct Ledger {
   enum class Fate : std::uint8_t { unused, pending, acknowledged, wrong_result, refused, failed };
@@ -21,7 +27,15 @@ struct Ledger {
   struct Entry {
     std::atomic<Fate> fate;
     std::atomic<std::uint8_t> runs;
-    std::atomic<std::uint8_t> caller;
+    std::atomic<std::uint8_t> caller;  ///< Its rank, or in an elastic job the test's number for its process.
+
+    // As the caller knew them.
+    std::atomic<std::uint8_t> caller_incarnation;
+    std::atomic<std::uint8_t> callee_incarnation;
+
+    // The same two as the handler knew them.
+    std::atomic<std::uint8_t> seen_incarnation;
+    std::atomic<std::uint8_t> runner_incarnation;
   };
 
   /// A new file is an empty ledger.
