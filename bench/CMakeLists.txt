@@ -20,6 +20,8 @@ rollcall_add_benchmark(c10d c10d.cpp rollcall::store)
 
 rollcall_add_benchmark(startup startup.cpp rollcall::rollcall)
 add_dependencies(bench_startup rollcall_cli)
+rollcall_add_benchmark(recovery recovery.cpp rollcall::rollcall)
+add_dependencies(bench_recovery rollcall_cli)
 rollcall_add_benchmark(simulated simulated.cpp rollcall::rollcall)
 rollcall_use_internals(bench_simulated)
 

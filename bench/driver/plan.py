@@ -5,6 +5,7 @@ To add a row, add a Workload that names the systems which run it, and make their
 """
 
 import os
+import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,6 +93,7 @@ SYSTEMS = [
     System("rollcall-forked", "bench_startup", "forked"),
     # The script has no use for the program, which is only one of its arguments.
     System("pytorch-forked", "bench_startup", "", lambda _: [TORCH_PYTHON, str(PEERS / "torch_startup.py")]),
+    System("rollcall-elastic", "bench_recovery"),
     System("rollcall-flat", "bench_simulated", "flat"),
     System("rollcall-tiered", "bench_simulated", "tiered"),
 ]
@@ -103,6 +105,7 @@ MPI = ("mpi-shm",)
 OUR_STORE, TORCH_STORE = STORES = ("store-rollcall", "store-pytorch")
 STARTS = ("rollcall-run", "rollcall-forked")
 FLAT, TIERED = TIERS = ("rollcall-flat", "rollcall-tiered")
+ELASTIC = "rollcall-elastic"
 RPC = (*LANES, "rollcall-capnp", *GRPC, "capnp")
 EVERY = (*RPC, *SOCKET, "socket-polled", *MPI)
 
@@ -139,6 +142,17 @@ ALL_REDUCE = [
     )
     for workers in (2, 4)
 ]
+# Each cell runs several jobs, and each job reports.
+ANSWERED, GAP = (Metric(key, "ms", combine=statistics.median) for key in ("time", "gap"))
+RECOVERY = [
+    Workload(f"recovery_{kind}", title, kind, metrics, (ELASTIC,))
+    for kind, title, metrics in (
+        ("start", "From starting a job of two to its first answer", (ANSWERED,)),
+        ("worker", "From killing a worker to its replacement's first answer", (ANSWERED, GAP)),
+        ("leader", "From killing rank 0 to its replacement's first answer", (ANSWERED, GAP)),
+        ("quiet", "The same job without a kill", (GAP,)),
+    )
+]
 WORKLOADS = [
     Workload("round_trip", "Round trip", "round_trip", (P50, P99), EVERY),
     Workload("pipelined", "128 calls pipelined", "pipelined", (RATE,), RPC),
@@ -168,6 +182,7 @@ WORKLOADS = [
     Workload("c10d_joining", "PyTorch's store protocol: 10,240 join", "joining", (TIME,), STORES),
     Workload("startup_64", "A job of 64 processes", "job", (TIME, CPU), (*STARTS, "pytorch-forked"), 64, 3),
     Workload("startup_512", "A job of 512 processes", "job", (TIME, CPU), STARTS, 512, 3),
+    *RECOVERY,
     *(
         Workload(f"simulated_{n // 1024}k", f"The master of {n:,} workers", "job", AT_THE_MASTER, TIERS, n, 1)
         for n in (1024, 4096, 10240)
@@ -198,6 +213,8 @@ TARGETS = [
     Target("c10d_joining", "time", OUR_STORE, 1, (TORCH_STORE,)),
     *(Target("startup_64", "time", start, 10, ("pytorch-forked",)) for start in STARTS),
     *(Target("startup_512", "time", start, 12, base=("startup_64", start)) for start in STARTS),
+    Target("recovery_worker", "time", ELASTIC, 3, base=("recovery_start", ELASTIC)),
+    Target("recovery_leader", "time", ELASTIC, 3, base=("recovery_start", ELASTIC)),
     Target("simulated_10k", "connections", TIERED, 0.05, base=("simulated_10k", FLAT)),
     Target("simulated_10k", "traffic", TIERED, 0.05, base=("simulated_10k", FLAT)),
     Target("simulated_10k", "cpu", TIERED, 15, base=("simulated_1k", TIERED)),
