@@ -173,6 +173,20 @@ TEST(ElasticRun, ReplacesNodeZeroWithAStoreElsewhereAndKeepsItsKeysFlat) {
   EXPECT_EQ(store.keys_of_nodes(), keys);
 }
 
+// The last old node to go ends the job, unless a new one has entered by then. Either way the new ones meet.
+TEST(ElasticRun, AllNodesMayBeReplacedAtOnce) {
+  const StoreElsewhere store;
+  std::list<Process> runs;
+  for (int round = 0; round < 8; ++round) {
+    for (const int rank : {0, 1}) {
+      if (round > 0) std::prev(runs.end(), 2)->signal(SIGTERM);
+      runs.emplace_back(store.node(rank, {"sh", "-c", "echo ready; exec sleep 60"}));
+    }
+    for (const int back : {1, 2}) std::prev(runs.end(), back)->await("ready");
+    for (; runs.size() > 2; runs.pop_front()) EXPECT_TRUE(ends_with(runs.front(), 128 + SIGTERM));
+  }
+}
+
 TEST(ElasticRun, AllNodesEndAlike) {
   const StoreElsewhere store;
   Process sleeper(store.node(0, {"--max-restarts", "1", "sleep", "60"}), kQuickToLose);
@@ -307,7 +321,7 @@ TEST_F(ElasticHosts, AHostThatIsCutOffIsReplacedByAnother) {
   const auto node = [&](int host, int rank) {
     const Words place{"--master", "host0:29500", "--nnodes", "2", "--node-rank", concat(rank)};
     return Process(network->on(host, elastic_run(1 + rank, place + elastic_worker())),
-                   {{"ROLLCALL_TOKEN", "secret"}, {"ROLLCALL_PEER_TIMEOUT", "2s"}});
+                   {{"ROLLCALL_TOKEN", "secret"}, {"ROLLCALL_PEER_TIMEOUT", "1s"}});
   };
   Process first = node(0, 0);
   Process cut_off = node(1, 1);

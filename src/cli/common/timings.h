@@ -52,8 +52,9 @@ inline constexpr Duration kShortestNodePause{0.001};
 /// An elastic node reads about this many nodes' records for each heartbeat of its own.
 inline constexpr int kNodesReadPerHeartbeat = 32;
 
-/// Of a longer time between two looks at a node, only this much counts as its silence.
-inline constexpr Duration kLongestGapInSilence = 2 * kNodeHeartbeatInterval;
+/// A node is lost only after this many looks, however far apart they were. The store may have been stopped
+/// in between, and then no node could send a heartbeat.
+inline constexpr int kLooksThatLoseNode = 4;
 
 /// How long a job must be seen without workers before its latecomers are stopped.
 inline constexpr Duration kConfirmationTime{0.5};

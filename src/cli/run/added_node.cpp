@@ -97,7 +97,7 @@ void AddedNode::follow_job(const NodeState& state, JobNews& news) {
 
 void AddedNode::refresh(bool reads_nodes) {
   table_.read_job();
-  if (reads_nodes) table_.read_nodes(kLongestGapInSilence);
+  if (reads_nodes) table_.read_nodes();
   if (has_living_nodes()) job_id_ = table_.job().value_or(ElasticJobRecord()).id;
   watch_.refresh();
 }

@@ -44,7 +44,7 @@ TimePoint ElasticNode::step(const NodeState& state, JobNews& news) {
   try {
     store_.open(deadline_after(std::min(kNodeRedialTimeout, own_.peer_timeout)));
     follow_job(state, news);
-    store_.note_success();
+    if (!news.has_lost_keys) store_.note_success();
   } catch (const Error& error) {
     if (!is_outage(error)) throw;
     news.is_connected = false;
@@ -76,37 +76,8 @@ void ElasticNode::await_start(JobNews& news) {
       is_late_ = has_entered_ && table_.job().value_or(ElasticJobRecord()).has_started();
       obstacle = admission_.obstacle();
     }
-    if (has_entered_) {
-      send_heartbeat({}, NodePresence::present);
-      table_.read_nodes(kLongestGapInSilence);
-      std::vector<int> missing;
-      std::string counts;
-      for (int rank = 0; rank < job_.nodes; ++rank) {
-        const ElasticNodeRecord& node = table_.nodes()[rank].record;
-        if (node.is_absent()) missing.push_back(rank);
-        counts += concat(node.workers, ' ');
-      }
-      table_.change_job([&](ElasticJobRecord& record) {
-        if (missing.empty() && !record.has_started()) record.worker_counts = counts;
-      });
-      obstacle = missing.empty() ? "" : concat("missing node ", format_ranks(missing));
-    }
-    const ElasticJobRecord current = table_.job().value_or(ElasticJobRecord());
-    if (has_entered_ && is_in_job() && current.has_started() && current.phase != JobPhase::aborted) {
-      store_.settle();
-      Placement placement = store_.place_workers(false);
-      const NodeLayout ranks = read_layout(current.worker_counts, job_.node_rank);
-      placement.layout.first_rank = ranks.first_rank;
-      placement.layout.world_size = ranks.world_size;
-      placement.is_late = is_late_;
-      news.placement = std::move(placement);
-      return;
-    }
-    if (has_entered_ && is_in_job() && current.is_over()) {
-      news.abort = current.failure.value_or(Failure{1, "the job has ended before it started"});
-      news.is_over = true;
-      return;
-    }
+    if (has_entered_) obstacle = start_job_if_all_have_come();
+    if (has_entered_ && is_in_job() && announce_start(news)) return;
   } catch (const Error& error) {
     // The store may have been that of an earlier job, which was just closing.
     if (!is_outage(error) || store_.depends_on_node_zero()) throw;
@@ -115,6 +86,43 @@ void ElasticNode::await_start(JobNews& news) {
     obstacle = error.what();
   }
   check_wait(obstacle);
+}
+
+// Returns what is in the way otherwise.
+std::string ElasticNode::start_job_if_all_have_come() {
+  send_heartbeat({}, NodePresence::present);
+  table_.read_nodes();
+  std::vector<int> missing;
+  std::string counts;
+  for (int rank = 0; rank < job_.nodes; ++rank) {
+    const ElasticNodeRecord& node = table_.nodes()[rank].record;
+    if (node.is_absent()) missing.push_back(rank);
+    counts += concat(node.workers, ' ');
+  }
+  if (!missing.empty()) return concat("missing node ", format_ranks(missing));
+  table_.conclude([&](ElasticJobRecord& record) {
+    if (!record.has_started()) record.worker_counts = counts;
+  });
+  return "";
+}
+
+// Returns whether the wait is over, because the job has started or never will.
+bool ElasticNode::announce_start(JobNews& news) {
+  const ElasticJobRecord current = table_.job().value_or(ElasticJobRecord());
+  if (current.is_over()) {
+    news.abort = current.failure.value_or(Failure{1, "the job has ended before this node could start"});
+    news.is_over = true;
+    return true;
+  }
+  if (!current.has_started()) return false;
+  store_.settle();
+  Placement placement = store_.place_workers(false);
+  const NodeLayout ranks = read_layout(current.worker_counts, job_.node_rank);
+  placement.layout.first_rank = ranks.first_rank;
+  placement.layout.world_size = ranks.world_size;
+  placement.is_late = is_late_;
+  news.placement = std::move(placement);
+  return true;
 }
 
 // Throws if the store belongs to a fixed job that is not over.
@@ -211,7 +219,7 @@ void ElasticNode::read_nodes(bool is_urgent) {
   if (!is_urgent && Clock::now() < next_read_of_nodes_) return;
   const Duration pause = interval_ * (job_.nodes / kNodesReadPerHeartbeat);
   next_read_of_nodes_ = Clock::now() + std::chrono::ceil<Clock::duration>(pause);
-  table_.read_nodes(pause + kLongestGapInSilence);
+  table_.read_nodes();
   if (!is_in_job() || table_.job().value_or(ElasticJobRecord()).is_over()) return;
   for (int rank = 0; rank < job_.nodes; ++rank) {
     const ElasticNodeRecord& node = table_.nodes()[rank].record;
@@ -235,7 +243,7 @@ void ElasticNode::finish_if_all_are_done() {
     }
     if (!of_present) of_present = node.failure;
   }
-  table_.change_job([&](ElasticJobRecord& record) {
+  table_.conclude([&](ElasticJobRecord& record) {
     record.phase = JobPhase::finished;
     record.failure = of_absent ? of_absent : of_present;  // The workers may have failed over that absence.
   });
@@ -263,7 +271,7 @@ void ElasticNode::leave(const NodeState& state) {
   if (has_entered_ && is_in_job()) {
     tell_job(state);
     send_heartbeat(state, NodePresence::gone);
-    table_.read_nodes(kLongestGapInSilence);
+    table_.read_nodes();
     finish_if_all_are_done();
   }
   if (!store_.is_hosted_here()) return;
@@ -274,7 +282,7 @@ void ElasticNode::leave(const NodeState& state) {
   for (Retry retry("the other nodes to leave", kNever, stop_);
        std::ranges::any_of(table_.nodes(), needs_store);) {
     retry.pause("");
-    table_.read_nodes(kLongestGapInSilence);
+    table_.read_nodes();
   }
 }
 

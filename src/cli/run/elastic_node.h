@@ -22,6 +22,8 @@ class ElasticNode final : public ElasticProtocol {
 
  private:
   void await_start(JobNews& news);
+  std::string start_job_if_all_have_come();
+  bool announce_start(JobNews& news);
   bool has_found_own_store();
   void check_wait(const std::string& obstacle);
   void follow_job(const NodeState& state, JobNews& news);

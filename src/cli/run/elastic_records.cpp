@@ -53,7 +53,7 @@ class LineReader {
 }  // namespace
 
 std::string ElasticJobRecord::encode() const {
-  return as_lines(id, nodes, settings, token_tag, worker_counts, static_cast<int>(phase)) +
+  return as_lines(id, nodes, settings, token_tag, last_to_enter, worker_counts, static_cast<int>(phase)) +
          failure_lines(failure);
 }
 
@@ -63,6 +63,7 @@ ElasticJobRecord ElasticJobRecord::decode(std::string_view text) {
           .nodes = read.number(kMaxWorldSize),
           .settings = read.text(),
           .token_tag = read.number(kAnyNumber),
+          .last_to_enter = read.text(),
           .worker_counts = read.text(),
           .phase = read.choice(Phase::aborted),
           .failure = read.failure()};

@@ -26,6 +26,10 @@ struct ElasticJobRecord {
   std::string settings{};  ///< The options that all nodes must agree on.
   int token_tag = 0;       ///< As in Member, since not every store checks tokens.
 
+  /// A node's nonce. A node writes it here after it has written its own record, so that nobody who has missed
+  /// that record can still start or finish the job.
+  std::string last_to_enter{};
+
   /// How many workers each node has. Empty until all nodes have come.
   std::string worker_counts{};
   Phase phase = Phase::running;

@@ -19,7 +19,7 @@ bool NodeAdmission::try_to_enter(ElasticNodeRecord& own) {
   if (!table_.job()) start_job();
   for (;;) {
     const ElasticJobRecord current = table_.job().value_or(ElasticJobRecord());
-    table_.read_nodes(kLongestGapInSilence);
+    table_.read_nodes();
     const std::optional<Error> conflict = find_conflict(current);
     if (!conflict && !current.is_over()) break;
     if (!may_start_job(current)) {
@@ -43,7 +43,21 @@ bool NodeAdmission::try_to_enter(ElasticNodeRecord& own) {
                            ") has not gone, nor been silent for ", holder.record.peer_timeout));
   }
   own.job_id = table_.job().value_or(ElasticJobRecord()).id;
-  return table_.write_node(job_.node_rank, own);
+  return claim_rank(own);
+}
+
+bool NodeAdmission::claim_rank(const ElasticNodeRecord& own) {
+  if (!table_.write_node(job_.node_rank, own)) return false;
+  table_.change_job([&](ElasticJobRecord& record) {
+    if (!find_conflict(record)) record.last_to_enter = own.nonce;
+  });
+  const ElasticJobRecord current = table_.job().value_or(ElasticJobRecord());
+  if (current.id != own.job_id) return false;
+  if (current.last_to_enter == own.nonce && !current.is_over()) return true;
+  ElasticNodeRecord withdrawn = own;
+  withdrawn.presence = ElasticNodeRecord::Presence::gone;
+  table_.write_node(job_.node_rank, withdrawn);
+  return false;
 }
 
 bool NodeAdmission::wait_for(std::string obstacle) {

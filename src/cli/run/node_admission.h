@@ -22,6 +22,7 @@ class NodeAdmission {
   const std::string& obstacle() const { return obstacle_; }
 
  private:
+  bool claim_rank(const ElasticNodeRecord& own);
   bool wait_for(std::string obstacle);
   bool may_start_job(const ElasticJobRecord& previous);
   void start_job();

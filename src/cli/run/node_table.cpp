@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/common/timings.h"
 #include "cli/run/node_keys.h"
 
 namespace rollcall::detail {
@@ -27,14 +28,14 @@ void NodeTable::take_node(Node& node, std::string stored) const {
   node = {std::move(record), is_sign_of_life ? node.signs_of_life + 1 : 0, {}, std::move(stored)};
 }
 
-void NodeTable::read_nodes(Duration longest_gap) {
+void NodeTable::read_nodes() {
   const int count = static_cast<int>(nodes_.size());
   const TimePoint now = Clock::now();
-  const Duration gap = std::min<Duration>(now - std::exchange(nodes_read_at_, now), longest_gap);
+  const Duration gap = now - std::exchange(nodes_read_at_, now);
   Store::Values stored = peek_all(store_.of_nodes(), node_keys::of_all(count, node_keys::record));
   for (int rank = 0; rank < count; ++rank) {
     Node& node = nodes_[rank];
-    node.silence += gap;
+    node.silence += std::min(gap, node.record.peer_timeout / kLooksThatLoseNode);
     take_node(node, std::move(stored[rank]));
     if (node.record.is_absent() || node.silence < node.record.peer_timeout) continue;
     ElasticNodeRecord lost = node.record;
@@ -54,6 +55,13 @@ void NodeTable::change_job(const std::function<void(ElasticJobRecord&)>& change)
     if (changed.encode() == stored_job_) return;
     replace_job(changed);
   }
+}
+
+void NodeTable::conclude(const std::function<void(ElasticJobRecord&)>& change) {
+  const std::string last_to_enter = job_ ? job_->last_to_enter : "";
+  change_job([&](ElasticJobRecord& record) {
+    if (record.last_to_enter == last_to_enter) change(record);
+  });
 }
 
 bool NodeTable::write_node(int rank, const ElasticNodeRecord& record) {

@@ -35,15 +35,18 @@ class NodeTable {
 
   void read_job();
 
-  /// Also counts each node's silence, and marks those as lost whose time is up. At most `longest_gap` counts
-  /// since the previous call, as the store or this process may have been stopped.
-  void read_nodes(Duration longest_gap);
+  /// Also counts each node's silence, and marks those as lost whose time is up.
+  void read_nodes();
 
   /// Swaps the job's record for this one. If another node was quicker, job() is that node's afterwards.
   void replace_job(const ElasticJobRecord& record);
 
   /// Changes the job's record, trying again if another node does so too. A job that is over stays as it is.
   void change_job(const std::function<void(ElasticJobRecord&)>& change);
+
+  /// The same for a change that follows from the nodes' records, which must have been read after the job's.
+  /// It does nothing if a node has entered since.
+  void conclude(const std::function<void(ElasticJobRecord&)>& change);
 
   /// Swaps a node's record for this one, unless another `run` has written it since it was read. Returns
   /// whether it did.
