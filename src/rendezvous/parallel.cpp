@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "base/fork.h"
 #include "base/log.h"
@@ -49,27 +50,59 @@ struct ProxyHolder {
   }
 };
 
-}  // namespace
-
-OpenedStore join_proxy(const Participant& self, const Endpoint& master, const std::string& name,
-                       TimePoint deadline, const std::stop_token& stop) {
+OpenedStore connect_to_proxy(const Participant& self, const Endpoint& master, const std::string& name,
+                             TimePoint deadline, const std::stop_token& stop) {
   TcpStoreOptions options = store_options(self, master, deadline, stop);
   options.endpoint = "unix:" + name;
   const auto store = std::make_shared<TcpStore>(options);
   return opened_as_client(self, store, master.host, store->local_ip());
 }
 
+bool may_pass(const Error& error) {
+  return error.code() == ErrorCode::timeout || error.code() == ErrorCode::unavailable;
+}
+
+// An elastic job may outlive a proxy that is frozen or has given the store up, and which keeps its name all
+// the same. The proxy may also just be waiting for the master, so it gets another chance once the master
+// answers.
+std::optional<OpenedStore> get_past_proxy(const Participant& self, const Endpoint& master,
+                                          const std::string& name, TimePoint deadline,
+                                          const std::stop_token& stop) {
+  std::optional<OpenedStore> opened;
+  try {
+    opened = probe_store(self, master, deadline, stop);
+    opened = connect_to_proxy(self, master, name, std::min(deadline, deadline_after(kProxyPatience)), stop);
+  } catch (const Error& error) {
+    if (!may_pass(error)) throw;
+    if (opened) log_info("dialling the master, as this host's proxy does not work: ", error.what());
+  }
+  return opened;
+}
+
+}  // namespace
+
+OpenedStore join_proxy(const Participant& self, const Endpoint& master, const std::string& name,
+                       TimePoint deadline, const std::stop_token& stop) {
+  try {
+    return connect_to_proxy(self, master, name, deadline, stop);
+  } catch (const Error& error) {
+    if (!self.is_elastic || error.code() != ErrorCode::unavailable) throw;
+  }
+  return join_store(self, master, deadline, stop);  // The proxy has given the store up, which may be back.
+}
+
 OpenedStore share_proxy(const Participant& self, const Endpoint& master, TimePoint deadline,
                         const std::stop_token& stop) {
   const std::string name = proxy_name(self, master);
   Retry retry(concat("the store at ", master.to_string()), deadline, stop);
+  const TimePoint suspect_at = deadline_after(kProxyPatience);
   for (;;) {
     auto proxy = run_proxy_if_first(name, store_options(self, master, deadline, stop));
     try {
       if (!proxy)
-        return join_proxy(self, master, name, std::min(deadline, deadline_after(kProxyElectionInterval)),
-                          stop);
-      OpenedStore opened = join_proxy(self, master, name, deadline, stop);
+        return connect_to_proxy(self, master, name,
+                                std::min(deadline, deadline_after(kProxyElectionInterval)), stop);
+      OpenedStore opened = connect_to_proxy(self, master, name, deadline, stop);
       const auto holder = std::make_shared<ProxyHolder>();
       holder->proxy = std::move(proxy);
       holder->is_elastic = self.is_elastic;
@@ -78,7 +111,11 @@ OpenedStore share_proxy(const Participant& self, const Endpoint& master, TimePoi
       return opened;
     } catch (const Error& error) {
       // A proxy, even this worker's own, may have connected to an earlier job's store just as that closed.
-      if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::unavailable) throw;
+      if (!may_pass(error)) throw;
+      if (self.is_elastic && !proxy &&
+          (error.code() == ErrorCode::unavailable || Clock::now() >= suspect_at)) {
+        if (auto opened = get_past_proxy(self, master, name, deadline, stop)) return std::move(*opened);
+      }
       proxy.reset();
       retry.pause(error.what());
     }

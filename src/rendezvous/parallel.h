@@ -4,7 +4,8 @@
 
 #include "rendezvous/hosting.h"
 
-// Reaching the store through one proxy per host.
+// Reaching the store through one proxy per host. A worker of an elastic job dials the master itself if the
+// proxy does not work.
 namespace rollcall::detail {
 
 /// Connects through the proxy of this name, which another process runs.

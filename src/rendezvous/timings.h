@@ -16,6 +16,10 @@ inline constexpr Duration kStoreProbeTimeout{2};
 /// worker that ran the proxy may have just exited.
 inline constexpr Duration kProxyElectionInterval{0.1};
 
+/// How long a worker of an elastic job gives its host's proxy to answer before it tries the master, and again
+/// once the master has answered. It is longer than the proxy's pauses between its own tries.
+inline constexpr Duration kProxyPatience{1.5};
+
 /// How long a worker that is leaving keeps its proxy open, so that the host's other workers can finish their
 /// last requests. It is bounded, because one of them may be frozen.
 inline constexpr Duration kProxyLingerTime{5};

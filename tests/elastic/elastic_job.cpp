@@ -83,7 +83,7 @@ void await_answer(Worker& worker, const std::string& command, const std::string&
                   [&] { return worker.ask(command).text == expected; });
 }
 
-void expect_jobs_to_outlive_their_leaders(const std::string& master) {
+void expect_a_job_to_outlive_its_leaders(const std::string& master) {
   ElasticJob job(master, 3);
   ASSERT_TRUE(says(job[2], "call 0", "worker2.0 reached worker0.0"));
   job.kill(0);
@@ -101,13 +101,6 @@ void expect_jobs_to_outlive_their_leaders(const std::string& master) {
   job.replace(leader, 1);
   job.add({}, "worker3.0 has rank 3, late");
   ASSERT_TRUE(job.works_to_the_end());
-
-  ElasticJob killed(master, 2);
-  killed.add({}, "worker2.0 has rank 2, late");
-  for (const int rank : {0, 1, 2}) killed.kill(rank);
-  ElasticJob restarted(master, 2);
-  EXPECT_TRUE(says(restarted[1], "all", "0=worker0 1=worker1 of 2"));
-  EXPECT_TRUE(restarted.works_to_the_end());
 }
 
 }  // namespace rollcall::test

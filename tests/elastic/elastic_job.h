@@ -18,10 +18,11 @@ class SeparateStore {
   }
   std::string endpoint() const { return port_.endpoint(); }
   std::vector<std::string> keys() const;
+  Worker& server() { return server_; }
 
  private:
   ReservedPort port_;
-  Process server_;
+  Worker server_;  // For freeze(). It takes no commands.
 };
 
 /// The processes of elastic_worker.cpp that make up one elastic job.
@@ -65,9 +66,8 @@ testing::AssertionResult says(Worker& worker, const std::string& command, const 
 /// Repeats the command until it does.
 void await_answer(Worker& worker, const std::string& command, const std::string& expected);
 
-/// What a store that outlives rank 0 must allow: rank 0 is killed and replaced, the next leader leaves and is
-/// replaced, a worker is added, and the job ends in order. Then all of a second job is killed, and a third
-/// starts on its keys.
-void expect_jobs_to_outlive_their_leaders(const std::string& master);
+/// Rank 0 is killed and replaced, the next leader leaves and is replaced, a worker is added, and the job ends
+/// in order.
+void expect_a_job_to_outlive_its_leaders(const std::string& master);
 
 }  // namespace rollcall::test

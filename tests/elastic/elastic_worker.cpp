@@ -119,7 +119,7 @@ std::string obey(const std::string& verb, const std::string& argument) {
   if (verb == "objects") return concat(objects.load());
   if (verb == "leader") return concat(rollcall::stats().leader);
   if (verb == "state") return std::string(to_string(rollcall::stats().state));
-  if (verb == "heap") return concat(::mallinfo2().uordblks);
+  if (verb == "heap") return concat(::mallinfo2().uordblks + ::mallinfo2().hblkhd);
   if (verb == "wait") {
     const WorkerInfo worker = rollcall::wait_for_worker(target);
     return process_name(worker, rollcall::incarnation(worker));

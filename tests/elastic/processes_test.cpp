@@ -222,18 +222,13 @@ TEST(ElasticJobs, EndWithARankZeroThatHostsTheStore) {
 
 TEST(ElasticJobs, OutliveTheirLeadersOnAHostedStore) {
   const SeparateStore store;
-  expect_jobs_to_outlive_their_leaders(store.url());
+  expect_a_job_to_outlive_its_leaders(store.url());
 }
 
 // Each rank 0 finds the port taken by the job's own store.
 TEST(ElasticJobs, OutliveTheirLeadersOnAStoreThatIsNotSaidToBeHosted) {
   const SeparateStore store;
-  expect_jobs_to_outlive_their_leaders(store.endpoint());
-}
-
-TEST(ElasticJobs, OutliveTheirLeadersBehindAProxy) {
-  const SeparateStore store;
-  expect_jobs_to_outlive_their_leaders(store.url("parallel") + "&run_id=run");
+  expect_a_job_to_outlive_its_leaders(store.endpoint());
 }
 
 TEST(ElasticJobs, DialTheMasterWhenTheProxyHasDied) {

@@ -101,7 +101,7 @@ void Runtime::find_the_others() {
           {"join", "for the other workers to join"});
     } catch (const Error& error) {
       const bool may_come_back = !config_.store_was_given && !store_.hosts_store && Clock::now() < deadline;
-      if (error.code() != ErrorCode::unavailable || !may_come_back) throw;
+      if (error.code() != ErrorCode::unavailable || !may_come_back || view()->roster) throw;
       log_info("starting to join again: ", error.what());
     }
     control_->use_store({});

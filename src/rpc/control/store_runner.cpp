@@ -33,10 +33,13 @@ StoreRunner::StoreRunner(std::shared_ptr<Store> store, std::stop_token lifetime,
 std::shared_ptr<Store> StoreRunner::reconnect(Duration timeout) const {
   try {
     return redial_store(original_, timeout, lifetime_);
-  } catch (const SystemError& error) {
-    if (!dial_master_ || error.number() != ECONNREFUSED) throw;
+  } catch (const Error& error) {
+    // A proxy that is overloaded is itself redialling.
+    if (!dial_master_ || (error.code() != ErrorCode::unavailable && error.code() != ErrorCode::timeout))
+      throw;
   }
-  return dial_master_(timeout, lifetime_);  // The proxy has gone, which says nothing about the store.
+  // The proxy has gone, is frozen or has given up. None of that says how the store is now.
+  return dial_master_(timeout, lifetime_);
 }
 
 StoreResult StoreRunner::run(const StoreCall& call, const std::stop_token& stop) try {
