@@ -119,6 +119,19 @@ TEST_F(ElasticAgents, MayLeaveRightAfterACollectiveAndFailTheNext) {
   leaving.get();
 }
 
+// The first to finish is gone while the others are still passing pieces round the ring.
+TEST_F(ElasticAgents, FinishACollectiveThatALeaverHasDoneItsPartOf) {
+  for (int round = 0; round < 5; ++round) {
+    found(4);
+    job_->each([](Agent& agent) {
+      std::vector<int> values(1 << 18, 1);
+      EXPECT_NO_THROW(agent.all_reduce(values));
+      EXPECT_EQ(values.back(), 4);
+      if (agent.rank() != 0) agent.leave();
+    });
+  }
+}
+
 TEST_F(ElasticAgents, CannotLeaveFromAHandler) {
   found(2);
   worker(1).serve(kSlow, [] {

@@ -55,6 +55,7 @@ TEST_P(ElasticCalls, GoToTheReplacementAndNeverToBoth) {
   EXPECT_TRUE(says(job[1], "use 0", "1"));
 
   EXPECT_TRUE(job[2].ask("barrier").blames(1));
+  EXPECT_TRUE(job[2].ask("gather").blames(1));
   EXPECT_TRUE(job[1].ask("barrier").is("invalid_argument", {"regroup"}));
   EXPECT_TRUE(job[1].ask("gather").is("invalid_argument", {"regroup"}));
   EXPECT_TRUE(job.works_to_the_end());

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "rpc/calls/internal_calls.h"
 #include "rpc/collectives/take_function.h"
+#include "rpc/collectives/timings.h"
 
 namespace rollcall::detail {
 namespace {
@@ -219,14 +220,15 @@ void Mailbox::pass(const Barrier& barrier) {
 }
 
 void Mailbox::note_loss(int rank, const Error& error) {
-  std::vector<Interrupt> interrupts;
+  const std::shared_ptr<const View> view = worker_.view();
+  std::vector<CollectiveId> affected;
   MutexLock lock(mutex_);
   for (const auto& [collective, running] : running_) {
-    if (running.members->position_of(rank) >= 0) interrupts.push_back(running.interrupt);
+    if (running.members->position_of(rank) >= 0) affected.push_back(collective);
   }
   // Groups that an earlier loss has ended would pile up as workers come and go. Their members all learn of
   // that loss from the leader, and so need no history to hear of it.
-  if (const std::shared_ptr<const View> view = worker_.view(); view->is_elastic && !view->is_over()) {
+  if (view->is_elastic && !view->is_over()) {
     View earlier = *view;
     std::erase_if(earlier.losses, [rank](const Loss& loss) { return loss.rank == rank; });
     std::erase_if(groups_, [&](const auto& entry) {
@@ -238,7 +240,20 @@ void Mailbox::note_loss(int rank, const Error& error) {
     });
   }
   sweep(lock);
-  for (const Interrupt& interrupt : interrupts) interrupt(error);
+  if (affected.empty() || !view->find_loss(rank)->has_left) return interrupt(affected, error);
+  worker_.pool()->timers().schedule(Clock::now() + kTimeToFinishWithoutLeaver,
+                                    [this, affected, error] { interrupt(affected, error); });
+}
+
+void Mailbox::interrupt(const std::vector<CollectiveId>& collectives, const Error& error) {
+  std::vector<Interrupt> interrupts;
+  MutexLock lock(mutex_);
+  for (const CollectiveId& collective : collectives) {
+    if (const auto found = running_.find(collective); found != running_.end())
+      interrupts.push_back(found->second.interrupt);
+  }
+  lock.unlock();
+  for (const Interrupt& each : interrupts) each(error);
 }
 
 void Mailbox::enter_shutdown() {
@@ -257,7 +272,10 @@ bool Mailbox::has_offers() {
   const std::shared_ptr<const View> view = worker_.view();
   const MutexLock lock(mutex_);
   return std::ranges::any_of(slots_, [&](const auto& entry) {
-    return entry.second.is_offered && !view->is_lost(entry.first.taker);
+    mutex_.assume_held();
+    const auto history = groups_.find(entry.first.collective.group);
+    return entry.second.is_offered && history != groups_.end() && history->second.members &&
+           !history->second.members->find_loss(*view);
   });
 }
 

@@ -61,7 +61,7 @@ class Mailbox {
   /// The same for leave(). Takers then hear that this worker has left.
   void enter_leave();
 
-  /// Whether a living worker has yet to take a message.
+  /// Whether a message has yet to be taken, in a group that has lost nobody.
   bool has_offers();
 
   /// Drops everything, once no reply can be sent any more.
@@ -92,6 +92,9 @@ class Mailbox {
   using Slots = std::map<SlotAddress, Slot>;
   using Lock = std::unique_lock<std::mutex>;
   using Barrier = std::shared_ptr<const std::function<bool()>>;
+
+  /// Interrupts those of the collectives that are still running.
+  void interrupt(const std::vector<CollectiveId>& collectives, const Error& error);
 
   bool is_abandoned(const GroupId& group) const ROLLCALL_REQUIRES(mutex_);
 

@@ -2,8 +2,12 @@
 
 #include <chrono>
 
-// The tuned durations of regroup.
+// The tuned durations of collectives and regroup.
 namespace rollcall::detail {
+
+/// How long a collective may go on after a member's leave(). If that member has done its part, the others are
+/// only a step or two behind. If not, they mostly hear so at once, from the member or from each other.
+inline constexpr std::chrono::seconds kTimeToFinishWithoutLeaver{3};
 
 /// How long a worker waits in regroup before it first reports again. By then a renewal of the previous group
 /// has most likely met a straggler or a lost message, and the coordinator can say which.
