@@ -2,6 +2,7 @@
 
 #include <rollcall/rollcall.h>
 
+#include <array>
 #include <ctime>
 #include <fstream>
 #include <thread>
@@ -121,6 +122,29 @@ void measure_peak_memory(RollcallClient& client, const Cell& cell, Seat& seat) {
          process_status("VmHWM") * 1024 / static_cast<double>(cell.bytes));
 }
 
+// An unchanged regroup against an all_reduce of one number. They take turns, so both meet the same noise.
+void measure_regroup(const Cell& cell) {
+  constexpr int kBatches = 15, kCalls = 200;
+  std::vector<double> regroups;
+  std::vector<double> reductions;
+  for (int batch = 0; batch < kBatches; ++batch) {
+    const rollcall::Group group = rollcall::regroup("bench");
+    reductions.push_back(seconds_of([&] {
+      for (int call = 0; call < kCalls; ++call) {
+        std::array ones{1};
+        group.all_reduce(ones);
+        check(ones[0] == cell.workers, "a sum");
+      }
+    }));
+    regroups.push_back(seconds_of([&] {
+      for (int call = 0; call < kCalls; ++call)
+        check(rollcall::regroup("bench").size() == cell.workers, "a group's size");
+    }));
+  }
+  report("regroup", percentile(regroups, 0.5) / kCalls * 1e6);
+  report("ratio", percentile(regroups, 0.5) / percentile(reductions, 0.5));
+}
+
 void run(const Cell& cell) {
   const LoopbackSocket master;
   run_workers(cell, [&](Seat& seat) {
@@ -134,6 +158,8 @@ void run(const Cell& cell) {
       measure_idle(cell, seat);
     } else if (cell.workload == "all_reduce") {
       measure_all_reduce(cell, seat.rank(), [](std::span<float> array) { rollcall::all_reduce(array); });
+    } else if (cell.workload == "regroup") {
+      measure_regroup(cell);
     } else if (cell.workload == "peak_memory") {
       measure_peak_memory(client, cell, seat);
     } else if (!seat.is_server() && cell.workload.starts_with("beside_")) {
@@ -141,7 +167,8 @@ void run(const Cell& cell) {
     } else if (!seat.is_server()) {
       measure(client, cell, [&] { seat.wait_for_clients(); });
     }
-    if (!seat.is_server())
+    // A small collective calls only a worker's neighbours in its tree, and rank 1 is one of rank 0's.
+    if (cell.workload == "regroup" ? seat.rank() == 0 : !seat.is_server())
       check(rollcall::transport_to(seat.rank() + 1) == cell.variant, "the transport in use");
     rollcall::shutdown();
   });

@@ -153,6 +153,17 @@ RECOVERY = [
         ("quiet", "The same job without a kill", (GAP,)),
     )
 ]
+REGROUP = [
+    Workload(
+        f"regroup_{workers}",
+        f"An unchanged regroup of {workers} workers",
+        "regroup",
+        (Metric("regroup", "µs"), Metric("ratio", "small all_reduces")),
+        LANES,
+        workers=workers,
+    )
+    for workers in (2, 8)
+]
 WORKLOADS = [
     Workload("round_trip", "Round trip", "round_trip", (P50, P99), EVERY),
     Workload("pipelined", "128 calls pipelined", "pipelined", (RATE,), RPC),
@@ -160,6 +171,7 @@ WORKLOADS = [
     Workload("four_pairs", "Four pairs in round trips", "round_trip", (RATE,), (*LANES, *SOCKET), workers=8),
     *BESIDE,
     *ALL_REDUCE,
+    *REGROUP,
     Workload(
         "idle",
         "The costliest idle worker of 8",
@@ -204,6 +216,7 @@ TARGETS = [
     *(Target(beside.name, "share", lane, 0.2) for beside in BESIDE for lane in LANES),
     *(Target(row.name, "time", SHM, 1, MPI) for row in ALL_REDUCE),
     *(Target(row.name, "time", TCP, 1, ("mpi-tcp",)) for row in ALL_REDUCE),
+    *(Target(row.name, "ratio", lane, 2) for row in REGROUP for lane in LANES),
     *(Target("idle", "cpu", lane, 0.5) for lane in LANES),
     *(Target("idle", "resident", lane, 16) for lane in LANES),
     *(Target("idle", "threads", lane, 8) for lane in LANES),
