@@ -2,6 +2,7 @@
 // survive another round trip.
 #include "membership/records.h"
 
+#include "cli/run/elastic_records.h"
 #include "cli/run/node_records.h"
 #include "fuzz.h"
 #include "net/message.h"
@@ -30,6 +31,8 @@ void check_stats(std::string_view bytes) {
 
 void check_node_records(std::string_view text) try {
   if (text.starts_with('n')) return check_record<NodeRecord>(text.substr(1));
+  if (text.starts_with('j')) return check_record<ElasticJobRecord>(text.substr(1));
+  if (text.starts_with('e')) return check_record<ElasticNodeRecord>(text.substr(1));
   const ClusterEvent event = decode_event(text);
   FUZZ_CHECK(decode_event(encode_event(event.kind, event.failure)).failure.text == event.failure.text);
 } catch (const rollcall::Error& error) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <limits>
 
 #include "base/settings.h"
@@ -70,7 +71,8 @@ ElasticJobRecord ElasticJobRecord::decode(std::string_view text) {
 }
 
 std::string ElasticNodeRecord::encode() const {
-  const auto milliseconds = static_cast<int>(std::clamp<double>(peer_timeout.count() * 1000, 1, kAnyNumber));
+  const auto milliseconds =
+      static_cast<int>(std::clamp<double>(std::round(peer_timeout.count() * 1000), 1, kAnyNumber));
   return as_lines(job_id, nonce, escape(owner), workers, milliseconds, heartbeat, static_cast<int>(presence),
                   static_cast<int>(has_retired), static_cast<int>(is_done)) +
          failure_lines(failure);
