@@ -35,6 +35,7 @@ class LateEntry {
       }
       if (log_.is_gone() || job_.view().phase == View::Phase::ended) co_return;
       if (own_rank() >= 0) co_return co_await enter();
+      const std::uint64_t known = job_.log().index();
       const bool has_leader = co_await ask_leader();
       if (own_rank() >= 0) co_return co_await enter();
       if (!has_leader && self_.info.rank == 0) co_await supersede_if_dead();
@@ -44,6 +45,8 @@ class LateEntry {
                                                ' ', describe_wait(has_leader)));
       }
       if (admission_.reminder.is_due()) admission_.reminder.report(describe_wait(has_leader));
+      // The leader passes over an applicant that is far behind, so one that has just caught up asks at once.
+      if (has_leader && job_.log().index() != known) continue;
       co_await scheduler_.sleep(membership::pause_after(scheduler_.now() - start_));
       if (!has_leader) next_read = scheduler_.now();
     }

@@ -19,6 +19,20 @@ bool is_outdated(const Applicant& applicant, std::uint64_t log_index, const JobL
   });
 }
 
+int next_rank(const Roster& roster, const LogEntries& unwritten) {
+  int rank = roster.size();
+  for (const LogEntry& entry : unwritten) rank = std::max(rank, entry.process.rank + 1);
+  return rank;
+}
+
+// Whether an entry that the roster does not show yet could change the answer to this applicant.
+bool must_await(const LogEntries& unwritten, int rank, const Latecomer& process) {
+  return std::ranges::any_of(unwritten, [&](const LogEntry& entry) {
+    return entry.kind == LogEntry::Kind::draining || entry.process.rank == rank ||
+           entry.latecomer.name == process.name || entry.latecomer.nonce == process.nonce;
+  });
+}
+
 std::string find_conflict(const Roster& roster, int rank, const std::string& name) {
   if (const int owner = roster.rank_of(name); owner >= 0 && owner != rank) {
     return concat("the name ", quote(name), " belongs to rank ", owner, ", not to rank ", rank,
@@ -38,8 +52,7 @@ std::string find_conflict(const Roster& roster, int rank, const std::string& nam
 
 std::string consider_applicant(const Applicant& applicant, std::uint64_t log_index, const JobState& job,
                                FailureDetector& detector, Leadership& leadership) {
-  // One at a time, so that the roster shows all that has been decided.
-  if (!leadership.leads() || !leadership.is_settled()) return "";
+  if (!leadership.leads()) return "";
   const View& view = job.view();
   const Roster& roster = job.roster();
   if (!view.is_elastic || view.phase != View::Phase::running || is_outdated(applicant, log_index, job.log()))
@@ -47,8 +60,9 @@ std::string consider_applicant(const Applicant& applicant, std::uint64_t log_ind
 
   Latecomer process = applicant.process;
   int rank = applicant.rank >= 0 ? applicant.rank : roster.rank_of(process.name);
-  if (rank < 0) rank = roster.size();
+  if (rank < 0) rank = next_rank(roster, leadership.unwritten());
   if (process.name.empty()) process.name = roster.has_rank(rank) ? roster[rank].name : concat("worker", rank);
+  if (must_await(leadership.unwritten(), rank, process)) return "";
   if (std::string conflict = find_conflict(roster, rank, process.name); !conflict.empty()) return conflict;
 
   if (view.is_alive(rank)) {

@@ -39,6 +39,9 @@ class Leadership {
   /// For a leader that nobody can succeed: appends that it leaves because the store has failed.
   void give_up(const Error& store_failure);
 
+  /// The entries that have been appended, and that the store has yet to take.
+  const LogEntries& unwritten() const { return unwritten_; }
+
   /// Whether every entry is both in the store and in the view.
   bool is_settled() const { return unwritten_.empty(); }
 
