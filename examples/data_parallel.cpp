@@ -141,7 +141,7 @@ int main(int argc, char** argv) try {
   rollcall::on_worker_joined([&](const rollcall::WorkerInfo&) { has_job_changed = true; });
 
   const Model model = training.run();
-  rollcall::serve(kFinishedModel, [model] { return model; });
+  rollcall::serve(kFinishedModel, [model] { return Model(model); });
   rollcall::shutdown();
 
   // The last group may then have lacked some of the workers, so each speaks for itself.

@@ -227,11 +227,11 @@ class Agent {
   /// Forms a new group of the workers that call it with this name, which is how collectives outlive losses.
   /// It blocks until at least `min_size` wait in it, among them every member of the name's previous group, or
   /// at first every founder, that is not lost and has not left or entered shutdown(). Entering it fails the
-  /// previous group's collectives that this worker has not begun, as `unavailable`.
-  ///
-  /// It never throws over another worker's loss. It throws `unavailable` if this worker is in shutdown(), or
-  /// if it is short of `min_size` and all others have been in shutdown() for rejoin_timeout; worker_lost if
-  /// this worker is lost; and invalid_argument if another of its threads waits in it with that name.
+  /// previous group's collectives that this worker has not begun, as `unavailable`. No name is ever
+  /// forgotten, so take them from a small fixed set. It never throws over another worker's loss. It throws
+  /// `unavailable` if this worker is in shutdown(), or if it is short of `min_size` and all others have been
+  /// in shutdown() for rejoin_timeout; worker_lost if this worker is lost; and invalid_argument if another of
+  /// its threads waits in it with that name.
   Group regroup(std::string_view name, int min_size = 1);
 
   /// The group of the workers that started the job; on a latecomer it throws invalid_argument. The

@@ -230,14 +230,22 @@ class SimulatedRegroups {
   void repeat_after(SimulatedProcess& process, Millis delay, int call) {
     later(process, delay, [=, this, &process] {
       if (process.calls != call || !process.waiting_since) return;
+      if (may_fail() && !uses_min_size_ && one_in(20)) return give_up(process);
       process.machine.repeat();
       repeat_after(process, kRegroupRepeat, call);
     });
   }
 
+  void give_up(SimulatedProcess& process) {
+    process.has_given_up_a_wait = true;
+    process.waiting_since.reset();
+    process.machine.withdraw();
+    later(process, pick_delay(), [&] { enter(process); });
+  }
+
   void shut_down(SimulatedProcess& process) {
     if (process.in_shutdown_since) return;
-    process.has_given_up_a_wait = std::exchange(process.waiting_since, std::nullopt).has_value();
+    process.has_given_up_a_wait |= std::exchange(process.waiting_since, std::nullopt).has_value();
     process.in_shutdown_since = now_;
     process.machine.enter_shutdown();
   }

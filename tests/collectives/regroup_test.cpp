@@ -127,7 +127,8 @@ TEST(Regroup, WorkersInShutdownHoldNobodyUp) {
 TEST(Regroup, AWaitEndsWhenItsOwnWorkerGoes) {
   LocalJob job(3);
   job.join();
-  auto waiting = std::async(std::launch::async, [&] { job[1].regroup("g"); });
+  // This min_size keeps rank 1 out of the others' group, even if they come before the news of its shutdown().
+  auto waiting = std::async(std::launch::async, [&] { job[1].regroup("g", 4); });
   await_regroup_wait(job[1], "in regroup 'g' for ranks 0, 2");
   auto leaving = std::async(std::launch::async, [&] { job[1].shutdown(); });
   EXPECT_ERROR(waiting.get(), unavailable, "this worker is in shutdown()");
@@ -218,6 +219,23 @@ TEST(Regroup, ALatecomerCountsFromItsFirstCall) {
   std::future<Group> second = start_regroup_as(job[1], {0, 1});
   await_regroup_wait(job[1], "in regroup 'g' for rank 3");
   added.leave();
+}
+
+TEST(Regroup, ALatecomerThatWantsALargerGroupStopsNobody) {
+  ElasticLocalJob job(1);
+  regroup_as(job[0], {0});
+  Agent first = job.latecomer(1);
+  std::future<Group> joining = start_regroup_as(first, {0, 1, 2}, 3);
+  await_regroup_wait(first, "in regroup 'g' for rank 0");
+  for (int step = 0; step < 3; ++step) regroup_as(job[0], {0});
+  Agent second = job.latecomer(2);
+  std::future<Group> completing = start_regroup_as(second, {0, 1, 2});
+  await_regroup_wait(second, "in regroup 'g' for rank 0");
+  regroup_as(job[0], {0, 1, 2});
+  joining.get();
+  completing.get();
+  first.leave();
+  second.leave();
 }
 
 TEST(Regroup, TheCoordinatorMayLeaveWhileOthersWait) {

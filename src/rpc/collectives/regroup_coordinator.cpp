@@ -40,11 +40,11 @@ void RegroupCoordinator::note_report(const ProcessId& sender, const RegroupMessa
 void RegroupCoordinator::advance(const View& view, TimePoint now, RegroupSends& sends) {
   if (!first_epoch_) first_epoch_ = view.epoch;
   Tally tally = take_tally(view, sends);
-  const int waiting = static_cast<int>(tally.waiting.size());
-  if (waiting != 0 && waiting >= tally.min_size && tally.awaited.empty()) {
-    form_group(view, tally.waiting);
+  if (const std::vector<int> members = choose_members(view, tally); !members.empty()) {
+    form_group(view, members);
     tally = take_tally(view, sends);
   }
+  const int waiting = static_cast<int>(tally.waiting.size());
 
   const bool again = std::exchange(has_new_repeat_, false) && now >= next_survey_;
   if (again) next_survey_ = now + kShortestSurveyRepeat;
@@ -69,6 +69,15 @@ void RegroupCoordinator::advance(const View& view, TimePoint now, RegroupSends& 
   }
 }
 
+bool RegroupCoordinator::is_member(const View& view, int rank) const {
+  const int position = position_in(latest_.ranks, rank);
+  return position >= 0 && latest_.incarnations[position] == view.incarnation(rank);
+}
+
+bool RegroupCoordinator::is_expected(const View& view, int rank) const {
+  return latest_.ranks.empty() ? !view.joined_late(rank) : is_member(view, rank);
+}
+
 RegroupCoordinator::Tally RegroupCoordinator::take_tally(const View& view, RegroupSends& sends) {
   Tally tally;
   for (int rank = 0; rank < view.roster->size(); ++rank) {
@@ -79,9 +88,7 @@ RegroupCoordinator::Tally RegroupCoordinator::take_tally(const View& view, Regro
       tally.any_in_shutdown = true;
       continue;
     }
-    const int position = position_in(latest_.ranks, rank);
-    const bool is_member = position >= 0 && latest_.incarnations[position] == process.incarnation;
-    if (is_member && record.sequence < latest_.sequence) {
+    if (is_member(view, rank) && record.sequence < latest_.sequence) {
       if (record.state == RegroupState::waiting)
         sends.push_back({process, {.kind = RegroupMessage::Kind::decision, .group = latest_}});
       record.state = RegroupState::unknown;
@@ -94,12 +101,25 @@ RegroupCoordinator::Tally RegroupCoordinator::take_tally(const View& view, Regro
     if (record.is_refused && std::exchange(record.needs_answer, false))
       sends.push_back({process, {.kind = RegroupMessage::Kind::refusal, .version = record.version}});
     tally.elsewhere.push_back(rank);
-    const bool is_expected = latest_.ranks.empty() ? !view.joined_late(rank) : is_member;
     const bool may_have_later_group =
         record.state == RegroupState::unknown && view.roster->joined_at(rank) <= *first_epoch_;
-    if (is_expected || may_have_later_group) tally.awaited.push_back(rank);
+    if (is_expected(view, rank) || may_have_later_group) tally.awaited.push_back(rank);
   }
   return tally;
+}
+
+// A latecomer that wants a larger group than there can be is left to wait, so that it does not stop the rest.
+std::vector<int> RegroupCoordinator::choose_members(const View& view, const Tally& tally) const {
+  if (!tally.awaited.empty()) return {};
+  for (std::vector<int> members = tally.waiting;;) {
+    const auto wants_more = [this, size = std::ssize(members)](int rank) {
+      return records_[rank].min_size > size;
+    };
+    for (const int rank : members) {
+      if (wants_more(rank) && is_expected(view, rank)) return {};
+    }
+    if (std::erase_if(members, wants_more) == 0) return members;
+  }
 }
 
 void RegroupCoordinator::form_group(const View& view, const std::vector<int>& ranks) {

@@ -61,8 +61,15 @@ class RegroupCoordinator {
   Record& record_of(const ProcessId& process);
   void set_latest(NumberedGroup group);
 
+  // These are about the process that has the rank in the view, and the latest group.
+  bool is_member(const View& view, int rank) const;
+  bool is_expected(const View& view, int rank) const;
+
   /// Also sends the latest group to the members that still wait for it.
   Tally take_tally(const View& view, RegroupSends& sends);
+
+  /// Empty if no group can be formed yet.
+  std::vector<int> choose_members(const View& view, const Tally& tally) const;
 
   void form_group(const View& view, const std::vector<int>& ranks);
   void survey(const View& view, const Tally& tally, bool again, RegroupSends& sends);

@@ -99,6 +99,7 @@ void Regrouper::await_outcome(Entry& entry, Lock& lock) {
     }
     if (const TimePoint now = Clock::now(); now >= next_repeat) {
       next_repeat = now + kRegroupRepeat;
+      Pool::throw_if_starved();  // Only a pool thread can bring the message that ends this wait.
       if (!std::exchange(has_repeated, true)) entry.second.repeats.clear();
       machine.set_view(worker_.view());
       check_repeats(entry, now);
