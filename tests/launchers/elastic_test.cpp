@@ -110,13 +110,18 @@ TEST(ElasticRun, StopsAReplacementThatIsTooLate) {
 
 TEST(ElasticRun, KillsALostWorkerThoughItsHostHasNoOtherToSaySo) {
   const StoreElsewhere store;
-  Process first(store.node(0, elastic_worker()), kQuickToLose);
+  Process first(store.node(0, elastic_worker({"private-job"})), kQuickToLose);
   Process second(store.node(1, elastic_worker()), kQuickToLose);
   await_worker(first, 0);
   const pid_t frozen = await_worker(second, 1);
   ::kill(frozen, SIGSTOP);
   await_worker(second, 1, 1, 1);
+
+  // The end of a job that a worker runs on the side is not the end of this one.
   finish(first);
+  first.await("the private job has ended");
+  ::kill(await_worker(first, 0), SIGKILL);
+  ::kill(await_worker(first, 0, 1, 1), SIGUSR2);
   finish(second);
   EXPECT_TRUE(ends_with(first, 0));
   EXPECT_TRUE(
@@ -286,6 +291,13 @@ TEST(JoinRun, SaysWhyItCannot) {
   EXPECT_TRUE(
       ends_with(Process(join_run(nobody.endpoint(), {"true"}), brief), 1, {"there is no job to join at"}));
   const StoreElsewhere store;
+  EXPECT_TRUE(ends_with(Process(join_run(store.url, {"true"}), brief), 1, {"there is no job to join at"}));
+  // This rank 0 dies while it waits for the other founder, and its announcement stays.
+  Process founder(worker({"elastic"}),
+                  {{"ROLLCALL_ELASTIC", "1"}, {"ROLLCALL_MASTER", store.url + "&rank=0&world_size=2"}});
+  ASSERT_TRUE(ends_with(Process(command({"store", "get", "--master", store.url, "rollcall/master"})), 0));
+  founder.signal(SIGKILL);
+  founder.wait();
   EXPECT_TRUE(ends_with(Process(join_run(store.url, {"true"}), brief), 1, {"there is no job to join at"}));
 
   Process fixed(command({"run", "-n", "1"}) + worker({"hold"}));

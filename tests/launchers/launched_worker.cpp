@@ -5,8 +5,9 @@
 //   hold                            rank 0 waits for a line of input in the middle of the job
 //   crash=R                         rank R is killed in the first attempt
 //   linger=R                        rank R drops out of the job, but fails only after the others have
-//   elastic                         stay in an elastic job until SIGUSR1, for shutdown(), or SIGUSR2, for
-//   leave() die-draining=R                  with that, rank R is killed once draining has begun
+//   elastic                         stay in the job until SIGUSR1, for shutdown(), or SIGUSR2, for leave()
+//   die-draining=R                  with that, rank R is killed once draining has begun
+//   private-job                     with that, a first SIGUSR1 only runs a job of its own to its end
 
 #include <dlfcn.h>
 #include <rollcall/rollcall.h>
@@ -63,7 +64,7 @@ void die_when_draining() {
   }).detach();
 }
 
-void stay_until_signalled(const std::string& rank_to_die) {
+void stay_until_signalled(const std::string& rank_to_die, bool runs_private_job) {
   sigset_t orders;
   ::sigemptyset(&orders);
   for (const int number : {SIGUSR1, SIGUSR2}) ::sigaddset(&orders, number);
@@ -81,6 +82,13 @@ void stay_until_signalled(const std::string& rank_to_die) {
              rollcall::get_current_worker_info().ip));
   int order = 0;
   ::sigwait(&orders, &order);
+  if (runs_private_job && order == SIGUSR1) {
+    rollcall::Agent own({.rank = 0, .world_size = 1, .master_endpoint = "127.0.0.1:0"});
+    own.join();
+    own.shutdown();
+    say("the private job has ended");
+    ::sigwait(&orders, &order);
+  }
   if (order == SIGUSR2) {
     rollcall::leave();
     return say(self + " has left in good order");
@@ -92,7 +100,7 @@ void stay_until_signalled(const std::string& rank_to_die) {
 
 int work(std::map<std::string, std::string> options) {
   if (options.contains("elastic")) {
-    stay_until_signalled(options["die-draining"]);
+    stay_until_signalled(options["die-draining"], options.contains("private-job"));
     return 0;
   }
   const rollcall::LaunchInfo launch = rollcall::launch_info();

@@ -108,7 +108,7 @@ bool AddedNode::has_living_nodes() const {
 }
 
 bool AddedNode::has_job() const {
-  return has_living_nodes() || (watch_.job() != nullptr && (!watch_.view() || !watch_.has_no_member()));
+  return has_living_nodes() || watch_.is_being_founded() || !watch_.has_no_member();
 }
 
 // The nodes know better, since the log may still be that of an earlier job.

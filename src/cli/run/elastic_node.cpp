@@ -73,7 +73,6 @@ void ElasticNode::await_start(JobNews& news) {
       obstacle = "the previous job has not freed the master's port";
     } else if (!has_entered_ || !is_in_job()) {
       has_entered_ = admission_.try_to_enter(own_);
-      is_late_ = has_entered_ && table_.job().value_or(ElasticJobRecord()).has_started();
       obstacle = admission_.obstacle();
     }
     if (has_entered_) obstacle = start_job_if_all_have_come();
@@ -120,7 +119,7 @@ bool ElasticNode::announce_start(JobNews& news) {
   const NodeLayout ranks = read_layout(current.worker_counts, job_.node_rank);
   placement.layout.first_rank = ranks.first_rank;
   placement.layout.world_size = ranks.world_size;
-  placement.is_late = is_late_;
+  placement.is_late = admission_.came_late();
   news.placement = std::move(placement);
   return true;
 }

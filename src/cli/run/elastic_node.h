@@ -53,7 +53,6 @@ class ElasticNode final : public ElasticProtocol {
 
   ElasticNodeRecord own_;
   bool has_entered_ = false;
-  bool is_late_ = false;
   bool has_said_draining_ = false;
   bool has_said_why_it_stays_ = false;
   TimePoint waiting_since_ = kNever;  // For the other nodes to be done, or for a worker to be let in.

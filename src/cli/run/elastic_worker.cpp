@@ -39,15 +39,24 @@ int ElasticWorker::update(const View* view) {
 }
 
 void ElasticWorker::take_report(WorkerStage stage, std::uint64_t nonce) {
-  if (const auto known = std::ranges::find(agents_, nonce, &Agent::nonce); known != agents_.end()) {
-    known->stage = std::max(known->stage, stage);
-  } else {
-    std::erase_if(agents_, [](const Agent& agent) { return agent.stage == WorkerStage::left || agent.loss; });
-    agents_.push_back({nonce, stage});
+  auto agent = std::ranges::find(agents_, nonce, &Agent::nonce);
+  if (agent == agents_.end()) {
+    std::erase_if(agents_, [](const Agent& old) { return old.stage == WorkerStage::left || old.loss; });
+    agent = agents_.insert(agents_.end(), {nonce, stage});
   }
-  if (stage == WorkerStage::joining) has_seen_draining_ = false;
+  agent->stage = std::max(agent->stage, stage);
   if (stage == WorkerStage::joined) has_joined_ = true;
-  if (stage == WorkerStage::draining) has_seen_draining_ = true;
+  if (stage == WorkerStage::draining) agent->has_seen_draining = true;
+}
+
+// Beside an agent that the log lists, one that it does not is taken to be in some other job.
+bool ElasticWorker::counts(const Agent& agent) const {
+  return agent.rank >= 0 || std::ranges::none_of(agents_, [](const Agent& other) { return other.rank >= 0; });
+}
+
+bool ElasticWorker::has_seen_draining() const {
+  return std::ranges::any_of(agents_,
+                             [this](const Agent& agent) { return agent.has_seen_draining && counts(agent); });
 }
 
 void ElasticWorker::compare(Agent& agent, const View* view) {
@@ -61,12 +70,16 @@ void ElasticWorker::compare(Agent& agent, const View* view) {
   if (!is_listed_at(agent.rank)) {
     // Its loss may never have been seen: another process has its rank already, or the job's keys are gone.
     const bool thinks_it_is_in = agent.stage == WorkerStage::joined || agent.stage == WorkerStage::draining;
-    if (thinks_it_is_in && !agent.loss) agent.loss = "the job has gone on without it";
-    if (agent.stage == WorkerStage::left && has_seen_draining_) agent.loss.reset();
+    if (thinks_it_is_in && !agent.loss) {
+      agent.loss = "the job has gone on without it";
+      agent.may_be_finishing = true;
+    }
+    if (agent.stage == WorkerStage::left && agent.has_seen_draining) agent.loss.reset();
     return;
   }
   const bool is_running = view->phase == View::Phase::running;
-  if (!is_running) has_seen_draining_ = true;
+  if (!is_running) agent.has_seen_draining = true;
+  agent.may_be_finishing = false;
   const Loss* const loss = view->find_loss(agent.rank);
   const bool went_in_order =
       (loss != nullptr && loss->has_left) || (agent.stage == WorkerStage::left && !is_running);
@@ -77,6 +90,7 @@ void ElasticWorker::compare(Agent& agent, const View* view) {
 const ElasticWorker::Agent* ElasticWorker::find_lost() const {
   const Agent* lost = nullptr;
   for (const Agent& agent : agents_) {
+    if (!counts(agent)) continue;
     if (!agent.loss && agent.stage != WorkerStage::left) return nullptr;
     if (agent.loss) lost = &agent;
   }
@@ -97,14 +111,21 @@ void ElasticWorker::stop(int number) {
   signal(SIGCONT);  // A stopped process would not act on it.
 }
 
+Duration ElasticWorker::patience_with(const Agent& lost) const {
+  // It has left the job by itself, so it is known to be running.
+  if (lost.stage == WorkerStage::left) return job_.grace;
+  // The leader marks the job as ended and then waits for the others to go, for as long as one may be silent.
+  if (lost.may_be_finishing && lost.stage == WorkerStage::draining) {
+    return has_limit(job_.peer_timeout) ? 2 * job_.peer_timeout + job_.grace : forever;
+  }
+  // It may be on its way out, and how it ends says more than SIGKILL would.
+  return has_limit(job_.peer_timeout) ? std::min(kLostWorkerExitTimeout, job_.peer_timeout)
+                                      : kLostWorkerExitTimeout;
+}
+
 TimePoint ElasticWorker::advance() {
   const Agent* const lost = was_killed_ ? nullptr : find_lost();
-  // It may be on its way out, and how it ends says more than SIGKILL would. One that has left the job by
-  // itself is known to be running, and gets longer.
-  const Duration patience = has_limit(job_.peer_timeout) ? std::min(kLostWorkerExitTimeout, job_.peer_timeout)
-                                                         : kLostWorkerExitTimeout;
-  const TimePoint give_up_at =
-      lost != nullptr ? deadline_after(has_left() ? job_.grace : patience, lost_at_) : kNever;
+  const TimePoint give_up_at = lost != nullptr ? deadline_after(patience_with(*lost), lost_at_) : kNever;
   const TimePoint now = Clock::now();
   if (now < std::min(kill_at_, give_up_at)) return std::min(kill_at_, give_up_at);
   if (was_killed_) {

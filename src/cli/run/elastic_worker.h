@@ -45,7 +45,7 @@ class ElasticWorker {
   bool is_joining() const { return is_at(WorkerStage::joining); }
   bool is_in_job() const { return is_at(WorkerStage::joined) || is_at(WorkerStage::draining); }
   bool has_left() const { return !agents_.empty() && !is_joining() && !is_in_job(); }
-  bool has_seen_draining() const { return has_seen_draining_; }
+  bool has_seen_draining() const;
 
   /// Sends a signal to it and whatever it has started.
   void signal(int number) const;
@@ -70,12 +70,16 @@ class ElasticWorker {
     std::uint64_t nonce;
     WorkerStage stage;
     int rank = -1;  // Known once the log has been seen to list it.
+    bool has_seen_draining = false;
     std::optional<std::string> loss{};
+    bool may_be_finishing = false;  // Whether that loss is only presumed, from the end of the job's log.
   };
 
   bool is_at(WorkerStage stage) const;
   void take_report(WorkerStage stage, std::uint64_t nonce);
-  void compare(Agent& agent, const View* view);
+  static void compare(Agent& agent, const View* view);
+  bool counts(const Agent& agent) const;
+  Duration patience_with(const Agent& lost) const;
   const Agent* find_lost() const;
 
   const Job& job_;
@@ -85,7 +89,6 @@ class ElasticWorker {
   pid_t pid_ = -1;
   std::vector<Agent> agents_;
   bool has_joined_ = false;
-  bool has_seen_draining_ = false;
 
   TimePoint lost_at_ = kNever;
   TimePoint kill_at_ = kNever;

@@ -19,8 +19,8 @@ void JobWatch::refresh() {
     Store::Values marks = peek_all(store, {JobKeys::kMaster});
     if (view() && store.check({keys.head()})) marks.push_back(store.get(keys.head(), kLogPeekTimeout));
     // The head does not change when the founders' table is written.
-    const bool is_being_founded = job() != nullptr && !job()->view;
-    if (marks == marks_ && !is_being_founded) return;
+    const bool lacks_table = job() != nullptr && !job()->view;
+    if (marks == marks_ && !lacks_table) return;
     // No job deletes its announcement. A store that has lost it says nothing about the workers.
     if (std::optional<StoredJob> stored = read_stored_job(store)) job_ = std::move(stored);
     marks_ = std::move(marks);
@@ -54,6 +54,10 @@ JobWatch::Answer JobWatch::probe_members() const {
     if (const Answer answer = probe((*current->roster)[*rank]); answer != Answer::refused) return answer;
   }
   return Answer::refused;
+}
+
+bool JobWatch::is_being_founded() const {
+  return job() != nullptr && !view() && probe(job()->announcement.info) != Answer::refused;
 }
 
 bool Confirmation::confirm(bool holds_now) {

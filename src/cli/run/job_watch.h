@@ -24,7 +24,7 @@ class JobWatch {
   /// That job's view, or null.
   std::shared_ptr<const View> view() const { return job() != nullptr ? job()->view : nullptr; }
 
-  // When all workers die at once, nobody is left to write that into the log. So these two try the ports of
+  // When all workers die at once, nobody is left to write that into the log. So these three try the ports of
   // the workers that the log takes for alive.
 
   /// Whether one accepts a connection.
@@ -32,6 +32,9 @@ class JobWatch {
 
   /// Whether there is none, or each refuses.
   bool has_no_member() const { return probe_members() == Answer::refused; }
+
+  /// Whether the job has no log yet, and the rank 0 that announced it does not refuse.
+  bool is_being_founded() const;
 
  private:
   enum class Answer { refused, unknown, accepted };

@@ -43,6 +43,8 @@ bool NodeAdmission::try_to_enter(ElasticNodeRecord& own) {
                            ") has not gone, nor been silent for ", holder.record.peer_timeout));
   }
   own.job_id = table_.job().value_or(ElasticJobRecord()).id;
+  // Asked before the claim, which may be the one that lets another node start the job.
+  came_late_ = table_.job().value_or(ElasticJobRecord()).has_started();
   return claim_rank(own);
 }
 

@@ -18,6 +18,9 @@ class NodeAdmission {
   /// refused.
   bool try_to_enter(ElasticNodeRecord& own);
 
+  /// Whether the job had started before this node entered it.
+  bool came_late() const { return came_late_; }
+
   /// What the last call has left it waiting for.
   const std::string& obstacle() const { return obstacle_; }
 
@@ -33,6 +36,7 @@ class NodeAdmission {
   JobStore& store_;
   NodeTable& table_;
   std::string obstacle_;
+  bool came_late_ = false;
   TimePoint previous_job_ends_at_ = kNever;
 };
 
