@@ -81,13 +81,14 @@ class Shard {
     const rollcall::Promise<Weights> reply;
     waiting_.emplace(std::pair(awaited_steps, trainer), Waiting{update, reply});
 
-    const auto end = waiting_.lower_bound({std::ranges::min(steps_done_) + 1, 0});
-    const std::ranges::subrange due(waiting_.begin(), end);
-    for (const auto& [turn, call] : due) {
+    std::vector<Waiting> due;
+    while (!waiting_.empty() && waiting_.begin()->first.first <= std::ranges::min(steps_done_)) {
+      due.push_back(waiting_.extract(waiting_.begin()).mapped());
+    }
+    for (const Waiting& call : due) {
       for (std::size_t i = 0; i < call.update.size(); ++i) weights_[i] -= call.update[i];
     }
-    for (const auto& [turn, call] : due) call.reply.set_value(weights_);
-    waiting_.erase(waiting_.begin(), end);
+    for (const Waiting& call : due) call.reply.set_value(weights_);
     return reply.future();
   }
 
