@@ -62,8 +62,10 @@ class Agent {
   void shutdown(ShutdownOptions options = {});
 
   /// Takes this worker out of an elastic job, which goes on. It blocks until its calls, handlers and
-  /// continuations have finished and its callers have their replies. Meanwhile new calls to it fail as
-  /// worker_lost without running, and those from the application's own threads as not_initialized.
+  /// continuations have finished, and the workers that called it have their replies. Meanwhile new calls to
+  /// it fail as worker_lost without running, and those from the application's own threads as not_initialized.
+  /// Once it has refused a call, it gives up on pending futures of handlers if nothing else is left and none
+  /// completes for peer_timeout.
   ///
   /// It throws invalid_argument and does nothing in a fixed job, from a handler or continuation, and on a
   /// worker that hosts the job's store. Otherwise it always releases everything, and then throws worker_lost

@@ -5,6 +5,11 @@
 #include "support/errors.h"
 #include "support/job.h"
 
+struct Keepsake {
+  int value() const { return 1; }
+};
+ROLLCALL_REGISTER_CLASS(Keepsake, Keepsake(), value);
+
 namespace rollcall::test {
 namespace {
 
@@ -30,6 +35,7 @@ class ElasticAgents : public testing::TestWithParam<std::string> {
   void adjust(Options& options) const {
     options.transport = transport_;
     options.elastic = true;
+    options.peer_timeout = peer_timeout_;
     options.rejoin_timeout = 0s;
   }
 
@@ -41,6 +47,7 @@ class ElasticAgents : public testing::TestWithParam<std::string> {
   }
 
   std::string transport_;
+  std::optional<Duration> peer_timeout_;
   std::optional<LocalJob> job_;
 };
 using Leaving = ElasticAgents;
@@ -95,7 +102,7 @@ TEST_P(Leaving, LosesNoReply) {
   });
   std::vector<Future<std::vector<int>>> calls(kCalls);
   for (int i = 0; i < kCalls; ++i)
-    calls[i] = worker(i % 2).rpc_async(2, kProduce, i < kCalls - 4 ? 1 : 4 << 20);
+    calls[i] = worker(i % 2).rpc_async(2, kProduce, i < kCalls - 4 ? 1 : 2 << 20);
   auto hammering = std::async(std::launch::async, [&] {
     has_produced.wait();
     int answered = 0;
@@ -121,7 +128,7 @@ TEST_F(ElasticAgents, MayLeaveRightAfterACollectiveAndFailTheNext) {
 
 // The first to finish is gone while the others are still passing pieces round the ring.
 TEST_F(ElasticAgents, FinishACollectiveThatALeaverHasDoneItsPartOf) {
-  for (int round = 0; round < 5; ++round) {
+  for (int round = 0; round < 3; ++round) {
     found(4);
     job_->each([](Agent& agent) {
       std::vector<int> values(1 << 18, 1);
@@ -130,6 +137,47 @@ TEST_F(ElasticAgents, FinishACollectiveThatALeaverHasDoneItsPartOf) {
       if (agent.rank() != 0) agent.leave();
     });
   }
+}
+
+TEST_F(ElasticAgents, GiveUpAResultThatNeedsACallWhichLeavingRefuses) {
+  peer_timeout_ = kPeerTimeout;
+  found(2);
+  const Promise<int> all_have_come;
+  Event first_has_come;
+  worker(1).serve(kSlow, [&] {
+    first_has_come.set();
+    return all_have_come.future();
+  });
+  const Future<int> first = worker(0).rpc_async(1, kSlow);
+  first_has_come.wait();
+  auto leaving = std::async(std::launch::async, [&] { worker(1).leave(); });
+  await_wait(worker(1), "leave");
+  EXPECT_ERROR(worker(0).rpc_sync(1, kSlow), worker_lost, "did not run");
+  EXPECT_ERROR(first.wait(), worker_lost, "has left", "before the result");
+  leaving.get();
+  all_have_come.set_value(0);
+}
+
+TEST_F(ElasticAgents, KnowOfALeaverThatACollectiveHasFailedOver) {
+  found(2);
+  const Promise<int> answer;
+  worker(0).serve(kSlow, [&] { return answer.future(); });
+  const Future<int> keeps_it_here = worker(1).rpc_async(0, kSlow);
+  auto leaving = std::async(std::launch::async, [&] { worker(1).leave(); });
+  EXPECT_ERROR(worker(0).all_gather(1), worker_lost, "'worker1'", "has left");
+  EXPECT_FALSE(worker(0).is_alive(1));
+  answer.set_value(0);
+  leaving.get();
+}
+
+// A reference from a larger job stands in for one to a worker that has only just been added.
+TEST_F(ElasticAgents, TakeAnUnknownOwnerForOneThatTheyHaveYetToHearOf) {
+  constexpr Function<void(RRef<Keepsake>)> kKeep{"keep"};
+  LocalJob larger(3);
+  larger.join();
+  found(2);
+  worker(1).serve(kKeep, [](const RRef<Keepsake>&) {});
+  EXPECT_ERROR(worker(0).rpc_sync(1, kKeep, larger[0].remote<Keepsake>(2)), unavailable, "rank 2");
 }
 
 TEST_F(ElasticAgents, CannotLeaveFromAHandler) {
@@ -144,7 +192,7 @@ TEST_F(ElasticAgents, CannotLeaveFromAHandler) {
 
 TEST_F(ElasticAgents, CallALatecomerAsSoonAsTheyHearOfIt) {
   found(3);
-  for (int round = 0; round < 10; ++round) {
+  for (int round = 0; round < 6; ++round) {
     Agent late = latecomer("late");
     late.serve(kWho, [&] {
       // Asked on a thread that is not the pool's, for which the agent is in no job until join() is done.

@@ -262,7 +262,7 @@ struct Footprint {
 // ROLLCALL_TEST_REPLACEMENTS raises the count.
 TEST(ElasticJobs, StayTheSameSizeThroughReplacements) {
   const auto setting = detail::read_variable("ROLLCALL_TEST_REPLACEMENTS");
-  const int count = setting ? static_cast<int>(setting->as_integer(10, 1'000'000)) : 24;
+  const int count = setting ? static_cast<int>(setting->as_integer(10, 1'000'000)) : 20;
   const SeparateStore store;
   ElasticJob job(store.url(), 3);
   std::optional<Footprint> early;

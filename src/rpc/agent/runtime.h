@@ -108,6 +108,9 @@ class Runtime final : public LocalWorker {
   void finish_own_work();
   void await_delivery();
 
+  /// How long leave() waits for what may never come.
+  Duration patience() const;
+
   /// The earlier of the target's time limits and, in a handler, the deadline of its call.
   static TimePoint deadline_of(const Target& target) {
     const TimePoint own = std::min(target.deadline(), deadline_after(target.timeout()));

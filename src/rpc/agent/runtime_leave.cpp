@@ -1,7 +1,7 @@
 // Agent::leave(): how a worker goes while its job goes on, without losing work.
 #include <thread>
 
-#include "base/text.h"
+#include "base/log.h"
 #include "rpc/agent/runtime.h"
 #include "rpc/agent/timings.h"
 #include "rpc/collectives/mailbox.h"
@@ -63,9 +63,27 @@ void Runtime::finish_own_work() {
   BlockingWait wait({"leave", "in leave() for its own calls, handlers and continuations"}, &pool_->waits());
   pool_->poller().flush_delayed();
   const std::stop_token job_is_over = store_is_useless_.get_token();
-  while (!pool_->activity().wait_until_idle(wait.next_line(), job_is_over) && !job_is_over.stop_requested()) {
+  std::vector<std::shared_ptr<IncomingCall>> stuck;
+  TimePoint give_up_at = kNever;
+  while (!pool_->activity().wait_until_idle(Clock::now() + kLongestLeavePause, job_is_over)) {
+    if (job_is_over.stop_requested()) return;
     wait.log_if_due();
+    // A server may hold each push until all have come, and the others are now refused. So results are given
+    // up if a call has been refused, nothing else is left, and none of them completes.
+    std::vector<std::shared_ptr<IncomingCall>> pending = dispatcher_->awaited_results();
+    if (!dispatcher_->has_refused() || pending.size() < pool_->activity().unfinished()) pending.clear();
+    if (pending != stuck) give_up_at = deadline_after(patience());
+    stuck = std::move(pending);
+    if (stuck.empty() || Clock::now() < give_up_at) continue;
+    log_warn("leave() gave up after ", patience(), " on ", stuck.size(),
+             " pending results, which may depend on calls that it has refused; among them one of ",
+             quote(dispatcher_->handlers().name_of(stuck.front()->header().function)));
+    for (const std::shared_ptr<IncomingCall>& call : std::exchange(stuck, {})) call->give_up_to_leave();
   }
+}
+
+Duration Runtime::patience() const {
+  return has_limit(config_.peer_timeout) ? config_.peer_timeout : Duration(kLeavePatience);
 }
 
 // A caller fails its open calls as soon as it hears that this worker has left, and a reply may still be on
@@ -73,8 +91,7 @@ void Runtime::finish_own_work() {
 void Runtime::await_delivery() {
   BlockingWait wait({"leave", "in leave() for others to take its part of a collective"}, &pool_->waits());
   // A member that has given a collective up never takes its part, so this wait has a limit.
-  const TimePoint limit =
-      deadline_after(has_limit(config_.peer_timeout) ? config_.peer_timeout : kLongestWaitForTakers);
+  const TimePoint limit = deadline_after(patience());
   for (Polling polling; mailbox_->has_offers() && Clock::now() < limit && !view()->is_over();)
     polling.pause(wait);
 

@@ -10,8 +10,7 @@ namespace rollcall::detail {
 inline constexpr std::chrono::microseconds kFirstLeavePause{200};
 inline constexpr std::chrono::milliseconds kLongestLeavePause{50};
 
-/// How long leave() keeps the messages of finished collectives for the other members, if there is no
-/// peer_timeout to go by.
-inline constexpr std::chrono::seconds kLongestWaitForTakers{30};
+/// How long leave() waits for what may never come, if there is no peer_timeout to go by.
+inline constexpr std::chrono::seconds kLeavePatience{30};
 
 }  // namespace rollcall::detail

@@ -73,8 +73,8 @@ bool Dispatcher::hold_while_joining(std::shared_ptr<Task> call) {
 }
 
 bool Dispatcher::is_lost(const ProcessId& caller) const {
-  const auto latest = std::ranges::find(lost_callers_, caller.rank, &ProcessId::rank);
-  return latest != lost_callers_.end() && caller.incarnation <= latest->incarnation;
+  const auto latest = lost_callers_.find(caller.rank);
+  return latest != lost_callers_.end() && caller.incarnation <= latest->second;
 }
 
 void Dispatcher::add_session(const std::shared_ptr<Session>& session) {
@@ -98,8 +98,7 @@ std::vector<std::shared_ptr<Session>> Dispatcher::sessions() {
 void Dispatcher::forget_caller(const ProcessId& process) {
   {
     const MutexLock lock(mutex_);
-    std::erase_if(lost_callers_, [&](const ProcessId& earlier) { return earlier.rank == process.rank; });
-    lost_callers_.push_back(process);
+    lost_callers_[process.rank] = process.incarnation;
     for (auto& [call, deferred] : deferred_) {
       if (call->session().caller_process() != process) continue;
       count(deferred, -1);
@@ -169,6 +168,15 @@ void Dispatcher::finish_deferred(IncomingCall& call) {
   if (!taken.mapped().is_wanted) handlers_->add_unwanted_bytes(call.lease(), -call.credit());
   lock.unlock();
   call.finish_deferred();
+}
+
+std::vector<std::shared_ptr<IncomingCall>> Dispatcher::awaited_results() {
+  std::vector<std::shared_ptr<IncomingCall>> calls;
+  const MutexLock lock(mutex_);
+  for (const auto& [call, deferred] : deferred_) {
+    if (deferred.is_wanted && deferred.holds_up_shutdown) calls.push_back(deferred.call);
+  }
+  return calls;
 }
 
 std::string Dispatcher::describe_unwanted() {

@@ -68,6 +68,11 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void note_unwanted(const IncomingCall& call);
   void finish_deferred(IncomingCall& call);
 
+  /// A result may depend on a call that leave() has refused, and so never come. These are for giving it up.
+  void note_refusal() { has_refused_ = true; }
+  bool has_refused() const { return has_refused_; }
+  std::vector<std::shared_ptr<IncomingCall>> awaited_results();
+
   /// Lists the deferred calls that were cancelled or timed out, and that shutdown() still waits for:
   /// "3 of 'poll', 1 of 'next'", or "".
   std::string describe_unwanted();
@@ -103,12 +108,13 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   QueueBudget budget_;
   std::vector<std::pair<const std::type_info*, void*>> services_;
   WorkerInfo self_;
+  std::atomic<bool> has_refused_{false};
   std::atomic<Stage> stage_{Stage::joining};  // It changes under the lock.
 
   Mutex mutex_;  // The locks of the handlers and of the activity are taken under it.
   std::vector<std::weak_ptr<Session>> sessions_ ROLLCALL_GUARDED_BY(mutex_);
   std::unordered_map<const IncomingCall*, Deferred> deferred_ ROLLCALL_GUARDED_BY(mutex_);
-  std::vector<ProcessId> lost_callers_ ROLLCALL_GUARDED_BY(mutex_);  // The latest of each rank.
+  std::unordered_map<int, int> lost_callers_ ROLLCALL_GUARDED_BY(mutex_);  // By rank, the latest incarnation.
   std::vector<std::shared_ptr<Task>> early_calls_ ROLLCALL_GUARDED_BY(mutex_);
   bool stopped_ ROLLCALL_GUARDED_BY(mutex_) = false;
 };

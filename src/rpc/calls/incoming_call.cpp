@@ -32,7 +32,7 @@ Reply reply_for_current_exception(ErrorCode code, std::string_view lead) {
   try {
     throw;
   } catch (const Refusal& refusal) {
-    return Reply::failure(refusal.code(), refusal.what());
+    return {std::make_unique<Error>(refusal.code(), refusal.what(), refusal.worker()), {}};
   } catch (const std::exception& error) {
     const Error* const cause =
         code == ErrorCode::remote_exception ? dynamic_cast<const Error*>(&error) : nullptr;
@@ -45,10 +45,9 @@ Reply reply_for_current_exception(ErrorCode code, std::string_view lead) {
 }
 
 // It names this worker, which is how the caller's link tells it from any other worker_lost.
-Reply farewell_of(const WorkerInfo& self) {
+Reply farewell_of(const WorkerInfo& self, std::string_view fate_of_call) {
   const std::string reason =
-      concat("worker ", describe_worker(self.name, self.rank),
-             " has left the job, and only finishes earlier calls; this one did not run");
+      concat("worker ", describe_worker(self.name, self.rank), " has left the job", fate_of_call);
   return {std::make_unique<Error>(ErrorCode::worker_lost, reason, self.name), {}};
 }
 
@@ -117,7 +116,8 @@ std::optional<Reply> IncomingCall::check_admission() {
     return Reply::failure(ErrorCode::not_initialized, "that worker has not finished joining its job");
   }
   if (came_during_leave_ && !is_credit_free() && session_->caller().rank != dispatcher.self().rank) {
-    return farewell_of(dispatcher.self());
+    dispatcher.note_refusal();
+    return farewell_of(dispatcher.self(), ", and only finishes earlier calls; this one did not run");
   }
   if (dispatcher.stage() == Dispatcher::Stage::draining && session_->caller().rank < 0) {
     return Reply::failure(ErrorCode::not_initialized, "that worker's job is shutting down");
@@ -150,7 +150,13 @@ std::optional<Reply> IncomingCall::check_admission() {
   return std::nullopt;
 }
 
+void IncomingCall::give_up_to_leave() {
+  is_given_up_ = true;
+  session_->cancel(header_.id);
+}
+
 Reply IncomingCall::reply_for_unwanted() const {
+  if (is_given_up_) return farewell_of(session_->dispatcher().self(), " before the result was complete");
   return header_.is_late() ? Reply::failure(ErrorCode::timeout, "it timed out")
                            : Reply::failure(ErrorCode::cancelled, "it was cancelled");
 }

@@ -57,6 +57,7 @@ class IncomingCall final : public Task, public TaskContext {
 
   // Any thread may use these.
   void cancel() { cancelled_ = true; }
+  void give_up_to_leave();  ///< Answers a deferred call as worker_lost, since leave() waits for it no longer.
   bool was_cancelled() const { return cancelled_; }
 
   /// Whether the caller has cancelled it or gone, or its deadline has passed.
@@ -113,6 +114,7 @@ class IncomingCall final : public Task, public TaskContext {
   std::vector<Future<void>> reply_conditions_;
   const bool came_during_leave_;
   std::atomic<bool> cancelled_{false};
+  std::atomic<bool> is_given_up_{false};
   mutable std::atomic<bool> handler_may_have_given_up_{false};
 };
 

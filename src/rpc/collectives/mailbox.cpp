@@ -174,8 +174,16 @@ void Mailbox::refuse_takers(Slots::iterator first, Slots::iterator last, Lock& l
     if (refusal) refused.emplace_back(first->second.message, *refusal);
     first = refusal ? slots_.erase(first) : std::next(first);
   }
+  const bool is_leaving = in_leave_;
   lock.unlock();
-  for (const auto& [promise, error] : refused) promise.set_value(message_for(error));
+  for (const auto& [promise, error] : refused) {
+    // As the failure of the call itself, so that the taker's link knows that this worker is leaving.
+    if (is_leaving && error.code() == ErrorCode::worker_lost && error.worker() == worker_.self().name) {
+      promise.set_exception(std::make_exception_ptr(Refusal(error.code(), error.what(), error.worker())));
+    } else {
+      promise.set_value(message_for(error));
+    }
+  }
 }
 
 void Mailbox::sweep(Lock& lock) {

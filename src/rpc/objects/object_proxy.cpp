@@ -205,7 +205,12 @@ std::shared_ptr<ObjectProxy> ProxyTable::acquire(const ObjectAddress& address) {
   if (const auto found = proxies_.find(address); found != proxies_.end()) {
     if (std::shared_ptr<ObjectProxy> known = found->second.lock()) return known;
   }
-  auto proxy = std::make_shared<ObjectProxy>(*this, *worker_.view()->roster, address, ++last_id_, false);
+  const std::shared_ptr<const View> view = worker_.view();
+  if (view->is_elastic && !view->roster->has_rank(address.owner)) {
+    throw Refusal(ErrorCode::unavailable,
+                  concat("an RRef's owner, rank ", address.owner, ", is not known to its receiver yet"));
+  }
+  auto proxy = std::make_shared<ObjectProxy>(*this, *view->roster, address, ++last_id_, false);
   proxies_[address] = proxy;
   return proxy;
 }

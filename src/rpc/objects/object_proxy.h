@@ -87,7 +87,7 @@ class ProxyTable final : public ReferenceTransfer {
   std::shared_ptr<ObjectProxy> create(const Target& owner);
 
   /// The proxy of an object that somebody else keeps alive until this proxy has been announced. Throws
-  /// unknown_worker.
+  /// unknown_worker, or `unavailable` in an elastic job, where the owner may have only just joined.
   std::shared_ptr<ObjectProxy> acquire(const ObjectAddress& address);
 
   /// For a proxy's destructor.

@@ -54,7 +54,8 @@ std::shared_ptr<ObjectProxy> read_reference(Reader& in) {
   IncomingCall* const call = IncomingCall::current();
   if (call == nullptr) in.fail("an RRef in it was never handed over");
   auto& proxies = current_service<ProxyTable>();
-  if (proxies.worker().links().rank_of(address.owner) < 0) in.fail("an RRef's owner is not in this job");
+  if (proxies.worker().links().rank_of(address.owner) < 0 && !proxies.worker().view()->is_elastic)
+    in.fail("an RRef's owner is not in this job");
   std::shared_ptr<ObjectProxy> proxy = proxies.acquire(address);
   if (Future<void> announced = proxy->announce(); !announced.ready() || announced.state().error())
     call->reply_after(std::move(announced));
