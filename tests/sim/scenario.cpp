@@ -141,6 +141,11 @@ Duration Scenario::inject_harmless_fault() {
       // nothing.
       if (is_settled && has_first_leader && is_deep && !shape_.leader_hosts_store) {
         faults::reject_packets(victim, world_.processes[0], long_time + brief);
+        // A leader that first met the refusals during the freeze would have had no word from the parent.
+        for (Duration time = 0s; time < long_time + brief; time += 1s) {
+          leader().run_after(
+              time, [&first = leader(), &victim] { first.step(event::RepliesOwed{{victim.rank()}}); });
+        }
         victim.run_after(long_time, [&victim, brief] { faults::freeze(victim, brief / 2); });
       }
       return long_time + brief;
