@@ -68,7 +68,7 @@ void Runtime::on_first_view(const std::shared_ptr<const View>& view) {
   pool_->waits().rename(first_roster().describe(view->own_rank));
   callbacks_.use_pool(pool_, view->is_elastic);
   dispatcher_->set_self(self());
-  links_.emplace(view->roster, pool_, *control_, config_.calls);
+  links_.emplace(*view, pool_, *control_, config_.calls);
   control_->set_links(*links_);
   reporter_.set_self(self());
   reporter_.set_links(*links_);

@@ -10,11 +10,12 @@ namespace rollcall::detail {
 
 constexpr std::string_view kTimedOut = "it timed out; it may still run or have run";
 
-Link::Link(std::string name, ProcessId process, bool is_to_self, std::shared_ptr<Pool> pool,
+Link::Link(std::string name, ProcessId process, bool is_to_self, bool is_elastic, std::shared_ptr<Pool> pool,
            Connector& connector, CallLimits limits)
     : name_(std::move(name)),
       rank_(process.rank),
       is_to_self_(is_to_self),
+      is_elastic_(is_elastic),
       pool_(std::move(pool)),
       connector_(connector),
       limits_(limits),
@@ -193,7 +194,7 @@ void Link::note_farewell(std::uint64_t id, const Error& farewell) {
 Error Link::explain_refusal(int incarnation) const {
   if (incarnation == incarnation_) return closed_ ? *closed_ : *farewell_;
   const std::string worker = describe_worker(name_, rank_);
-  if (incarnation < incarnation_) {
+  if (incarnation < incarnation_ || !is_elastic_) {
     return {ErrorCode::worker_lost, concat("incarnation ", incarnation, " of worker ", worker,
                                            " is lost, and another process has its place")};
   }

@@ -53,8 +53,8 @@ class Connector {
 class Link : public std::enable_shared_from_this<Link> {
  public:
   /// The connector is not used while the link is closed.
-  Link(std::string name, ProcessId process, bool is_to_self, std::shared_ptr<Pool> pool, Connector& connector,
-       CallLimits limits);
+  Link(std::string name, ProcessId process, bool is_to_self, bool is_elastic, std::shared_ptr<Pool> pool,
+       Connector& connector, CallLimits limits);
 
   /// Starts a call; with `wait`, also waits for it. Failures go to the state that is returned. A call that is
   /// not refused at once takes over the unit, and ends it when it has been answered. `incarnation` is as in
@@ -188,6 +188,7 @@ class Link : public std::enable_shared_from_this<Link> {
   const std::string name_;
   const int rank_;
   const bool is_to_self_;
+  const bool is_elastic_;  // Whether the worker can have a successor.
   const std::shared_ptr<Pool> pool_;
   Connector& connector_;
   const CallLimits limits_;

@@ -2,9 +2,9 @@
 
 namespace rollcall::detail {
 
-Links::Links(std::shared_ptr<const Roster> first, std::shared_ptr<Pool> pool, Connector& connector,
-             CallLimits limits)
-    : first_(std::move(first)),
+Links::Links(const View& first, std::shared_ptr<Pool> pool, Connector& connector, CallLimits limits)
+    : first_(first.roster),
+      is_elastic_(first.is_elastic),
       pool_(std::move(pool)),
       connector_(connector),
       limits_(limits),
@@ -42,7 +42,7 @@ Link& Links::find_or_make(int rank) {
   const ProcessId process{rank, added != nullptr ? 0 : first_->incarnation(rank)};
   Link& link = *links_.emplace_back(
       std::make_shared<Link>(added != nullptr ? added->name : (*first_)[rank].name, process,
-                             rank == first_->self().rank, pool_, connector_, limits_));
+                             rank == first_->self().rank, is_elastic_, pool_, connector_, limits_));
   if (closed_) link.close(*closed_);
   (added != nullptr ? added->link : by_rank_[rank]) = &link;
   return link;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/mutex.h"
-#include "membership/roster.h"
+#include "membership/view.h"
 #include "rpc/calls/link.h"
 
 namespace rollcall::detail {
@@ -20,9 +20,8 @@ namespace rollcall::detail {
 /// its link without a lock while rosters come and go. Safe for any thread.
 class Links {
  public:
-  /// Takes the roster of this worker's first view.
-  Links(std::shared_ptr<const Roster> first, std::shared_ptr<Pool> pool, Connector& connector,
-        CallLimits limits);
+  /// Takes this worker's first view.
+  Links(const View& first, std::shared_ptr<Pool> pool, Connector& connector, CallLimits limits);
 
   /// -1 if no process has held that name or rank.
   int rank_of(const Target& worker) const;
@@ -69,6 +68,7 @@ class Links {
   Link& find_or_make(int rank) ROLLCALL_REQUIRES(mutex_);
 
   const std::shared_ptr<const Roster> first_;
+  const bool is_elastic_;
   const std::shared_ptr<Pool> pool_;
   Connector& connector_;
   const CallLimits limits_;
