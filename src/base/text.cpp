@@ -37,6 +37,21 @@ std::string format_duration(Duration duration) {
   return text.data();
 }
 
+std::string TextPart::join(std::initializer_list<TextPart> parts) {
+  std::string text;
+  const auto append = [&text]<class Value>(Value value) {
+    if constexpr (std::is_same_v<Value, Duration>) {
+      text += format_duration(value);
+    } else if constexpr (std::is_integral_v<Value> && !std::is_same_v<Value, char>) {
+      text += std::to_string(value);
+    } else {
+      text += value;
+    }
+  };
+  for (const TextPart& part : parts) std::visit(append, part.value_);
+  return text;
+}
+
 std::string describe_worker(std::string_view name, int rank) {
   return concat(quote(name), " (rank ", rank, ')');
 }

@@ -3,9 +3,11 @@
 #include <rollcall/duration.h>
 
 #include <cstddef>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <variant>
 #include <vector>
 
 namespace rollcall::detail {
@@ -13,21 +15,36 @@ namespace rollcall::detail {
 /// "250 ms", "2.5 s".
 std::string format_duration(Duration duration);
 
-/// Joins strings, characters, integers and durations into one string.
+/// One argument of concat(). It refers to text, and owns none.
+class TextPart {
+ public:
+  template <class Part>
+  explicit TextPart(const Part& part) : value_(value_of(part)) {}
+
+  static std::string join(std::initializer_list<TextPart> parts);
+
+ private:
+  template <class Part>
+  static auto value_of(const Part& part) {
+    if constexpr (std::is_same_v<Part, char>) {
+      return part;
+    } else if constexpr (std::is_integral_v<Part>) {
+      return std::conditional_t<std::is_signed_v<Part>, long long, unsigned long long>{part};
+    } else if constexpr (std::is_convertible_v<Part, Duration>) {
+      return Duration(part);
+    } else {
+      return std::string_view(part);
+    }
+  }
+
+  std::variant<std::string_view, char, long long, unsigned long long, Duration> value_;
+};
+
+/// Joins strings, characters, integers and durations into one string. The work is done out of line, because
+/// hundreds of messages each instantiate this.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::string text;
-  const auto append = [&text]<class Part>(const Part& part) {
-    if constexpr (std::is_integral_v<Part> && !std::is_same_v<Part, char>) {
-      text += std::to_string(part);
-    } else if constexpr (std::is_convertible_v<Part, Duration>) {
-      text += format_duration(part);
-    } else {
-      text += part;
-    }
-  };
-  (append(parts), ...);
-  return text;
+  return TextPart::join({TextPart(parts)...});
 }
 
 /// "'ps' (rank 0)": the way messages name a worker.
