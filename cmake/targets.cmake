@@ -31,17 +31,23 @@ function(rollcall_use_internals target)
   target_include_directories(${target} SYSTEM PRIVATE ${ROLLCALL_GENERATED_DIR})
 endfunction()
 
+# For all code that goes into the libraries.
+function(rollcall_set_library_options target)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  rollcall_set_options(${target})
+  rollcall_use_internals(${target})
+endfunction()
+
 # A library that users link as rollcall::<exported_name>. Each layer adds its sources to one.
 function(rollcall_add_library target exported_name)
   add_library(${target})
   add_library(rollcall::${exported_name} ALIAS ${target})
-  set_target_properties(${target} PROPERTIES EXPORT_NAME ${exported_name} POSITION_INDEPENDENT_CODE ON
-                        VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${exported_name} VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
-  rollcall_set_options(${target})
-  rollcall_use_internals(${target})
+  rollcall_set_library_options(${target})
 endfunction()
 
 # Compiles <name>.capnp, from the current source folder, into a target. Its header is "schema/<name>.capnp.h".

@@ -53,8 +53,8 @@ rollcall_add_fuzzer(store_request SOURCES store/c10d/protocol.cpp store/c10d/ser
                     LIBRARIES rollcall_fuzz_store_reply)
 rollcall_add_fuzzer(values SOURCES rpc/values/blocks.cpp rpc/values/codec.cpp rpc/values/payload.cpp)
 rollcall_add_fuzzer(records SCHEMAS job stats worker_info
-                    SOURCES cli/run/elastic_records.cpp cli/run/node_records.cpp
-                    membership/records.cpp membership/roster.cpp rpc/control/stats_wire.cpp)
+                    SOURCES cli/run/elastic_records.cpp cli/run/node_records.cpp membership/records.cpp
+                    membership/roster.cpp membership/wire.cpp rpc/control/stats_wire.cpp)
 rollcall_add_fuzzer(lane SCHEMAS lane SOURCES rpc/calls/call.cpp base/spin_lock.cpp rpc/transports/lane_reader.cpp
                     rpc/transports/lane_writer.cpp LIBRARIES rollcall_fuzz_values)
 if(ROLLCALL_HAS_ETCD)
