@@ -136,7 +136,8 @@ class Agent {
     return add_callback(detail::WorkerChange::lost, std::move(callback));
   }
 
-  /// The same for each latecomer that joins after this worker, those that have joined and still live too.
+  /// The same for each latecomer that joins after this worker, those that have joined and still live too. One
+  /// that joins in the same moment as this worker may show only in live_workers().
   CallbackId on_worker_joined(std::function<void(const WorkerInfo&)> callback);
 
   template <detail::NeedsIncarnation Callback>
