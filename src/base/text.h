@@ -32,6 +32,10 @@ class TextPart {
       return std::conditional_t<std::is_signed_v<Part>, long long, unsigned long long>{part};
     } else if constexpr (std::is_convertible_v<Part, Duration>) {
       return Duration(part);
+    } else if constexpr (requires {
+                           part.native();
+                         }) {  // A path, without the cost of including <filesystem>.
+      return std::string_view(part.native());
     } else {
       return std::string_view(part);
     }
@@ -40,8 +44,8 @@ class TextPart {
   std::variant<std::string_view, char, long long, unsigned long long, Duration> value_;
 };
 
-/// Joins strings, characters, integers and durations into one string. The work is done out of line, because
-/// hundreds of messages each instantiate this.
+/// Joins strings, paths, characters, integers and durations into one string. The work is done out of line,
+/// because hundreds of messages each instantiate this.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   return TextPart::join({TextPart(parts)...});
