@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/system.h"
+#include "base/text.h"
 #include "cli/common/timings.h"
 #include "cli/run/node_join.h"
 
