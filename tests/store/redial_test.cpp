@@ -1,5 +1,6 @@
 #include "store/redial.h"
 
+#include "base/text.h"
 #include "servers.h"
 #include "store/proxy/proxy.h"
 
