@@ -19,6 +19,9 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
+if(NOT DEFINED CMAKE_UNITY_BUILD)  # A full build is much quicker so, and it is the kind that CI tests.
+  set(CMAKE_UNITY_BUILD ON)
+endif()
 
 find_package(Threads REQUIRED)
 if(NOT TARGET CapnProto::capnp)  # Its package cannot be loaded twice, and a parent project may have done so.

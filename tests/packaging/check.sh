@@ -103,8 +103,7 @@ case $case_name in
     git -C origin init --quiet --initial-branch=main
     git -C origin add .
     git -C origin -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit --quiet -m Copy
-    build_consumer fetched -DROLLCALL_URL="file://$work/origin" -DBUILD_SHARED_LIBS=ON -DROLLCALL_INSTALL=ON \
-      -DCMAKE_UNITY_BUILD=ON
+    build_consumer fetched -DROLLCALL_URL="file://$work/origin" -DBUILD_SHARED_LIBS=ON -DROLLCALL_INSTALL=ON
     expect '^CMAKE_BUILD_TYPE:STRING=$' cat fetched/CMakeCache.txt # The parent's choices are left alone.
     install_from fetched
     rm -r fetched
