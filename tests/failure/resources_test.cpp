@@ -68,6 +68,19 @@ TEST_P(Pressure, ACalleeOutOfDescriptorsSaysSoSleepsAndAcceptsAgain) {
   EXPECT_TRUE(job.works_to_the_end());
 }
 
+TEST(Descriptors, ThatACalleeLacksOnlyForItsSharedMemoryDelayTheCall) {
+  if (kSanitized) GTEST_SKIP() << "sanitizers need descriptors of their own";
+  Cluster job(3, {{"ROLLCALL_TRANSPORT", "shm"}, {"ROLLCALL_LOG", "debug"}});
+  job.join();
+  ASSERT_TRUE(job[0].ask("call 2").is_ok());
+  job[2].ask("hog 2");  // Enough to accept the ping and the lane.
+  const int call = job[1].start("call 2");
+  job[2].await("cannot create shared memory");
+  job[2].ask("release");
+  EXPECT_TRUE(job[1].answer(call).is_ok());
+  EXPECT_TRUE(job.works_to_the_end());
+}
+
 TEST(Descriptors, ThatRunOutAtAnyStepOfJoiningGiveAClearError) {
   if (kSanitized) GTEST_SKIP() << "sanitizers need descriptors of their own";
   Cluster job(1);

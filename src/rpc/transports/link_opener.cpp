@@ -1,8 +1,11 @@
 #include "rpc/transports/link_opener.h"
 
+#include <cerrno>
+
 #include "base/log.h"
 #include "net/message.h"
 #include "rpc/transports/capnp_transport.h"
+#include "rpc/transports/timings.h"
 #include "rpc/transports/transports.h"
 
 namespace rollcall::detail {
@@ -60,20 +63,28 @@ std::vector<LinkOpener::Opener> LinkOpener::allowed_openers() const {
 kj::Promise<void> LinkOpener::open_first_of(std::vector<Opener> openers, Callee callee, int retries) {
   const TimePoint start = Clock::now();
   auto opened = loop_->within(settings_.handshake.time, "connecting", (this->*openers.front())(callee));
-  return opened.catch_(
-      [this, openers, callee, retries, start](kj::Exception&& failure) mutable -> kj::Promise<void> {
-        if (!is_alive(callee)) return kj::READY_NOW;
-        // Either side's time limit may have ended the try.
-        const bool was_slow =
-            has_limit(settings_.handshake.time) && Clock::now() - start > settings_.handshake.time / 2;
-        if (was_slow && retries > 0) return check_and_open(openers, callee, retries - 1);
-        openers.erase(openers.begin());
-        if (openers.empty()) return kj::mv(failure);
-        log_line(openers.front() == &LinkOpener::open_capnp ? LogLevel::warn : LogLevel::debug,
-                 concat("falling back to a slower transport to ", quote(callee.link.name()), ": ",
-                        failure.getDescription().cStr()));
-        return open_first_of(openers, callee, retries);
+  return opened.catch_([this, openers, callee, retries,
+                        start](kj::Exception&& failure) mutable -> kj::Promise<void> {
+    if (!is_alive(callee)) return kj::READY_NOW;
+    // Either side's time limit may have ended the try.
+    const bool was_slow =
+        has_limit(settings_.handshake.time) && Clock::now() - start > settings_.handshake.time / 2;
+    if (was_slow && retries > 0) return check_and_open(openers, callee, retries - 1);
+    // A worker hangs up if it has accepted the lane with its last descriptor, and lacks one for the memory.
+    if (openers == std::vector{&LinkOpener::open_shm} && error_number(failure) == ECONNRESET && retries > 0) {
+      return loop_->sleep(kSharedMemoryRetryPause).then([=, this] {
+        return check_and_open(openers, callee, retries - 1);
       });
+    }
+    std::string reason = failure.getDescription().cStr();
+    if (openers.front() == &LinkOpener::open_shm)
+      reason = concat("the two cannot share memory (", reason, ')');
+    openers.erase(openers.begin());
+    if (openers.empty()) return to_kj(Error(ErrorCode::unavailable, reason));
+    log_line(openers.front() == &LinkOpener::open_capnp ? LogLevel::warn : LogLevel::debug,
+             concat("falling back to a slower transport to ", quote(callee.link.name()), ": ", reason));
+    return open_first_of(openers, callee, retries);
+  });
 }
 
 PingTarget LinkOpener::target_of(Callee callee) const {
@@ -104,10 +115,6 @@ kj::Promise<void> LinkOpener::open_shm(Callee callee) {
             return kj::READY_NOW;
           });
         });
-      })
-      .catch_([](kj::Exception&& failure) -> kj::Promise<void> {
-        return to_kj(Error(ErrorCode::unavailable,
-                           concat("the two cannot share memory (", failure.getDescription().cStr(), ')')));
       });
 }
 

@@ -25,6 +25,10 @@ inline constexpr std::chrono::milliseconds kRoomCheckInterval{10};
 /// How often the queue of links is looked at. This also paces the use of the reserve.
 inline constexpr std::chrono::milliseconds kAdmissionInterval{20};
 
+/// How long a caller that may use only shared memory gives its callee to free a descriptor, before each
+/// retry.
+inline constexpr std::chrono::seconds kSharedMemoryRetryPause{1};
+
 /// How long a count of the application's descriptors is used. Counting costs time in proportion to the limit.
 inline constexpr std::chrono::milliseconds kDescriptorCountLifetime{100};
 
