@@ -189,8 +189,8 @@ class Agent {
 
   /// Starts a call. The arguments are copied, a Buffer aside. It blocks only while the window to that worker
   /// is full; a handler or continuation waits too, but gets `overloaded` if that may be a deadlock. It throws
-  /// not_initialized, unknown_worker, and unknown_function for a function that this process has not
-  /// registered; every other failure comes through the future.
+  /// not_initialized, unknown_worker, unknown_function for a function that this process has not registered,
+  /// and whatever an argument's Codec throws; every other failure comes through the future.
   template <class Result, class... Parameters>
   Future<detail::Unwrapped<Result>> rpc_async(const Target& target,
                                               const Function<Result(Parameters...)>& function,
