@@ -25,19 +25,19 @@ void NodeTable::take_node(Node& node, std::string stored) const {
   ElasticNodeRecord record = stored.empty() ? ElasticNodeRecord() : ElasticNodeRecord::decode(stored);
   if (!job_ || record.job_id != job_->id) record = {};
   const bool is_sign_of_life = record.nonce == node.record.nonce && !record.is_absent();
-  node = {std::move(record), is_sign_of_life ? node.signs_of_life + 1 : 0, {}, std::move(stored)};
+  const SilenceMeter silence(record.peer_timeout);
+  node = {std::move(record), is_sign_of_life ? node.signs_of_life + 1 : 0, silence, std::move(stored)};
 }
 
 void NodeTable::read_nodes() {
   const int count = static_cast<int>(nodes_.size());
   const TimePoint now = Clock::now();
-  const Duration gap = now - std::exchange(nodes_read_at_, now);
   Store::Values stored = peek_all(store_.of_nodes(), node_keys::of_all(count, node_keys::record));
   for (int rank = 0; rank < count; ++rank) {
     Node& node = nodes_[rank];
-    node.silence += std::min(gap, node.record.peer_timeout / kLooksThatLoseNode);
     take_node(node, std::move(stored[rank]));
-    if (node.record.is_absent() || node.silence < node.record.peer_timeout) continue;
+    node.silence.count_until(now, node.record.peer_timeout / kLooksThatLoseNode);
+    if (node.record.is_absent() || !node.silence.has_expired()) continue;
     ElasticNodeRecord lost = node.record;
     lost.presence = ElasticNodeRecord::Presence::lost;
     take_node(node, store_.of_nodes().compare_set(node_keys::record(rank), node.stored, lost.encode()).value);

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "base/clock.h"
 #include "cli/run/elastic_records.h"
 #include "cli/run/job_store.h"
+#include "store/core/silence_meter.h"
 
 namespace rollcall::detail {
 
@@ -22,7 +22,7 @@ class NodeTable {
     /// How often this process has seen the record's owner rewrite it.
     int signs_of_life = 0;
 
-    Duration silence{};
+    SilenceMeter silence{forever};
     std::string stored{};
   };
 
@@ -60,7 +60,6 @@ class NodeTable {
   std::string stored_job_;
   std::optional<ElasticJobRecord> job_;
   std::vector<Node> nodes_;
-  TimePoint nodes_read_at_ = Clock::now();
 };
 
 }  // namespace rollcall::detail

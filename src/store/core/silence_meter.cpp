@@ -17,6 +17,10 @@ TimePoint SilenceMeter::start_sleep(TimePoint deadline) {
 
 void SilenceMeter::end_sleep() { clock_.advance(Clock::now(), planned_sleep_); }
 
+void SilenceMeter::count_until(TimePoint now, Duration most) {
+  clock_.advance(now, std::chrono::ceil<Clock::duration>(most));
+}
+
 void SilenceMeter::heard() {
   heard_at_ = clock_.elapsed();
   pinged_ = false;

@@ -15,6 +15,10 @@ class SilenceMeter {
   TimePoint start_sleep(TimePoint deadline);
   void end_sleep();
 
+  /// In place of sleeps, for an owner that wakes on a schedule of its own: counts the time since the last
+  /// call, but `most` at most. The first call counts nothing.
+  void count_until(TimePoint now, Duration most);
+
   /// The store has shown that it is alive.
   void heard();
 
