@@ -194,8 +194,18 @@ TEST(ElasticRun, AllNodesMayBeReplacedAtOnce) {
 
 TEST(ElasticRun, AllNodesEndAlike) {
   const StoreElsewhere store;
-  Process sleeper(store.node(0, {"--max-restarts", "1", "sleep", "60"}), kQuickToLose);
-  EXPECT_TRUE(ends_with(Process(store.node(1, {"--max-restarts", "1", "sh", "-c", "exit 5"})), 5));
+  Process sleeper(store.node(0, {"--max-restarts", "1", "sh", "-c", "echo ready; exec sleep 60"}),
+                  kQuickToLose);
+  Process failing(store.node(1, {"--max-restarts", "1", "sh", "-c",
+                                 "trap 'exit 5' USR1; echo $ROLLCALL_ATTEMPT is up; "
+                                 "sleep 60 & wait"}));
+  // A node that has started no worker yet prints only the cause, without a summary.
+  sleeper.await("ready");
+  for (const int attempt : {0, 1}) {
+    failing.await(concat(attempt, " is up"));
+    failing.signal(SIGUSR1);
+  }
+  EXPECT_TRUE(ends_with(failing, 5));
   EXPECT_TRUE(ends_with(sleeper, 5, {"first, rank 1 (host "}));
 
   Process done(store.node(0, {"true"}));
