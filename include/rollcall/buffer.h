@@ -10,8 +10,14 @@
 namespace rollcall {
 namespace detail {
 
-/// Memory for `count` elements of `size` bytes, aligned to 16 and not zero-filled. Large blocks are recycled.
+inline constexpr std::size_t kBlockAlignment = 64;
+
+/// Memory for `count` elements of `size` bytes, not zero-filled. It is aligned to 16, and from 1 KiB on to
+/// kBlockAlignment. Large blocks are recycled.
 std::shared_ptr<std::byte> allocate_block(std::size_t count, std::size_t size = 1);
+
+/// The same, but always aligned to kBlockAlignment.
+std::shared_ptr<std::byte> allocate_aligned_block(std::size_t bytes);
 
 }  // namespace detail
 

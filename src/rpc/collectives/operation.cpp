@@ -38,9 +38,9 @@ void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to) {
     std::memmove(&to[done], &from[done], std::min(kStep, from.size() - done));
 }
 
-std::span<std::byte> piece_of(std::span<std::byte> block, std::size_t piece) {
-  const std::size_t start = std::min(piece * kPieceBytes, block.size());
-  return block.subspan(start, std::min(kPieceBytes, block.size() - start));
+std::span<std::byte> piece_of(std::span<std::byte> block, std::size_t piece, std::size_t piece_bytes) {
+  const std::size_t start = std::min(piece * piece_bytes, block.size());
+  return block.subspan(start, std::min(piece_bytes, block.size() - start));
 }
 
 }  // namespace
@@ -64,7 +64,10 @@ void Operation::start() {
   const std::shared_ptr<Operation> self = shared_from_this();
   id_ = mailbox_->open(members_, [self](const Error& cause) { self->interrupt(cause); });
   claim();
-  array_in_use_ = std::shared_ptr<const void>(this, [self](const void*) { self->publish(self->outcome_); });
+  array_in_use_ = std::shared_ptr<const void>(this, [self](const void*) {
+    self->request_.array_owner.reset();
+    self->publish(self->outcome_);
+  });
   if (!post_to(*pool_, [self] { self->run(); }))
     end(Error(ErrorCode::not_initialized, "this worker has left the job"));
 }
@@ -178,7 +181,7 @@ bool Operation::reduces_in_tree() const {
 
 CollectiveMessage Operation::make_first_message() const {
   CollectiveMessage message{.description = request_.description};
-  if (reduces_in_tree()) message.numbers = Buffer<std::byte>::copy_of(*request_.array);
+  if (reduces_in_tree()) message.numbers = request_.reduction->to_partial(*request_.array);
   if (request_.contributes) {
     const std::span<const std::byte> bytes = request_.array ? *request_.array : request_.value.bytes();
     Contribution& contribution =
@@ -209,8 +212,8 @@ Operation::Blocks Operation::unpack(const CollectiveMessage& outcome) {
   const std::size_t size = members_->size();
   Blocks blocks;
   if (reduces_in_tree()) {
-    check_message(outcome.numbers.size() == request_.array->size());
-    copy_bytes(outcome.numbers, *request_.array);
+    check_message(outcome.numbers.size() == request_.reduction->partial_size(request_.array->size()));
+    request_.reduction->from_partial(outcome.numbers.data(), *request_.array);
   } else if (request_.reduction) {
     const std::size_t element = request_.reduction->type.size;
     const auto start = [&](std::size_t block) {
@@ -260,20 +263,21 @@ Future<void> Operation::run_ring(Blocks blocks) {
   const std::int64_t hops = adding_hops + size - 1;
   const int previous = rank_at(position - 1);
   const int next = rank_at(position + 1);
-  const auto lend = [&](std::uint64_t slot, std::span<std::byte> bytes) {
-    offer(next, slot, {.numbers = Buffer<std::byte>::adopt(bytes, array_in_use_)});
-  };
 
+  // A piece of 16-bit floats doubles in size on its way.
+  const std::size_t piece_bytes =
+      adding_hops > 0 && request_.reduction->widens() ? kPieceBytes / 2 : kPieceBytes;
   std::size_t pieces = 0;
-  for (const auto block : blocks) pieces = std::max(pieces, (block.size() + kPieceBytes - 1) / kPieceBytes);
+  for (const auto block : blocks) pieces = std::max(pieces, (block.size() + piece_bytes - 1) / piece_bytes);
   std::vector<Step> steps;
   for (std::size_t first = 0; first < pieces; first += kParallelPieces) {
     for (std::int64_t hop = 0; hop < hops; ++hop) {
       for (std::size_t piece = first; piece < first + kParallelPieces; ++piece) {
         const std::uint64_t slot = kFirstPieceSlot + piece * hops + hop;
-        const std::span<std::byte> own = piece_of(blocks[position], piece);
-        if (hop == 0 && !own.empty()) lend(slot, own);
-        const std::span<std::byte> bytes = piece_of(blocks[(position + 2 * size - 1 - hop) % size], piece);
+        const std::span<std::byte> own = piece_of(blocks[position], piece, piece_bytes);
+        if (hop == 0 && !own.empty()) offer(next, slot, {.numbers = borrow(own)});
+        const std::span<std::byte> bytes =
+            piece_of(blocks[(position + 2 * size - 1 - hop) % size], piece, piece_bytes);
         if (!bytes.empty()) steps.push_back({slot, hop, bytes});
       }
     }
@@ -290,17 +294,37 @@ Future<void> Operation::run_ring(Blocks blocks) {
     const CollectiveMessage message = co_await awaiting(previous, ring_takes_.front());
     ring_takes_.erase(ring_takes_.begin());
     if (message.failure) throw error_in(*message.failure);
-    check_message(message.numbers.size() == step.bytes.size());
+    Buffer<std::byte> passed_on = borrow(step.bytes);
     if (step.hop < adding_hops) {
-      request_.reduction->combine(step.bytes, message.numbers.data());
-      if (step.hop == adding_hops - 1) request_.reduction->finish(step.bytes, members_->size());
+      passed_on = add_piece(step.bytes, message.numbers, step.hop);
     } else {
+      check_message(message.numbers.size() == step.bytes.size());
       copy_bytes(message.numbers, step.bytes);
     }
-    if (step.hop + 1 < hops) lend(step.slot + 1, step.bytes);
+    if (step.hop + 1 < hops) offer(next, step.slot + 1, {.numbers = std::move(passed_on)});
   }
   offer(previous, kRingDoneSlot, {});
   co_await awaiting(next, next_is_done);
+}
+
+// Combines a piece of this member's array with what the previous member has sent, and returns what to pass
+// on. The first hop brings plain elements and the others a partial result. The last leaves the total in the
+// array.
+Buffer<std::byte> Operation::add_piece(std::span<std::byte> own, const Buffer<std::byte>& received,
+                                       std::int64_t hop) {
+  const Reduction& reduction = *request_.reduction;
+  check_message(received.size() == (hop == 0 ? own.size() : reduction.partial_size(own.size())));
+  Buffer<std::byte> partial = reduction.widens() ? reduction.to_partial(own) : borrow(own);
+  reduction.combine(partial,
+                    (hop == 0 && reduction.widens() ? reduction.to_partial(received) : received).data());
+  if (hop < members_->size() - 2) return partial;
+  reduction.finish(partial, members_->size());
+  if (reduction.widens()) reduction.from_partial(partial.data(), own);
+  return borrow(own);
+}
+
+Buffer<std::byte> Operation::borrow(std::span<std::byte> piece) const {
+  return Buffer<std::byte>::adopt(piece, array_in_use_);
 }
 
 int Operation::rank_at(std::int64_t position) const {

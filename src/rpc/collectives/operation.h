@@ -23,6 +23,7 @@ struct CollectiveRequest {
 
   /// The array that is reduced, or that a broadcast overwrites.
   std::optional<std::span<std::byte>> array{};
+  std::shared_ptr<const void> array_owner{};  ///< If set, it is kept for as long as the array is in use.
   std::optional<Reduction> reduction{};
 
   /// Whether this member has a value for the others. That is the array if there is one, and otherwise
@@ -68,6 +69,10 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
   void merge(CollectiveMessage& into, CollectiveMessage&& from, int rank) const;
   Blocks unpack(const CollectiveMessage& outcome);
   bool reduces_in_tree() const;
+  Buffer<std::byte> add_piece(std::span<std::byte> own, const Buffer<std::byte>& received, std::int64_t hop);
+
+  /// A piece of the application's array, which counts as in use for as long as the result lives.
+  Buffer<std::byte> borrow(std::span<std::byte> piece) const;
 
   int rank_at(std::int64_t position) const;
   void offer(int taker, std::uint64_t slot, CollectiveMessage message);
