@@ -73,6 +73,9 @@ class Tensor {
   /// The elements are aligned to 64 bytes, and not zero-filled.
   Tensor(DType dtype, const Shape& shape);
 
+  /// The same in shared memory, as Buffer::shared() describes.
+  static Tensor shared(DType dtype, const Shape& shape);
+
   /// Shares memory that `owner` keeps alive. The owner is released with the last copy, on any thread. Throws
   /// invalid_argument if the pointer is null or misaligned for the type.
   static Tensor adopt(DType dtype, const Shape& shape, const void* elements,

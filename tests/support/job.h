@@ -4,6 +4,7 @@
 #include <rollcall/rollcall.h>
 #include <rollcall/store.h>
 
+#include <condition_variable>
 #include <functional>
 #include <future>
 #include <string>
@@ -68,15 +69,25 @@ class LocalJob {
 class Event {
  public:
   void set() {
-    std::call_once(once_, [this] { promise_.set_value(); });
+    const std::lock_guard lock(mutex_);  // Also while it notifies, since a waiter may then destroy this.
+    is_set_ = true;
+    changed_.notify_all();
   }
-  void wait() const { happened_.wait(); }
-  bool is_set() const { return happened_.wait_for(std::chrono::seconds(0)) == std::future_status::ready; }
+
+  void wait() const {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return is_set_; });
+  }
+
+  bool is_set() const {
+    const std::lock_guard lock(mutex_);
+    return is_set_;
+  }
 
  private:
-  std::once_flag once_;
-  std::promise<void> promise_;
-  std::shared_future<void> happened_ = promise_.get_future().share();
+  mutable std::mutex mutex_;
+  mutable std::condition_variable changed_;
+  bool is_set_ = false;
 };
 
 }  // namespace rollcall::test

@@ -1,5 +1,5 @@
-rollcall_add_test(tensors_test SOURCES dlpack_test.cpp float16_test.cpp reduce_test.cpp tensor_test.cpp
-                  LIBRARIES rollcall::rollcall)
+rollcall_add_test(tensors_test SOURCES dlpack_test.cpp float16_test.cpp reduce_test.cpp shared_test.cpp tensor_test.cpp
+                  LIBRARIES rollcall::rollcall spdlog::spdlog)
 
 # The scripts set this variable for the integration stage.
 set(torch_prefix $ENV{ROLLCALL_TORCH_PREFIX})

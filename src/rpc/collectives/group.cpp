@@ -20,7 +20,7 @@ std::shared_ptr<Operation> perform(std::shared_ptr<detail::Mailbox> mailbox,
                                    CollectiveRequest&& request, bool wait = true) {
   request.value.flatten();
   auto operation = std::make_shared<Operation>(std::move(mailbox), std::move(members), std::move(request));
-  operation->start();
+  operation->start(wait);
   if (wait) operation->finish();
   return operation;
 }

@@ -53,7 +53,7 @@ Operation::Operation(std::shared_ptr<Mailbox> mailbox, std::shared_ptr<const Gro
       mailbox_(std::move(mailbox)),
       request_(std::move(request)) {}
 
-void Operation::start() {
+void Operation::start(bool caller_waits) {
   if (members_->position < 0) {
     throw Error(ErrorCode::invalid_argument,
                 concat(request_.description,
@@ -68,6 +68,7 @@ void Operation::start() {
     self->request_.array_owner.reset();
     self->publish(self->outcome_);
   });
+  if (caller_waits && try_to_finish_on_this_thread()) return;
   if (!post_to(*pool_, [self] { self->run(); }))
     end(Error(ErrorCode::not_initialized, "this worker has left the job"));
 }
@@ -92,16 +93,56 @@ void Operation::cancel() {
       Error(ErrorCode::cancelled, concat("rank ", members_->ranks[members_->position], " cancelled it")));
 }
 
+Error Operation::current_failure() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    const MutexLock lock(wait_mutex_);
+    return interruption_.value_or(error);
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::too_large, concat("rank ", rank_at(members_->position), " ran out of memory")};
+  }
+}
+
+Operation::Exchange& Operation::opening() {
+  if (opening_) return *opening_;
+  if (request_.fault) throw Error(*request_.fault);
+  if (const std::optional<Error> lost = members_->find_loss(*mailbox_->worker().view())) throw Error(*lost);
+  return opening_.emplace(Exchange{kOpeningSlot, make_first_message()});
+}
+
+bool Operation::try_to_finish_on_this_thread() {
+  std::optional<Error> failure;
+  try {
+    Exchange& exchange = opening();
+    const Pool::Blocked blocked;
+    advance_without_calls(exchange);
+    const auto has_more_to_do = [](const Contribution& share) {
+      return share.size > kLargestInTree || !share.references.empty();
+    };
+    if (!exchange.is_complete || (request_.reduction && !reduces_in_tree()) ||
+        std::ranges::any_of(exchange.message.shares, has_more_to_do)) {
+      return false;
+    }
+    unpack(exchange.message);
+  } catch (...) {
+    failure = current_failure();
+  }
+  end(std::move(failure));
+  return true;
+}
+
 Future<void> Operation::run() {
   co_await InternalCoroutine{};
   const std::shared_ptr<Operation> self = shared_from_this();
   std::optional<Error> failure;
   try {
-    if (request_.fault) throw Error(*request_.fault);
-    if (const std::optional<Error> lost = members_->find_loss(*mailbox_->worker().view())) throw Error(*lost);
-
-    const Future<CollectiveMessage> met = exchange_over_tree(kOpeningSlot, make_first_message());
-    const CollectiveMessage outcome = co_await met;
+    Exchange& exchange = opening();
+    if (!exchange.is_complete) {
+      const Future<void> met = exchange_over_tree(exchange);
+      co_await met;
+    }
+    const CollectiveMessage outcome = std::move(exchange.message);
     if (Blocks blocks = unpack(outcome); !blocks.empty()) {
       const Future<void> round = run_ring(std::move(blocks));
       co_await round;
@@ -118,14 +159,12 @@ Future<void> Operation::run() {
       co_await held;
     }
     if (any_references) {
-      const Future<CollectiveMessage> all_hold = exchange_over_tree(kClosingSlot, CollectiveMessage());
+      Exchange closing{kClosingSlot};
+      const Future<void> all_hold = exchange_over_tree(closing);
       co_await all_hold;
     }
-  } catch (const Error& error) {
-    const MutexLock lock(wait_mutex_);
-    failure = interruption_.value_or(error);
-  } catch (const std::bad_alloc&) {
-    failure = Error(ErrorCode::too_large, concat("rank ", rank_at(members_->position), " ran out of memory"));
+  } catch (...) {
+    failure = current_failure();
   }
   end(std::move(failure));
 }
@@ -149,30 +188,78 @@ void Operation::end(std::optional<Error> failure) {
   array_in_use_.reset();
 }
 
-Future<CollectiveMessage> Operation::exchange_over_tree(std::uint64_t slot, CollectiveMessage message) {
+// Goes on from wherever the exchange has come to.
+Future<void> Operation::exchange_over_tree(Exchange& exchange) {
   co_await InternalCoroutine{};
   const int position = members_->position;
   std::vector<std::pair<int, Future<CollectiveMessage>>> children;
   const std::pair<int, int> below = tree_children(position, members_->size());
-  for (int i = below.first; i < below.second; ++i)
-    children.emplace_back(rank_at(i), take_watched(rank_at(i), slot));
+  for (int i = below.first + exchange.children_heard; i < below.second; ++i)
+    children.emplace_back(rank_at(i), take_watched(rank_at(i), exchange.slot));
   const int parent = rank_at(tree_parent(position));
   const Future<CollectiveMessage> from_parent =
-      position == 0 ? Future<CollectiveMessage>() : take_watched(parent, slot + 1);
+      position == 0 ? Future<CollectiveMessage>() : take_watched(parent, exchange.slot + 1);
 
   for (const auto& child : children) {
     CollectiveMessage arrived = co_await awaiting(child.first, child.second);
-    merge(message, std::move(arrived), child.first);
+    hear_child(exchange, child.first, std::move(arrived));
   }
   if (position != 0) {
-    offer(parent, slot, std::move(message));
-    message = co_await awaiting(parent, from_parent);
-  } else {
+    tell_parent(exchange);
+    CollectiveMessage arrived = co_await awaiting(parent, from_parent);
+    hear_parent(exchange, std::move(arrived));
+  }
+  tell_children(exchange);
+}
+
+// The same with only the messages that are sent ahead. It stops at the first that does not come at once.
+void Operation::advance_without_calls(Exchange& exchange) {
+  const int position = members_->position;
+  const auto await_from = [this](int rank, std::uint64_t slot) {
+    return Mailbox::await_early(mailbox_->worker().links().to(rank), id_, slot);
+  };
+  const auto [first_child, last_child] = tree_children(position, members_->size());
+  for (int i = first_child; i < last_child; ++i) {
+    std::optional<CollectiveMessage> arrived = await_from(rank_at(i), exchange.slot);
+    if (!arrived) return;
+    hear_child(exchange, rank_at(i), std::move(*arrived));
+  }
+  if (position != 0) {
+    tell_parent(exchange);
+    std::optional<CollectiveMessage> arrived = await_from(rank_at(tree_parent(position)), exchange.slot + 1);
+    if (!arrived) return;
+    hear_parent(exchange, std::move(*arrived));
+  }
+  tell_children(exchange);
+}
+
+void Operation::hear_child(Exchange& exchange, int rank, CollectiveMessage message) {
+  mailbox_->forget_sent({id_.group, message.ended_below}, rank);
+  merge(exchange.message, std::move(message), rank);
+  ++exchange.children_heard;
+}
+
+void Operation::tell_parent(Exchange& exchange) {
+  if (std::exchange(exchange.has_told_parent, true)) return;
+  mailbox_->offer_early(id_, exchange.slot, rank_at(tree_parent(members_->position)),
+                        std::move(exchange.message));
+}
+
+void Operation::hear_parent(Exchange& exchange, CollectiveMessage message) {
+  mailbox_->forget_sent({id_.group, message.ended_below}, rank_at(tree_parent(members_->position)));
+  exchange.message = std::move(message);
+}
+
+void Operation::tell_children(Exchange& exchange) {
+  CollectiveMessage& message = exchange.message;
+  if (members_->position == 0) {
     if (!message.numbers.empty()) request_.reduction->finish(message.numbers, members_->size());
     std::ranges::sort(message.shares, {}, &Contribution::position);
   }
-  for (const auto& child : children) offer(child.first, slot + 1, message);
-  co_return message;
+  const auto [first_child, last_child] = tree_children(members_->position, members_->size());
+  for (int i = first_child; i < last_child; ++i)
+    mailbox_->offer_early(id_, exchange.slot + 1, rank_at(i), message);
+  exchange.is_complete = true;
 }
 
 bool Operation::reduces_in_tree() const {

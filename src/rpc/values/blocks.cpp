@@ -8,6 +8,7 @@
 
 #include "base/fork.h"
 #include "base/mutex.h"
+#include "rpc/values/shared_memory.h"
 
 namespace rollcall::detail {
 namespace {
@@ -87,13 +88,13 @@ class BlockCache {
   std::size_t cached_bytes_ ROLLCALL_GUARDED_BY(mutex_) = 0;
 };
 
+}  // namespace
+
 std::size_t count_block_bytes(std::size_t count, std::size_t size) {
   std::size_t bytes = 0;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > std::size_t{1} << 62) throw std::bad_alloc();
   return bytes;
 }
-
-}  // namespace
 
 std::shared_ptr<std::byte> allocate_block(std::size_t count, std::size_t size) {
   const std::size_t bytes = count_block_bytes(count, size);
@@ -118,6 +119,13 @@ std::shared_ptr<std::byte> allocate_aligned_block(std::size_t bytes) {
           [bytes](std::byte* start) { per_process<BlockCache>().give_back(start, bytes); }};
 }
 
-void release_blocks_unused_since(TimePoint time) { per_process<BlockCache>().trim(time); }
+std::atomic<OwnSharedBlocks*>& OwnSharedBlocks::instance() {
+  return per_process<std::atomic<OwnSharedBlocks*>>();
+}
+
+void release_blocks_unused_since(TimePoint time) {
+  per_process<BlockCache>().trim(time);
+  if (OwnSharedBlocks* const shared = OwnSharedBlocks::instance()) shared->trim(time);
+}
 
 }  // namespace rollcall::detail

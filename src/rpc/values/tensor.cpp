@@ -112,6 +112,10 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
 Tensor::Tensor(DType dtype, const Shape& shape)
     : Tensor(dtype, shape, allocate_elements(count_bytes(dtype, shape))) {}
 
+Tensor Tensor::shared(DType dtype, const Shape& shape) {
+  return {dtype, shape, Buffer<std::byte>::shared(count_bytes(dtype, shape))};
+}
+
 Tensor Tensor::adopt(DType dtype, const Shape& shape, const void* elements,
                      const std::shared_ptr<const void>& owner) {
   return adopt(dtype, shape, {static_cast<const std::byte*>(elements), count_bytes(dtype, shape)}, owner);
