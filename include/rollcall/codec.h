@@ -155,7 +155,7 @@ class Reader {
   std::size_t part_start_ = 0;
   std::size_t part_index_ = 0;
   std::shared_ptr<std::byte>
-      joined_;                      // A copy of the bytes that were read last, if they lay in several parts.
+      joined_;  // A copy of the bytes that were read last, if they could not be viewed in place.
   mutable std::size_t copied_ = 0;  // The bytes of medium arrays that owner_for() has given no owner.
   int depth_ = 0;
   bool failed_ = false;

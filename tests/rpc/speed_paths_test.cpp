@@ -93,6 +93,17 @@ TEST(SmallCollectives, NeedNoCallIfTheOtherMemberHasComeFirst) {
   EXPECT_EQ(calls_of_root(), before);
 }
 
+TEST(SmallCollectives, ThatAMemberHasCancelledFailOnTheOthers) {
+  LocalJob job(2);
+  job.join();
+  job.each([](Agent& agent) { agent.world().barrier(); });
+  std::array numbers{1};
+  const Future<void> cancelled = job[1].all_reduce_async(numbers);
+  cancelled.cancel();
+  EXPECT_ERROR(cancelled.get(), cancelled);
+  EXPECT_ERROR(job[0].all_reduce(numbers), cancelled, "rank 1 cancelled it");
+}
+
 TEST(Polling, StopsAfterLongWaitsUnlessItsLengthIsSet) {
   using detail::SpinPolicy;
   const auto polls = [](const SpinPolicy& policy, detail::Clock::duration waited) {

@@ -88,6 +88,14 @@ TEST(AChannel, LosesOnlyTheItemThatCannotBeEncoded) {
   EXPECT_FALSE(channel.push({3}));
 }
 
+TEST(AChannel, AlignsAnArrayThatFollowsALargeOne) {
+  const Channel<std::pair<std::string, Buffer<double>>> channel;
+  const auto stream = channel.stream();
+  channel.push({std::string(70'001, 'x'), Buffer<double>::copy_of(std::vector(3, 1.5))});
+  const Buffer<double> numbers = stream.begin()->second;
+  EXPECT_EQ(std::vector(numbers.begin(), numbers.end()), std::vector(3, 1.5));
+}
+
 TEST(AChannel, FailsAPendingReadWhenTheLastHandleIsDropped) {
   const Channel<int> channel;
   const auto pending = channel.stream().next();

@@ -243,7 +243,6 @@ void IncomingCall::finish_deferred() {
 
 std::shared_ptr<IncomingCall> IncomingCall::keep_for_stream() {
   deferring_handler_ = lease_.entry->handler;
-  has_stream_ = true;
   return kept_for_stream_ = {this, [self = share()](IncomingCall*) { self->end_stream(); }};
 }
 

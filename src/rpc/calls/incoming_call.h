@@ -52,6 +52,7 @@ class IncomingCall final : public Task, public TaskContext {
   /// reply and its deadline: all that its handler can touch lives until the last copy of the returned pointer
   /// is dropped.
   std::shared_ptr<IncomingCall> keep_for_stream();
+  void note_stream_start() { has_stream_ = true; }
   bool has_stream() const { return has_stream_; }
   void note_stream_failure() { has_stream_failed_ = true; }
 

@@ -227,20 +227,27 @@ void Link::on_early(std::uint64_t key, Payload&& result) {
 }
 
 std::optional<Payload> Link::await_early(std::uint64_t key) {
-  const auto find = [&]() ROLLCALL_REQUIRES(mutex_) {
-    return std::ranges::find(early_results_, key, &std::pair<std::uint64_t, Payload>::first);
-  };
   LocalState arrival;
   SpinMutexLock lock(mutex_);
-  if (find() == early_results_.end() && transport_ && transport_->carries_early_results()) {
-    const std::shared_ptr<Transport> transport = transport_;
-    early_waiters_.emplace_back(key, &arrival);
-    lock.unlock();
+  const std::shared_ptr<Transport> transport = transport_;
+  const bool must_wait = transport && transport->carries_early_results() &&
+                         std::ranges::count(early_results_, key, &EarlyResult::first) == 0;
+  if (must_wait) early_waiters_.emplace_back(key, &arrival);
+  lock.unlock();
+  if (must_wait) {
+    const auto forget = [this](const FutureState* state) {
+      const SpinMutexLock forgetting(mutex_);
+      std::erase_if(early_waiters_, [state](const auto& waiter) { return waiter.second == state; });
+    };
+    const std::unique_ptr<const FutureState, decltype(forget)> listed(&arrival, forget);
     transport->poll_until_done(arrival, Clock::now() + kLongestWaitForEarlyResult);
-    lock.lock();
-    std::erase_if(early_waiters_, [&](const auto& waiter) { return waiter.second == &arrival; });
   }
-  const auto found = find();
+  return take_early(key);
+}
+
+std::optional<Payload> Link::take_early(std::uint64_t key) {
+  const SpinMutexLock lock(mutex_);
+  const auto found = std::ranges::find(early_results_, key, &EarlyResult::first);
   if (found == early_results_.end()) return std::nullopt;
   Payload result = std::move(found->second);
   early_results_.erase(found);

@@ -70,6 +70,9 @@ class Link : public std::enable_shared_from_this<Link> {
   /// call.
   std::optional<Payload> await_early(std::uint64_t key);
 
+  /// The same without waiting.
+  std::optional<Payload> take_early(std::uint64_t key);
+
   const std::string& name() const { return name_; }
   int rank() const { return rank_; }
   bool is_to_self() const { return is_to_self_; }
@@ -122,7 +125,8 @@ class Link : public std::enable_shared_from_this<Link> {
   friend class OutgoingCall;
   using Lock = std::unique_lock<SpinLock>;
   using Call = std::shared_ptr<OutgoingCall>;
-  using Arguments = std::map<std::uint64_t, Payload>;  // By the id of their call.
+  using EarlyResult = std::pair<std::uint64_t, Payload>;  // With its key.
+  using Arguments = std::map<std::uint64_t, Payload>;     // By the id of their call.
 
   /// A thread that waits for room in the window.
   struct Waiter {
@@ -221,7 +225,7 @@ class Link : public std::enable_shared_from_this<Link> {
   bool polling_requested_ ROLLCALL_GUARDED_BY(mutex_) = false;  // What the transport was last told.
 
   // The latest few results that came unasked, and what await_early() waits on.
-  std::vector<std::pair<std::uint64_t, Payload>> early_results_ ROLLCALL_GUARDED_BY(mutex_);
+  std::vector<EarlyResult> early_results_ ROLLCALL_GUARDED_BY(mutex_);
   std::vector<std::pair<std::uint64_t, FutureState*>> early_waiters_ ROLLCALL_GUARDED_BY(mutex_);
 
   // The name of the transport that close_if_idle() closed.

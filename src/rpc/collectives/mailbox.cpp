@@ -31,6 +31,11 @@ std::uint64_t key_of(const CollectiveId& collective, std::uint64_t slot) {
   return key;
 }
 
+std::optional<CollectiveMessage> decode_early(const std::optional<Payload>& encoded) {
+  if (!encoded || encoded->size() == 0) return std::nullopt;
+  return decode<CollectiveMessage>(*encoded);
+}
+
 std::uint64_t number_after_barrier(std::uint64_t number) {
   return (number / kNumbersPerBarrier + 1) * kNumbersPerBarrier;
 }
@@ -113,7 +118,7 @@ void Mailbox::offer(const CollectiveId& collective, std::uint64_t slot, int take
 }
 
 void Mailbox::offer_early(const CollectiveId& collective, std::uint64_t slot, int taker,
-                          CollectiveMessage message) {
+                          CollectiveMessage message, bool may_be_withdrawn) {
   MutexLock lock(mutex_);
   const std::shared_ptr<Session> session = takers_[taker].lock();
   const auto oldest = running_.lower_bound({collective.group});
@@ -124,18 +129,21 @@ void Mailbox::offer_early(const CollectiveId& collective, std::uint64_t slot, in
   for (const Contribution& share : message.shares)
     size += sizeof share + share.bytes.size() + share.references.size() * sizeof(ObjectAddress);
   // An empty payload tells the taker to ask at once.
-  const bool is_small = size <= kLargestSentAhead;
+  const bool is_sent = size <= kLargestSentAhead && !may_be_withdrawn;
   Payload encoded;
-  if (session && is_small) Writer(encoded, false).write(message);
-  const bool was_sent = session && session->send_early(key_of(collective, slot), std::move(encoded));
-  put({collective, slot, taker}, std::move(message), was_sent && is_small);
+  if (session && is_sent) Writer(encoded, false).write(message);
+  const bool was_told = session && session->send_early(key_of(collective, slot), std::move(encoded));
+  put({collective, slot, taker}, std::move(message), was_told && is_sent);
 }
 
 std::optional<CollectiveMessage> Mailbox::await_early(Link& sender, const CollectiveId& collective,
                                                       std::uint64_t slot) {
-  const std::optional<Payload> encoded = sender.await_early(key_of(collective, slot));
-  if (!encoded || encoded->size() == 0) return std::nullopt;
-  return decode<CollectiveMessage>(*encoded);
+  return decode_early(sender.await_early(key_of(collective, slot)));
+}
+
+std::optional<CollectiveMessage> Mailbox::find_early(Link& sender, const CollectiveId& collective,
+                                                     std::uint64_t slot) {
+  return decode_early(sender.take_early(key_of(collective, slot)));
 }
 
 void Mailbox::forget_sent(const CollectiveId& first_kept, int taker) {

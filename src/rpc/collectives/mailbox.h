@@ -49,8 +49,14 @@ class Mailbox {
 
   void offer(const CollectiveId& collective, std::uint64_t slot, int taker, CollectiveMessage message);
 
-  /// The same, and also sends it ahead if that is possible.
-  void offer_early(const CollectiveId& collective, std::uint64_t slot, int taker, CollectiveMessage message);
+  /// The same, and also sends it ahead if that is possible. A message that `may_be_withdrawn` is only
+  /// announced.
+  void offer_early(const CollectiveId& collective, std::uint64_t slot, int taker, CollectiveMessage message,
+                   bool may_be_withdrawn = false);
+
+  /// The message, if it has been sent ahead and has arrived.
+  static std::optional<CollectiveMessage> find_early(Link& sender, const CollectiveId& collective,
+                                                     std::uint64_t slot);
 
   /// Blocks for a moment, for a message that its sender may have given to offer_early().
   static std::optional<CollectiveMessage> await_early(Link& sender, const CollectiveId& collective,

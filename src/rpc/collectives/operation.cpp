@@ -63,6 +63,7 @@ void Operation::start(bool caller_waits) {
       pool_->activity());  // Before open() checks for shutdown(), which then waits for it.
   const std::shared_ptr<Operation> self = shared_from_this();
   id_ = mailbox_->open(members_, [self](const Error& cause) { self->interrupt(cause); });
+  caller_waits_ = caller_waits;
   claim();
   array_in_use_ = std::shared_ptr<const void>(this, [self](const void*) {
     self->request_.array_owner.reset();
@@ -241,8 +242,9 @@ void Operation::hear_child(Exchange& exchange, int rank, CollectiveMessage messa
 
 void Operation::tell_parent(Exchange& exchange) {
   if (std::exchange(exchange.has_told_parent, true)) return;
+  // A collective that can be cancelled keeps its message, so that a cancel fails the others too.
   mailbox_->offer_early(id_, exchange.slot, rank_at(tree_parent(members_->position)),
-                        std::move(exchange.message));
+                        std::move(exchange.message), !caller_waits_);
 }
 
 void Operation::hear_parent(Exchange& exchange, CollectiveMessage message) {
@@ -430,8 +432,15 @@ Future<CollectiveMessage> Operation::take(int rank, std::uint64_t slot) {
 Future<CollectiveMessage> Operation::take_watched(int rank, std::uint64_t slot) {
   const Future<CollectiveMessage> call = watched_takes_.emplace_back(take(rank, slot));
   const auto watched = std::make_shared<ValueState<CollectiveMessage>>(pool_);
-  call.state().when_done(make_task([call, watched, self = shared_from_this()] {
+  const std::shared_ptr<Link> link = mailbox_->worker().links().to(rank).shared_from_this();
+  call.state().when_done(make_task([call, watched, link, slot, self = shared_from_this()] {
     try {
+      // A member that has sent its message ahead may have left by now.
+      if (std::optional<CollectiveMessage> early =
+              call.state().error() ? Mailbox::find_early(*link, self->id_, slot) : std::nullopt) {
+        watched->set(std::move(*early));
+        return;
+      }
       CollectiveMessage message = call.get();
       if (message.failure) throw error_in(*message.failure);
       watched->set(std::move(message));

@@ -115,6 +115,7 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
   std::shared_ptr<Mailbox> mailbox_;
   CollectiveRequest request_;
   CollectiveId id_;
+  bool caller_waits_ = false;
   std::optional<Exchange> opening_;
   std::vector<Payload> values_;
   std::vector<Future<CollectiveMessage>> watched_takes_;

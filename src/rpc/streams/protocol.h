@@ -5,7 +5,7 @@
 #include "rpc/calls/pull_function.h"
 
 // A stream between workers is made of calls by its consumer. The call that opens it has an empty result, and
-// its id is the stream's id on that connection. A stream ends with its connection. docs/wire-formats.md has
+// its id is the stream's id on that connection. A stream ends with its connection. docs/streams.md has
 // the details.
 namespace rollcall::detail {
 

@@ -34,6 +34,7 @@ class ServedStream final : public OpenStream, public std::enable_shared_from_thi
       call_ = call;
     }
     dispatcher().pool().streams().add({session_.get(), id_}, shared_from_this());
+    call->note_stream_start();
     if (session_->is_closed()) close();
     source_->serve(call, std::min(Batch::kMostBytes, dispatcher().limits().call_bytes / 2));
     if (dispatcher().stage() == Dispatcher::Stage::withdrawing) stop_producing();

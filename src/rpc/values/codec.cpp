@@ -39,7 +39,14 @@ void Writer::write_array(std::span<const std::byte> bytes, std::size_t alignment
 std::span<const std::byte> Reader::read_array(std::uint64_t count, std::size_t element_size) {
   read_bytes(padding_for(part_start_ + position_, element_size));
   if (count > remaining() / element_size) fail("an array is longer than the bytes that hold it");
-  return read_bytes(count * element_size);
+  const std::span<const std::byte> bytes = read_bytes(count * element_size);
+  const std::size_t alignment = std::min(element_size, alignof(std::max_align_t));
+  if (part_index_ == 0 || reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0) return bytes;
+  // In a payload that has never been sent, as a local stream's, what follows a splice is out of place.
+  const std::shared_ptr<std::byte> copy = detail::allocate_aligned_block(bytes.size());
+  std::ranges::copy(bytes, copy.get());
+  joined_ = copy;
+  return {copy.get(), bytes.size()};
 }
 
 void Reader::enter_next_part() {

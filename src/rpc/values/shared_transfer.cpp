@@ -45,6 +45,7 @@ std::vector<SharedSplice> lend_shared_arrays(const Payload& payload, const std::
   OwnSharedBlocks* const blocks = OwnSharedBlocks::instance();
   std::vector<SharedSplice> splices;  // Their positions are first the indexes of their parts.
   for (std::size_t index = 1; blocks != nullptr && index < payload.part_count(); index += 2) {
+    if (payload.part(index).size() < Payload::kLarge) continue;
     if (const auto array = blocks->lend(payload.part(index), sink)) splices.push_back({index, *array});
   }
   auto next = splices.begin();
