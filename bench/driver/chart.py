@@ -21,7 +21,9 @@ def panel(row: Row, left: int, top: int) -> list[str]:
     higher = row["higher_is_better"]
     medians = {name: figure["median"] for name, figure in row["systems"].items()}
     scale = BAR_WIDTH / (max(medians.values()) or 1)
-    measure = f"{heading(row).removeprefix(row['title']).lstrip(', ')}: {'more' if higher else 'less'} is better"
+    measure = (
+        f"{heading(row).removeprefix(row['title']).lstrip(', ')}: {'more' if higher else 'less'} is better"
+    )
     parts = [text(left, top, row["title"], 'font-weight="bold"'), text(left, top + LINE, measure, GREY)]
     for place, name in enumerate(sorted(medians, key=medians.__getitem__, reverse=higher), 2):
         x, y, width = left + LABEL_WIDTH, top + place * LINE, max(medians[name] * scale, 1)
@@ -44,9 +46,7 @@ def draw(results: Results) -> str:
         for column, row in enumerate(band):
             parts += panel(row, 16 + column * PANEL_WIDTH, top)
         top += (max(len(row["systems"]) for row in band) + 3) * LINE
-    parts.append(
-        text(16, top, f"{results['machine']}; medians of {results['rounds']} rounds", GREY)
-    )
+    parts.append(text(16, top, f"{results['machine']}; medians of {results['rounds']} rounds", GREY))
     size = f'width="{32 + COLUMNS * PANEL_WIDTH}" height="{top + LINE}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     return "\n".join([opening, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])

@@ -152,17 +152,28 @@ SMALL_COLLECTIVES = [
         workers=workers,
     )
     for workers in (2, 4)
-    for kind, title, size in (("small_all_reduce", "all_reduce of 16 floats", 64), ("barrier", "A barrier", 0))
-]
-# Each of these times its own yardstick, in turns.
-SHAPES = [
-    Workload(name, title, name, (Metric(key, unit, higher), Metric("ratio", ratio, is_gain)), systems)
-    for name, title, key, unit, higher, ratio, is_gain, systems in (
-        ("named_arrays", "2,000 arrays of 32 KiB", "bandwidth", "GB/s", True, "of one array's rate", True, LANES),
-        ("shared_tensor", "A shared tensor of 64 MiB", "p50", "µs", False, "copies' speed", True, (SHM,)),
-        ("stream", "Small items in a stream", "rate", "thousand/s", True, "of pipelined calls", True, LANES),
-        ("crowded", "Calls beside four busy processes", "rate", "thousand/s", True, "times as slow", False, LANES),
+    for kind, title, size in (
+        ("small_all_reduce", "all_reduce of 16 floats", 64),
+        ("barrier", "A barrier", 0),
     )
+]
+
+
+def with_yardstick(name: str, title: str, figure: Metric, ratio: Metric, *systems: str) -> Workload:
+    """A workload that times its own yardstick, and reports the ratio."""
+    return Workload(name, title, name, (figure, ratio), systems)
+
+
+def gain(unit: str) -> Metric:
+    return Metric("ratio", unit, higher_is_better=True)
+
+
+ITEMS = Metric("rate", "thousand items/s", higher_is_better=True)
+SHAPES = [
+    with_yardstick("named_arrays", "2,000 arrays of 32 KiB", BANDWIDTH, gain("of one array's rate"), *LANES),
+    with_yardstick("shared_tensor", "A shared tensor of 64 MiB", P50, gain("times a copy's speed"), SHM),
+    with_yardstick("stream", "Small items in a stream", ITEMS, gain("times pipelined calls"), *LANES),
+    with_yardstick("crowded", "Beside four busy processes", RATE, Metric("ratio", "times as slow"), *LANES),
 ]
 BESIDE = [
     Workload(name, f"Small calls beside {what}", f"{name} bytes={64 * MIB}", (P99, SHARE), LANES)
@@ -209,7 +220,13 @@ WORKLOADS = [
     *SWEEP.values(),
     *SHAPES,
     Workload("paced", "One call a millisecond", "paced", (Metric("cpu", "µs a call"),), (*LANES, *SOCKET)),
-    Workload("busy_handlers", "Pipelined handlers of 20 µs", "busy_handlers", (Metric("cores", "cores", True),), LANES),
+    Workload(
+        "busy_handlers",
+        "Pipelined handlers of 20 µs",
+        "busy_handlers",
+        (Metric("cores", "cores", True),),
+        LANES,
+    ),
     *SMALL_COLLECTIVES,
     *BESIDE,
     *ALL_REDUCE,

@@ -102,7 +102,9 @@ def judge_all(targets: list[Target], rows: list[Row]) -> list[Verdict]:
     for target in targets:
         if verdict := judge(target, rows):
             groups.setdefault((target.group, target.system) if target.group else target, []).append(verdict)
-    return [min(group, key=lambda v: v["value"] if v["is_least"] else -v["value"]) for group in groups.values()]
+    return [
+        min(group, key=lambda v: v["value"] if v["is_least"] else -v["value"]) for group in groups.values()
+    ]
 
 
 def number(value: float) -> str:

@@ -63,6 +63,7 @@ class Stream {
     mutable std::optional<T> item_;
   };
 
+  // NOLINTNEXTLINE(readability-identifier-naming): the language gives it this name.
   struct promise_type : detail::GeneratorBase {
     Stream get_return_object() {
       return Stream(open(std::coroutine_handle<promise_type>::from_promise(*this)));

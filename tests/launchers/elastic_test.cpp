@@ -196,9 +196,8 @@ TEST(ElasticRun, AllNodesEndAlike) {
   const StoreElsewhere store;
   Process sleeper(store.node(0, {"--max-restarts", "1", "sh", "-c", "echo ready; exec sleep 60"}),
                   kQuickToLose);
-  Process failing(store.node(1, {"--max-restarts", "1", "sh", "-c",
-                                 "trap 'exit 5' USR1; echo $ROLLCALL_ATTEMPT is up; "
-                                 "sleep 60 & wait"}));
+  const std::string script = "trap 'exit 5' USR1; echo $ROLLCALL_ATTEMPT is up; sleep 60 & wait";
+  Process failing(store.node(1, {"--max-restarts", "1", "sh", "-c", script}));
   // A node that has started no worker yet prints only the cause, without a summary.
   sleeper.await("ready");
   for (const int attempt : {0, 1}) {

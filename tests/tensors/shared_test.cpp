@@ -52,7 +52,7 @@ INSTANTIATE_TEST_SUITE_P(Over, ASharedTensor, every_transport(), name_of_transpo
 
 TEST_P(ASharedTensor, IsCopiedOnlyWhereThereIsNoSharedMemory) {
   LocalJob& job = start(2);
-  const Tensor sent = shared_tensor(3);
+  Tensor sent = shared_tensor(3);
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(sent.data()) % 64, 0U);
   for (const int rank : {0, 1}) {
     Tensor kept;

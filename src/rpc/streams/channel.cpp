@@ -17,7 +17,7 @@ class ChannelQueue final : public ItemQueue {
                 "this Channel's stream() has been taken already; a stream has one consumer");
   }
 
-  void serve(std::shared_ptr<IncomingCall> call, std::uint64_t most_bytes) override {
+  void serve(const std::shared_ptr<IncomingCall>& call, std::uint64_t most_bytes) override {
     const WorkerInfo& caller = call->session().caller();
     const MutexLock lock(mutex_);
     most_bytes_ = most_bytes;

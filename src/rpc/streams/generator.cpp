@@ -13,10 +13,10 @@ class Generator final : public ItemQueue, public std::enable_shared_from_this<Ge
  public:
   explicit Generator(std::coroutine_handle<> coroutine) : coroutine_(coroutine) {}
 
-  void serve(std::shared_ptr<IncomingCall> call, std::uint64_t most_bytes) override {
+  void serve(const std::shared_ptr<IncomingCall>& call, std::uint64_t most_bytes) override {
     MutexLock lock(mutex_);
     most_bytes_ = most_bytes;
-    if (!has_ended_) call_.swap(call);
+    if (!has_ended_) call_ = call;
     wake_producer(lock);
   }
 

@@ -31,7 +31,7 @@ class StreamSource {
 
   /// Says that the consumer is the remote caller of `call`, and that a batch should have `most_bytes` at
   /// most. The source keeps `call` for as long as the function's code may run.
-  virtual void serve(std::shared_ptr<IncomingCall> /*call*/, std::uint64_t /*most_bytes*/) {}
+  virtual void serve(const std::shared_ptr<IncomingCall>& /*call*/, std::uint64_t /*most_bytes*/) {}
 
   /// Says who reads, which decides whether shutdown() waits for the stream. `by_pool` is true for a handler
   /// or continuation. `pending` is the future that waits for an item, if there is one.

@@ -57,7 +57,7 @@ const Scenario kForkWithShared("fork_with_shared", [] {
 });
 
 const Scenario kSharedOutlivesTheDead("shared_outlives_the_dead", [] {
-  const Numbers weights = shared_numbers(5);
+  Numbers weights = shared_numbers(5);
   rc::serve(kMake, [&](int) { return weights; });
   rc::serve(kDieNow, [] { ::raise(SIGKILL); });
   rc::init_rpc();
