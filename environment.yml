@@ -8,7 +8,6 @@ dependencies:
   - cli11
   - cmake >=3.22
   - cxx-compiler
-  - dlpack
   - gmock
   - gtest
   - libcurl

@@ -15,7 +15,6 @@
 #include "rpc/objects/object_table.h"
 #include "rpc/transports/transports.h"
 #include "rpc/values/blocks.h"
-#include "rpc/values/shared_transfer.h"
 
 namespace rollcall::detail {
 
@@ -210,7 +209,6 @@ void Runtime::leave() {
   if (control_) control_->abandon();
   store_is_useless_.request_stop();
   if (links_) links_->close_all(Error(ErrorCode::not_initialized, "this worker has left the job"));
-  pool_->streams().close_all();
   pool_->wait_for_tasks();
   // The port closes before the lanes, so that a peer whose lane breaks finds this worker gone.
   if (control_) {
@@ -237,7 +235,7 @@ std::shared_ptr<FutureState> Runtime::call(const Target& target, const FunctionN
   const int rank = rank_of(target);
   const TimePoint deadline = deadline_of(target);
   Link& link = links_->to(rank);
-  if (link.is_to_self()) deliver_in_process(arguments);
+  if (link.is_to_self()) arguments.flatten();
 
   // The call is counted before takes_new_work_ is read, so draining either sees it or refuses it.
   Activity::Unit unit(pool_->activity());

@@ -6,8 +6,6 @@
 #include <cstdint>
 #include <memory>
 
-#include "base/system.h"
-
 namespace rollcall::detail {
 
 /// One direction of a shared-memory lane. The peer can write anything here, so whatever is read is checked.
@@ -56,14 +54,7 @@ struct UnmapRegion {
 };
 using MappedRegion = std::unique_ptr<ShmRegion, UnmapRegion>;
 
-/// Sends one byte with a descriptor attached, without blocking. False if that has failed.
-bool send_descriptor(int socket, int descriptor);
-
-/// Reads and drops a few bytes, and returns what recv() does without blocking. It stops after a byte that has
-/// a descriptor attached, and stores that.
-ssize_t receive_descriptor(int socket, Fd& descriptor);
-
-// The rest throw `unavailable`.
+// All three throw `unavailable`.
 
 /// The pid at the other end of a Unix socket, or 0 if it is not visible here. It must belong to the same
 /// user.
@@ -74,7 +65,5 @@ MappedRegion send_new_region(int socket);
 
 /// Maps the region that waits on the socket.
 MappedRegion receive_region(int socket);
-
-[[noreturn]] void throw_no_memory_arrived();
 
 }  // namespace rollcall::detail
