@@ -39,11 +39,11 @@ target_link_libraries(rollcall_store PUBLIC Threads::Threads
 rollcall_add_library(rollcall rollcall)
 target_link_libraries(rollcall PUBLIC rollcall_store PRIVATE CapnProto::capnp-rpc)
 
-# The part of that library which no call runs through. Optimising it for size makes a small program a tenth smaller.
+# The part of that library whose speed matters little to a call. Optimising it for size makes a small program a tenth smaller.
 add_library(rollcall_cold OBJECT)
 rollcall_set_library_options(rollcall_cold)
 target_compile_options(rollcall_cold PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-Os>)
-target_link_libraries(rollcall_cold PRIVATE rollcall_store CapnProto::capnp)
+target_link_libraries(rollcall_cold PRIVATE rollcall_store CapnProto::capnp-rpc)
 add_dependencies(rollcall_cold rollcall_generated)
 target_sources(rollcall PRIVATE $<TARGET_OBJECTS:rollcall_cold>)
 

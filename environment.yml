@@ -8,6 +8,7 @@ dependencies:
   - cli11
   - cmake >=3.22
   - cxx-compiler
+  - dlpack
   - gmock
   - gtest
   - libcurl

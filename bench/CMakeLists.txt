@@ -16,6 +16,7 @@ function(rollcall_add_benchmark name source)
 endfunction()
 
 rollcall_add_benchmark(rollcall rollcall.cpp rollcall::rollcall)
+target_sources(bench_rollcall PRIVATE shapes.cpp)
 rollcall_add_benchmark(c10d c10d.cpp rollcall::store)
 
 rollcall_add_benchmark(startup startup.cpp rollcall::rollcall)

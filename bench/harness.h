@@ -40,6 +40,13 @@ void check(bool correct, const char* what);
 
 double percentile(std::vector<double> samples, double fraction);
 
+template <class Action>
+double seconds_of(Action action) {
+  const auto start = Clock::now();
+  action();
+  return Seconds(Clock::now() - start).count();
+}
+
 /// Fills an array with a pattern that depends on `seed`, and asks checksum() to read all of it.
 void fill_array(std::span<Word> array, Word seed);
 
@@ -74,12 +81,19 @@ class Client {
   std::vector<Word> argument_;
 };
 
-/// Runs round_trip, pipelined, argument or result. Calls `ready` between warming up and timing.
+/// Runs round_trip, pipelined, paced, argument or result. Calls `ready` between warming up and timing.
 void measure(
     Client& client, const Cell& cell, const std::function<void()>& ready = [] {});
 
 /// Runs all_reduce. `sum` replaces an array of floats with the sum of every worker's.
 void measure_all_reduce(const Cell& cell, int rank, const std::function<void(std::span<float>)>& sum);
+
+/// Runs small_all_reduce or barrier, which `collective` performs. Its array is empty for a barrier.
+void measure_small_collective(const Cell& cell, int rank,
+                              const std::function<void(std::span<float>)>& collective);
+
+/// The processor time that the processes of run_workers() have used so far, together. For any of them.
+Seconds cpu_time_of_workers();
 
 /// A process's place among the cell's workers, which form pairs: an even rank calls the next rank.
 class Seat {

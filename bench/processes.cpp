@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <stdexcept>
 
 #include "harness.h"
@@ -71,7 +72,25 @@ struct Seat::Shared {
   pthread_barrier_t everyone;
   pthread_barrier_t clients;
   std::array<int, kMostWorkers / 2> ports;
+  std::array<pid_t, kMostWorkers> pids;
 };
+
+namespace {
+const Seat::Shared* shared_by_workers = nullptr;
+}  // namespace
+
+Seconds cpu_time_of_workers() {
+  check(shared_by_workers != nullptr, "the way that the workers were started");
+  Seconds total{0};
+  for (const pid_t pid : shared_by_workers->pids) {
+    if (pid == 0) break;
+    clockid_t clock = 0;
+    timespec time{};
+    check(clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &time) == 0, "a worker's clock");
+    total += std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  }
+  return total;
+}
 
 int Seat::exchange_ports(int port) {
   if (is_server()) shared_.ports.at(rank_ / 2) = port;
@@ -99,6 +118,8 @@ void run_workers(const Cell& cell, const std::function<void(Seat&)>& body) {
     check(pid >= 0, "fork's result");
     if (pid > 0) continue;
     prctl(PR_SET_PDEATHSIG, SIGKILL);  // This is what ends the rest after a failure.
+    shared.pids.at(rank) = getpid();
+    shared_by_workers = &shared;
     Seat seat(rank, shared);
     std::exit(exit_code_of([&] { body(seat); }));
   }

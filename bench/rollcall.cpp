@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "harness.h"
+#include "shapes.h"
 
 namespace bench {
 namespace {
@@ -57,13 +58,6 @@ class RollcallClient : public Client {
   std::vector<rollcall::Future<int>> calls_;
   rollcall::Buffer<Word> result_;
 };
-
-template <class Action>
-double seconds_of(Action action) {
-  const auto start = Clock::now();
-  action();
-  return Seconds(Clock::now() - start).count();
-}
 
 // A number from /proc/self/status, where sizes are in KiB.
 double process_status(const std::string& field) {
@@ -149,6 +143,7 @@ void run(const Cell& cell) {
   const LoopbackSocket master;
   run_workers(cell, [&](Seat& seat) {
     serve_all(cell);
+    serve_shapes();
     rollcall::init_rpc({.rank = seat.rank(),
                         .world_size = cell.workers,
                         .master_endpoint = "127.0.0.1:" + std::to_string(master.port),
@@ -158,17 +153,26 @@ void run(const Cell& cell) {
       measure_idle(cell, seat);
     } else if (cell.workload == "all_reduce") {
       measure_all_reduce(cell, seat.rank(), [](std::span<float> array) { rollcall::all_reduce(array); });
+    } else if (cell.workload == "small_all_reduce") {
+      measure_small_collective(cell, seat.rank(),
+                               [](std::span<float> array) { rollcall::all_reduce(array); });
+    } else if (cell.workload == "barrier") {
+      measure_small_collective(
+          cell, seat.rank(),
+          [world = rollcall::current_agent().world()](std::span<float>) { world.barrier(); });
     } else if (cell.workload == "regroup") {
       measure_regroup(cell);
     } else if (cell.workload == "peak_memory") {
       measure_peak_memory(client, cell, seat);
     } else if (!seat.is_server() && cell.workload.starts_with("beside_")) {
       measure_beside(client, cell);
-    } else if (!seat.is_server()) {
+    } else if (!seat.is_server() && !measure_shape(cell, seat.rank() + 1)) {
       measure(client, cell, [&] { seat.wait_for_clients(); });
     }
     // A small collective calls only a worker's neighbours in its tree, and rank 1 is one of rank 0's.
-    if (cell.workload == "regroup" ? seat.rank() == 0 : !seat.is_server())
+    const bool is_small_collective =
+        cell.workload == "regroup" || cell.workload == "small_all_reduce" || cell.workload == "barrier";
+    if (is_small_collective ? seat.rank() == 0 : !seat.is_server())
       check(rollcall::transport_to(seat.rank() + 1) == cell.variant, "the transport in use");
     rollcall::shutdown();
   });

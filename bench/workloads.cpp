@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <stdexcept>
+#include <thread>
 
 #include "harness.h"
 
@@ -81,7 +82,10 @@ void measure(Client& client, const Cell& cell, const std::function<void()>& read
     ready();
     return repeat(cell.seconds, 3, step);
   };
-  const double gigabytes = static_cast<double>(cell.bytes) / 1e9;
+  const auto report_transfer = [&](const std::vector<double>& times) {
+    report("bandwidth", per_second(times) * static_cast<double>(cell.bytes) / 1e9);
+    report("p50", percentile(times, 0.5) * 1e6);
+  };
   check(client.add(2, 3) == 5, "the first sum");
 
   if (cell.workload == "round_trip") {
@@ -96,6 +100,16 @@ void measure(Client& client, const Cell& cell, const std::function<void()>& read
       for (int i = 0; i < static_cast<int>(sums.size()); ++i) check(sums[i] == round + i, "a pipelined sum");
     });
     report("rate", per_second(times) * sums.size() / 1e3);
+  } else if (cell.workload == "paced") {
+    auto next = Clock::now();
+    const auto call_on_time = [&](int i) {
+      std::this_thread::sleep_until(next += std::chrono::milliseconds(1));
+      check(client.add(i, 3) == i + 3, "a sum");
+    };
+    repeat(cell.seconds, 1, call_on_time);
+    const Seconds before = cpu_time_of_workers();
+    const auto calls = static_cast<double>(repeat(2 * cell.seconds, 1, call_on_time).size());
+    report("cpu", (cpu_time_of_workers() - before).count() / calls * 1e6);
   } else if (cell.workload == "argument") {
     const std::span<Word> array = client.make_argument(cell.words());
     fill_array(array, 7);
@@ -105,7 +119,7 @@ void measure(Client& client, const Cell& cell, const std::function<void()>& read
     };
     put(-1);
     array.front() = kSampleStep;
-    report("bandwidth", per_second(time(put)) * gigabytes);
+    report_transfer(time(put));
   } else if (cell.workload == "result") {
     check(std::ranges::equal(client.get(1), result_array(cell, 1)), "the first result");
     const std::array expected{sum_every(result_array(cell, 0), kSampleStep),
@@ -114,7 +128,7 @@ void measure(Client& client, const Cell& cell, const std::function<void()>& read
       const std::span<const Word> result = client.get(i % 2);
       check(result.size() == cell.words() && sum_every(result, kSampleStep) == expected[i % 2], "a result");
     });
-    report("bandwidth", per_second(times) * gigabytes);
+    report_transfer(times);
   } else {
     throw std::runtime_error("unknown workload '" + cell.workload + "'");
   }
@@ -137,6 +151,20 @@ void measure_all_reduce(const Cell& cell, int rank, const std::function<void(std
       check(std::abs(array[i] / (pattern(i) * factor) - 1) < 1e-5, "a sum");
   }
   report("time", percentile(times, 0.5) * 1e3);
+}
+
+void measure_small_collective(const Cell& cell, int rank,
+                              const std::function<void(std::span<float>)>& collective) {
+  constexpr std::size_t kCalls = 2000;  // A number, not a time, since all workers must make equally many.
+  std::vector<float> array(cell.bytes / sizeof(float));
+  const auto step = [&](int i) {
+    std::ranges::fill(array, static_cast<float>(i + rank));
+    collective(array);
+    const int sum = cell.workers * i + cell.workers * (cell.workers - 1) / 2;
+    check(std::ranges::count(array, static_cast<float>(sum)) == std::ssize(array), "a sum");
+  };
+  repeat(Seconds(0), kCalls / 10, step);
+  report("time", 1e6 / per_second(repeat(Seconds(0), kCalls, step)));
 }
 
 }  // namespace bench

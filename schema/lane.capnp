@@ -32,6 +32,16 @@ struct Entry {
 
     # From the callee, which is short of descriptors: the caller should close the lane if it has no call on it.
     pleaseClose @7;
+
+    # Arrays in shared memory that belong to the call or reply `id`, which follows without them. The payload has six
+    # 64-bit numbers for each.
+    shared @8;
+
+    # The sender will send nothing more of the shared segment `id`.
+    forgetSegment @9;
+
+    # From the callee: a result that the caller is about to ask for, and need not if it has this. `id` names it.
+    early @10;
   }
 
   kind @0 :Kind;
@@ -51,4 +61,7 @@ struct Entry {
 
   # For a reply: the call never reached the callee's queue, so the caller has its credit back.
   tookNoCredit @8 :Bool;
+
+  # The whole payload follows the frame, raw and padded to 8 bytes. It is the last entry.
+  followsFrame @9 :Bool;
 }

@@ -60,6 +60,15 @@ struct Stats {
     age @4 :Float64;
   }
 
+  struct Stream {
+    function @0 :Data;
+    peer @1 :Int32;
+    isProducer @2 :Bool;
+    awaitsProducer @3 :Bool;
+    items @4 :UInt64;
+    age @5 :Float64;
+  }
+
   worker @0 :WorkerInfo;
   pid @1 :Int32;
   state @2 :State;
@@ -73,4 +82,6 @@ struct Stats {
   incarnation @10 :Int32;
   leader @11 :Int32 = -1;
   isElastic @12 :Bool;
+  openStreams @13 :UInt64;
+  oldestStreams @14 :List(Stream);
 }

@@ -10,6 +10,7 @@ from results import FORMAT_VERSION, Results, Row, heading, number
 COLUMNS = 2
 PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH = 440, 120, 250
 LINE = 18
+GREY = 'fill="#57606a"'
 
 
 def text(x: float, y: float, words: str, attributes: str = "") -> str:
@@ -20,10 +21,11 @@ def panel(row: Row, left: int, top: int) -> list[str]:
     higher = row["higher_is_better"]
     medians = {name: figure["median"] for name, figure in row["systems"].items()}
     scale = BAR_WIDTH / (max(medians.values()) or 1)
-    parts = [
-        text(left, top, f"{heading(row)}: {'more' if higher else 'less'} is better", 'font-weight="bold"')
-    ]
-    for place, name in enumerate(sorted(medians, key=medians.__getitem__, reverse=higher), 1):
+    measure = (
+        f"{heading(row).removeprefix(row['title']).lstrip(', ')}: {'more' if higher else 'less'} is better"
+    )
+    parts = [text(left, top, row["title"], 'font-weight="bold"'), text(left, top + LINE, measure, GREY)]
+    for place, name in enumerate(sorted(medians, key=medians.__getitem__, reverse=higher), 2):
         x, y, width = left + LABEL_WIDTH, top + place * LINE, max(medians[name] * scale, 1)
         colour = "#1f6feb" if name.startswith("rollcall") else "#afb8c1"
         parts += [
@@ -35,17 +37,16 @@ def panel(row: Row, left: int, top: int) -> list[str]:
 
 
 def draw(results: Results) -> str:
-    """One panel for each row in which rollcall stands beside a peer."""
+    """One panel for each row in which rollcall stands beside a peer, apart from the sweep's many."""
     rows = [row for row in results["rows"] if not all(name.startswith("rollcall") for name in row["systems"])]
+    rows = [row for row in rows if not row["workload"].startswith("sweep_")]
     parts, top = [], 28
     for first in range(0, len(rows), COLUMNS):
         band = rows[first : first + COLUMNS]
         for column, row in enumerate(band):
             parts += panel(row, 16 + column * PANEL_WIDTH, top)
-        top += (max(len(row["systems"]) for row in band) + 2) * LINE
-    parts.append(
-        text(16, top, f"{results['machine']}; medians of {results['rounds']} rounds", 'fill="#57606a"')
-    )
+        top += (max(len(row["systems"]) for row in band) + 3) * LINE
+    parts.append(text(16, top, f"{results['machine']}; medians of {results['rounds']} rounds", GREY))
     size = f'width="{32 + COLUMNS * PANEL_WIDTH}" height="{top + LINE}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     return "\n".join([opening, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-MIB = 1 << 20
+KIB, MIB = 1 << 10, 1 << 20
 CORES = len(os.sched_getaffinity(0))
 PEERS = Path(__file__).parent.parent / "peers"
 TORCH_PYTHON = f"{os.environ.get('ROLLCALL_TORCH_PREFIX', '$ROLLCALL_TORCH_PREFIX')}/bin/python"
@@ -49,9 +49,11 @@ class System:
 
 @dataclass(frozen=True)
 class Target:
-    """With peers, `system` is at least `bound` times as good as the best of them; without, at most `bound`.
+    """With peers, `system` is at least `bound` times as good as the best of them.
 
+    Without, its figure is `bound` or better.
     With a base, which is a workload and a system, it is at most `bound` times that cell's figure.
+    Of the targets in one group, only the worst is shown.
     """
 
     workload: str
@@ -60,6 +62,7 @@ class Target:
     bound: float
     peers: tuple[str, ...] = ()
     base: tuple[str, str] | None = None
+    group: str = ""
 
 
 def mpirun(transport: str) -> Callable[[Workload], list[str]]:
@@ -127,6 +130,51 @@ BULK = [
     for size in (1, 64)
     for kind in ("argument", "result")
 ]
+SWEEP_SIZES = (64, KIB, 4 * KIB, 16 * KIB, 32 * KIB, 60_000, 64 * KIB, 256 * KIB, MIB, 8 * MIB, 64 * MIB)
+SWEEP = {
+    (kind, size): Workload(
+        f"sweep_{kind}_{size}",
+        f"{kind.capitalize()} of {size:,} bytes",
+        f"{kind} bytes={size}",
+        (P50,),
+        (*LANES, "socket-polled", *MPI),
+    )
+    for kind in ("argument", "result")
+    for size in SWEEP_SIZES
+}
+SMALL_COLLECTIVES = [
+    Workload(
+        f"{kind}_{workers}",
+        f"{title} on {workers} workers",
+        f"{kind} bytes={size}",
+        (Metric("time", "µs"),),
+        (*LANES, *MPI, "mpi-tcp"),
+        workers=workers,
+    )
+    for workers in (2, 4)
+    for kind, title, size in (
+        ("small_all_reduce", "all_reduce of 16 floats", 64),
+        ("barrier", "A barrier", 0),
+    )
+]
+
+
+def with_yardstick(name: str, title: str, figure: Metric, ratio: Metric, *systems: str) -> Workload:
+    """A workload that times its own yardstick, and reports the ratio."""
+    return Workload(name, title, name, (figure, ratio), systems)
+
+
+def gain(unit: str) -> Metric:
+    return Metric("ratio", unit, higher_is_better=True)
+
+
+ITEMS = Metric("rate", "thousand items/s", higher_is_better=True)
+SHAPES = [
+    with_yardstick("named_arrays", "2,000 arrays of 32 KiB", BANDWIDTH, gain("of one array's rate"), *LANES),
+    with_yardstick("shared_tensor", "A shared tensor of 64 MiB", P50, gain("times a copy's speed"), SHM),
+    with_yardstick("stream", "Small items in a stream", ITEMS, gain("times pipelined calls"), *LANES),
+    with_yardstick("crowded", "Beside four busy processes", RATE, Metric("ratio", "times as slow"), *LANES),
+]
 BESIDE = [
     Workload(name, f"Small calls beside {what}", f"{name} bytes={64 * MIB}", (P99, SHARE), LANES)
     for name, what in (("beside_bulk", "64 MiB calls"), ("beside_sleep", "a sleeping handler"))
@@ -169,6 +217,17 @@ WORKLOADS = [
     Workload("pipelined", "128 calls pipelined", "pipelined", (RATE,), RPC),
     *BULK,
     Workload("four_pairs", "Four pairs in round trips", "round_trip", (RATE,), (*LANES, *SOCKET), workers=8),
+    *SWEEP.values(),
+    *SHAPES,
+    Workload("paced", "One call a millisecond", "paced", (Metric("cpu", "µs a call"),), (*LANES, *SOCKET)),
+    Workload(
+        "busy_handlers",
+        "Pipelined handlers of 20 µs",
+        "busy_handlers",
+        (Metric("cores", "cores", True),),
+        LANES,
+    ),
+    *SMALL_COLLECTIVES,
     *BESIDE,
     *ALL_REDUCE,
     *REGROUP,
@@ -211,6 +270,28 @@ TARGETS = [
     Target("pipelined", "rate", SHM, 80, GRPC),
     *(Target(bulk.name, "bandwidth", TCP, 0.9, SOCKET) for bulk in BULK),
     *(Target(bulk.name, "bandwidth", SHM, 0.9, MPI) for bulk in BULK),
+    Target("result_1m", "bandwidth", SHM, 1, MPI),
+    *(
+        Target(row.name, "p50", lane, 1.25, base=(SWEEP[kind, larger].name, lane), group="cliffs")
+        for (kind, size), row in SWEEP.items()
+        for larger in SWEEP_SIZES
+        for lane in LANES
+        if larger > size
+    ),
+    *(Target(row.name, "p50", TCP, 1 / 1.3, ("socket-polled",), group="sweep") for row in SWEEP.values()),
+    *(
+        Target(row.name, "p50", SHM, 1 / 1.5, MPI, group="sweep")
+        for (_, size), row in SWEEP.items()
+        if size >= 4 * KIB
+    ),
+    *(Target("named_arrays", "ratio", lane, 0.6) for lane in LANES),
+    Target("shared_tensor", "ratio", SHM, 100),
+    *(Target("stream", "ratio", lane, 1) for lane in LANES),
+    *(Target("crowded", "ratio", lane, 6) for lane in LANES),
+    *(Target("paced", "cpu", lane, 1 / 1.5, SOCKET) for lane in LANES),
+    *(Target("busy_handlers", "cores", lane, 1.5) for lane in LANES),
+    *(Target(row.name, "time", SHM, 1 / 10, MPI) for row in SMALL_COLLECTIVES if row.workers == 2),
+    *(Target(row.name, "time", TCP, 1 / 1.5, ("mpi-tcp",)) for row in SMALL_COLLECTIVES if row.workers == 2),
     Target("four_pairs", "rate", TCP, 0.6, SOCKET),
     Target("four_pairs", "rate", SHM, 1.5, SOCKET),
     *(Target(beside.name, "share", lane, 0.2) for beside in BESIDE for lane in LANES),

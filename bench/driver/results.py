@@ -30,6 +30,7 @@ class Verdict(TypedDict):
     base: str | None  # With a base, both are multiples of that cell's figure.
     value: float
     bound: float
+    is_least: bool  # Whether `value` must reach `bound`, or else stay within it.
     met: bool
 
 
@@ -82,6 +83,7 @@ def judge(target: Target, rows: list[Row]) -> Verdict | None:
         if not ratios:
             return None
         value, peer = min(ratios)
+    is_least = peer is not None or row["higher_is_better"]
     return {
         "workload": target.workload,
         "metric": target.metric,
@@ -90,8 +92,19 @@ def judge(target: Target, rows: list[Row]) -> Verdict | None:
         "base": " ".join(target.base) if target.base else None,
         "value": value,
         "bound": target.bound,
-        "met": value >= target.bound if peer else value <= target.bound,
+        "is_least": is_least,
+        "met": value >= target.bound if is_least else value <= target.bound,
     }
+
+
+def judge_all(targets: list[Target], rows: list[Row]) -> list[Verdict]:
+    groups: dict[object, list[Verdict]] = {}
+    for target in targets:
+        if verdict := judge(target, rows):
+            groups.setdefault((target.group, target.system) if target.group else target, []).append(verdict)
+    return [
+        min(group, key=lambda v: v["value"] if v["is_least"] else -v["value"]) for group in groups.values()
+    ]
 
 
 def number(value: float) -> str:
@@ -101,7 +114,7 @@ def number(value: float) -> str:
 def heading(row: Row) -> str:
     key = (
         ""
-        if row["metric"] in ("rate", "bandwidth", "threads", "share", "connections")
+        if row["metric"] in ("rate", "bandwidth", "threads", "share", "connections", "cores", "time")
         else f", {row['metric']}"
     )
     return f"{row['title']}{key} ({row['unit']})"
@@ -130,9 +143,9 @@ def verdict_table(verdicts: list[Verdict]) -> str:
     lines = [["Workload", "System", "Target", "Measured", "Verdict"]]
     for v in verdicts:
         bound, value = number(v["bound"]), number(v["value"])
-        cells = (
-            [f"{bound}x as fast as {v['peer']}", f"{value}x"] if v["peer"] else [f"at most {bound}", value]
-        )
+        cells = [f"at {'least' if v['is_least'] else 'most'} {bound}", value]
+        if v["peer"]:
+            cells = [f"{bound}x as fast as {v['peer']}", f"{value}x"]
         if v["base"]:
             cells = [f"at most {bound}x {v['base']}", f"{value}x"]
         lines.append([f"{v['workload']} {v['metric']}", v["system"], *cells, "met" if v["met"] else "MISSED"])

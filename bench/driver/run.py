@@ -18,7 +18,7 @@ from pathlib import Path
 
 import chart
 from plan import CORES, SYSTEMS, TARGETS, WORKLOADS, System, Workload
-from results import FORMAT_VERSION, Results, as_text, judge, make_row
+from results import FORMAT_VERSION, Results, as_text, judge_all, make_row
 
 CELL_TIME_LIMIT = 120
 
@@ -86,7 +86,7 @@ def measure(workloads: list[Workload], systems: list[System], options: argparse.
         "machine": describe_machine(),
         "rounds": options.rounds,
         "rows": rows,
-        "targets": [verdict for target in TARGETS if (verdict := judge(target, rows))],
+        "targets": judge_all(TARGETS, rows),
         "failures": list(failures.values()),
     }
 

@@ -1,5 +1,5 @@
 // Open MPI's plain sends and receives between two ranks, into memory that is ready for them. This is not RPC:
-// it is the mark for what a transport can do. Also its MPI_Allreduce, in place.
+// it is the mark for what a transport can do. Also its MPI_Allreduce, in place, and MPI_Barrier.
 
 #include <mpi.h>
 
@@ -66,11 +66,16 @@ void run(const Cell& cell) {
   MPI_Init(nullptr, nullptr);
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  const auto sum = [](std::span<float> array) {
+    MPI_Allreduce(MPI_IN_PLACE, array.data(), static_cast<int>(array.size()), MPI_FLOAT, MPI_SUM,
+                  MPI_COMM_WORLD);
+  };
   if (cell.workload == "all_reduce") {
-    measure_all_reduce(cell, rank, [](std::span<float> array) {
-      MPI_Allreduce(MPI_IN_PLACE, array.data(), static_cast<int>(array.size()), MPI_FLOAT, MPI_SUM,
-                    MPI_COMM_WORLD);
-    });
+    measure_all_reduce(cell, rank, sum);
+  } else if (cell.workload == "small_all_reduce") {
+    measure_small_collective(cell, rank, sum);
+  } else if (cell.workload == "barrier") {
+    measure_small_collective(cell, rank, [](std::span<float>) { MPI_Barrier(MPI_COMM_WORLD); });
   } else if (rank == 0) {
     MpiClient client(cell);
     measure(client, cell);

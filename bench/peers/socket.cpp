@@ -23,6 +23,8 @@ class Stream {
   Stream(int fd, const Cell& cell) : fd_(fd), flags_(cell.variant == "polled" ? MSG_DONTWAIT : MSG_WAITALL) {
     const int on = 1;
     check(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0, "the connection");
+    // Where BBR is the default, its pacing would hold results to half the speed of arguments.
+    check(setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", 4) == 0, "the congestion control");
   }
   Stream(const Stream&) = delete;
   ~Stream() { close(fd_); }

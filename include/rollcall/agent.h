@@ -262,14 +262,14 @@ class Agent {
     return world().local_host_gather(value);
   }
 
-  void broadcast_into(detail::Contiguous auto&& data, int root) { world().broadcast_into(data, root); }
-  void all_reduce(detail::Contiguous auto&& data, ReduceOp op = ReduceOp::sum) {
+  void broadcast_into(detail::ArrayOrTensor auto&& data, int root) { world().broadcast_into(data, root); }
+  void all_reduce(detail::ArrayOrTensor auto&& data, ReduceOp op = ReduceOp::sum) {
     world().all_reduce(data, op);
   }
 
-  template <detail::Contiguous Range>
-  Future<void> all_reduce_async(Range&& data, ReduceOp op = ReduceOp::sum) {
-    return world().all_reduce_async(std::forward<Range>(data), op);
+  template <detail::ArrayOrTensor Array>
+  Future<void> all_reduce_async(Array&& data, ReduceOp op = ReduceOp::sum) {
+    return world().all_reduce_async(std::forward<Array>(data), op);
   }
 
   /// For the library's own use.

@@ -10,8 +10,17 @@
 namespace rollcall {
 namespace detail {
 
-/// Memory for `count` elements of `size` bytes, aligned to 16 and not zero-filled. Large blocks are recycled.
+inline constexpr std::size_t kBlockAlignment = 64;
+
+/// Memory for `count` elements of `size` bytes, not zero-filled. It is aligned to 16, and from 1 KiB on to
+/// kBlockAlignment. Large blocks are recycled.
 std::shared_ptr<std::byte> allocate_block(std::size_t count, std::size_t size = 1);
+
+/// The same, but always aligned to kBlockAlignment.
+std::shared_ptr<std::byte> allocate_aligned_block(std::size_t bytes);
+
+/// The same in shared memory, unless it is under 64 KiB.
+std::shared_ptr<std::byte> allocate_shared_block(std::size_t count, std::size_t size = 1);
 
 }  // namespace detail
 
@@ -40,6 +49,14 @@ class Buffer {
     std::swap(elements_, other.elements_);
     std::swap(size_, other.size_);
     return *this;
+  }
+
+  /// A buffer that reaches workers on this host without any copy: they map its pages, copy-on-write. So it
+  /// must never be written to again once it has been sent, even after the call has ended. The elements are
+  /// not zero-filled. Throws `unavailable` if the system gives no shared memory.
+  static Buffer shared(std::size_t size) {
+    const std::shared_ptr<std::byte> block = detail::allocate_shared_block(size, sizeof(T));
+    return adopt({reinterpret_cast<const T*>(block.get()), size}, block);
   }
 
   static Buffer copy_of(std::span<const T> elements) {

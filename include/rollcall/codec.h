@@ -57,7 +57,9 @@ concept HasBuiltInCodec = requires {
 class Writer {
  public:
   /// With `may_borrow`, large arrays are referred to, and must outlive the payload.
-  Writer(detail::Payload& payload, bool may_borrow) : payload_(payload), may_borrow_(may_borrow) {}
+  /// With `is_sent_at_once`, nothing changes the values before their bytes have been sent or copied.
+  Writer(detail::Payload& payload, bool may_borrow, bool is_sent_at_once = false)
+      : payload_(payload), may_borrow_(may_borrow), is_sent_at_once_(is_sent_at_once) {}
 
   /// Writes a value of any supported type.
   template <class T>
@@ -81,16 +83,18 @@ class Writer {
 
   /// For the library's own use.
   detail::Payload& payload() const { return payload_; }
+  bool is_sent_at_once() const { return is_sent_at_once_; }
 
  private:
   detail::Payload& payload_;
   bool may_borrow_;
+  bool is_sent_at_once_;
 };
 
 /// Where a codec takes a value from. Reading past the end throws invalid_argument.
 class Reader {
  public:
-  explicit Reader(const detail::Payload& payload) : payload_(payload), bytes_(payload.bytes()) {}
+  explicit Reader(const detail::Payload& payload) : payload_(payload), part_(payload.part(0)) {}
 
   /// Reads a value of any supported type.
   template <class T>
@@ -100,14 +104,18 @@ class Reader {
 
   /// The next `size` bytes. Copy what must outlive decode().
   std::span<const std::byte> read_bytes(std::size_t size) {
-    if (size > remaining()) fail("it ends too early");
-    return bytes_.subspan(std::exchange(position_, position_ + size), size);
+    if (size > part_.size() - position_) [[unlikely]]
+      return read_from_next_parts(size);
+    return part_.subspan(std::exchange(position_, position_ + size), size);
   }
+
+  /// Passes over the next `size` bytes.
+  void skip(std::size_t size);
 
   /// The counterpart of write_array(), for `count` elements whose size is also their alignment.
   std::span<const std::byte> read_array(std::uint64_t count, std::size_t element_size);
 
-  std::size_t remaining() const { return bytes_.size() - position_; }
+  std::size_t remaining() const { return payload_.size() - part_start_ - position_; }
 
   /// Throws invalid_argument: the bytes are not a value of the type.
   [[noreturn]] void fail(std::string_view problem);
@@ -117,7 +125,8 @@ class Reader {
     if (remaining() != 0) fail("bytes are left over");
   }
 
-  /// What keeps the bytes alive, or null where sharing `size` of them would pin much more than that.
+  /// What keeps the bytes that were read last alive, or null where sharing `size` of them would pin much more
+  /// than that.
   std::shared_ptr<const void> owner_for(std::size_t size) const;
 
   /// For the library's own use.
@@ -137,9 +146,17 @@ class Reader {
   };
 
  private:
+  std::span<const std::byte> read_from_next_parts(std::size_t size);
+  void enter_next_part();
+
   const detail::Payload& payload_;
-  std::span<const std::byte> bytes_;
-  std::size_t position_ = 0;
+  std::span<const std::byte> part_;  // Most payloads have only one.
+  std::size_t position_ = 0;         // Within the part.
+  std::size_t part_start_ = 0;
+  std::size_t part_index_ = 0;
+  std::shared_ptr<std::byte>
+      joined_;  // A copy of the bytes that were read last, if they could not be viewed in place.
+  mutable std::size_t copied_ = 0;  // The bytes of medium arrays that owner_for() has given no owner.
   int depth_ = 0;
   bool failed_ = false;
 };
@@ -157,6 +174,10 @@ template <class T>
 inline constexpr bool kIsView<std::span<T>> = true;
 template <>
 inline constexpr bool kIsView<std::string_view> = true;
+
+/// True for a Stream, which can be a result but is not encoded.
+template <class T>
+inline constexpr bool kIsStream = false;
 
 /// Whether T and all that it contains have codecs, and are no views unless those are allowed.
 template <bool ViewsAllowed, class T, class... Outer>

@@ -48,7 +48,7 @@ struct FutureAwaiter {
   template <class Promise>
   void await_suspend(std::coroutine_handle<Promise> coroutine) const {
     const Future<T> kept = future;  // The coroutine may resume, and destroy this awaiter, before the return.
-    if constexpr (std::is_convertible_v<Promise*, CoroutineBase*>) {
+    if constexpr (requires { coroutine.promise().resume_when_done(kept.shared_state(), coroutine); }) {
       coroutine.promise().resume_when_done(kept.shared_state(), coroutine);
     } else {
       kept.state().when_done(make_task([coroutine] { coroutine.resume(); }));

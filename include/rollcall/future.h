@@ -187,7 +187,7 @@ class Future {
                                 : static_cast<detail::ValueState<T>&>(*state_).value();
     } else {
       const auto lock = state_->lock_value(Taking);
-      if constexpr (detail::can_travel<false, T>()) {
+      if constexpr (detail::can_travel<false, T>() || detail::kIsStream<T>) {
         if (detail::Payload* const encoded = state_->encoded()) {
           return Taking ? detail::decode<T>(detail::Payload(std::move(*encoded)))
                         : detail::decode<T>(*encoded);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rollcall/detail/collective_array.h>
 #include <rollcall/function.h>
 #include <rollcall/future.h>
 
@@ -21,40 +22,6 @@ namespace detail {
 class Mailbox;
 struct GroupMembers;
 
-/// A contiguous range that knows its size. The standard's concepts would need <ranges>, which is slow to
-/// compile.
-template <class Range>
-concept Contiguous = requires(Range& range) {
-  std::span(range);
-};
-
-struct NumberType {
-  enum class Kind { floating, signed_integer, unsigned_integer };
-  Kind kind;
-  std::size_t size;
-};
-
-template <class T>
-constexpr NumberType number_type() {
-  static_assert(std::is_arithmetic_v<T> && !std::is_same_v<T, bool> && sizeof(T) <= 8,
-                "rollcall: all_reduce takes floats, doubles and integers of up to 64 bits");
-  using Kind = NumberType::Kind;
-  if (std::is_floating_point_v<T>) return {Kind::floating, sizeof(T)};
-  return {std::is_signed_v<T> ? Kind::signed_integer : Kind::unsigned_integer, sizeof(T)};
-}
-
-template <class Range>
-using ElementOf = typename decltype(std::span(std::declval<Range&>()))::element_type;
-
-template <class Range>
-std::span<std::byte> writable_bytes(Range& range) {
-  static_assert(!std::is_const_v<ElementOf<Range>>,
-                "rollcall: a collective writes to its array, which is const");
-  static_assert(std::is_trivially_copyable_v<ElementOf<Range>>,
-                "rollcall: the elements are not plain values; use broadcast or all_gather");
-  return std::as_writable_bytes(std::span(range));
-}
-
 }  // namespace detail
 
 /// Some of a job's workers, as one agent sees them. It is copyable and safe for any thread.
@@ -64,8 +31,8 @@ std::span<std::byte> writable_bytes(Range& range) {
 ///
 /// Every member must call the same collectives in the same order. A collective blocks until all have called
 /// it, for however long that takes. It throws invalid_argument on every member if they disagree on the
-/// operation, type, length or root, worker_lost if one is lost, and `unavailable` if one is in shutdown() or
-/// has called regroup() again instead. An array's contents are unspecified after a failure.
+/// operation, type, length, shape or root, worker_lost if one is lost, and `unavailable` if one is in
+/// shutdown() or has called regroup() again instead. An array's contents are unspecified after a failure.
 class Group {
  public:
   /// This worker's position among the members, which are in rank order, or -1 if it is not one of them.
@@ -125,29 +92,36 @@ class Group {
     return on_this_host().all_gather(value);
   }
 
-  /// Overwrites an array of plain values with that of `root`, a rank in the job.
-  template <detail::Contiguous Range>
-  void broadcast_into(Range&& data, int root) const {
-    using Element = detail::ElementOf<Range>;
-    std::string type;
-    if constexpr (detail::can_travel<false, Element>()) type = detail::describe<Element>();
-    broadcast_bytes(detail::writable_bytes(data), sizeof(Element), type, root);
+  /// Overwrites an array of plain values, or a tensor, with that of `root`, a rank in the job.
+  template <detail::ArrayOrTensor Array>
+  void broadcast_into(Array&& data, int root) const {
+    if constexpr (detail::TensorLike<Array>) {
+      broadcast_numbers(detail::numbers_in(data), root);
+    } else {
+      using Element = detail::ElementOf<Array>;
+      std::string type;
+      if constexpr (detail::can_travel<false, Element>()) type = detail::describe<Element>();
+      broadcast_bytes(detail::writable_bytes(data), sizeof(Element), type, root);
+    }
   }
 
-  /// Combines the members' arrays, element by element and in place. Every member gets the same bits.
-  template <detail::Contiguous Range>
-  void all_reduce(Range&& data, ReduceOp op = ReduceOp::sum) const {
-    reduce(detail::writable_bytes(data), detail::number_type<detail::ElementOf<Range>>(), op, true);
+  /// Combines the members' arrays or tensors, element by element and in place. Every member gets the same
+  /// bits.
+  template <detail::ArrayOrTensor Array>
+  void all_reduce(Array&& data, ReduceOp op = ReduceOp::sum) const {
+    reduce(detail::numbers_in(data), op, true);
   }
 
-  /// The same without blocking. It takes its place in the order now. Keep the array alive, and leave it
-  /// alone, until the future is complete. cancel() fails it on the members that have not finished; the future
-  /// then completes as soon as the array is no longer in use.
-  template <detail::Contiguous Range>
-  Future<void> all_reduce_async(Range&& data, ReduceOp op = ReduceOp::sum) const {
-    static_assert(std::is_constructible_v<std::span<detail::ElementOf<Range>>, Range>,
-                  "rollcall: all_reduce_async would outlive this temporary array");
-    return reduce(detail::writable_bytes(data), detail::number_type<detail::ElementOf<Range>>(), op, false);
+  /// The same without blocking. It takes its place in the order now. Keep an array alive, and leave its
+  /// elements alone, until the future is complete. cancel() fails it on the members that have not finished;
+  /// the future then completes as soon as the array is no longer in use.
+  template <detail::ArrayOrTensor Array>
+  Future<void> all_reduce_async(Array&& data, ReduceOp op = ReduceOp::sum) const {
+    if constexpr (!detail::TensorLike<Array>) {
+      static_assert(std::is_constructible_v<std::span<detail::ElementOf<Array>>, Array>,
+                    "rollcall: all_reduce_async would outlive this temporary array");
+    }
+    return reduce(detail::numbers_in(data), op, false);
   }
 
  private:
@@ -180,7 +154,8 @@ class Group {
   std::vector<detail::Payload> gather_encoded(const std::string& type, detail::Payload&& value) const;
   void broadcast_bytes(std::span<std::byte> data, std::size_t element_size, const std::string& type,
                        int root) const;
-  Future<void> reduce(std::span<std::byte> data, detail::NumberType type, ReduceOp op, bool wait) const;
+  void broadcast_numbers(const detail::NumberArray& array, int root) const;
+  Future<void> reduce(detail::NumberArray array, ReduceOp op, bool wait) const;
 
   std::weak_ptr<detail::Mailbox> mailbox_;  // It expires when the worker has left the job.
   std::shared_ptr<const detail::GroupMembers> members_;

@@ -80,6 +80,11 @@ struct Options {
   /// ROLLCALL_REJOIN_TIMEOUT. How long shutdown() waits, in an elastic job, for a lost founder to be
   /// replaced. Zero is not at all. Default: 60 s.
   std::optional<Duration> rejoin_timeout{};
+
+  /// ROLLCALL_SPIN. The longest that a waiting thread polls before it sleeps. Zero is not at all. Default: up
+  /// to 200 us while the thread's recent waits have been short, and not at all under a CPU quota of less than
+  /// two cores.
+  std::optional<Duration> spin{};
 };
 
 struct ShutdownOptions {

@@ -172,15 +172,17 @@ std::vector<T> local_host_gather(const T& value) {
   return current_agent().local_host_gather(value);
 }
 
-void broadcast_into(detail::Contiguous auto&& data, int root) { current_agent().broadcast_into(data, root); }
+void broadcast_into(detail::ArrayOrTensor auto&& data, int root) {
+  current_agent().broadcast_into(data, root);
+}
 
-void all_reduce(detail::Contiguous auto&& data, ReduceOp op = ReduceOp::sum) {
+void all_reduce(detail::ArrayOrTensor auto&& data, ReduceOp op = ReduceOp::sum) {
   current_agent().all_reduce(data, op);
 }
 
-template <detail::Contiguous Range>
-Future<void> all_reduce_async(Range&& data, ReduceOp op = ReduceOp::sum) {
-  return current_agent().all_reduce_async(std::forward<Range>(data), op);
+template <detail::ArrayOrTensor Array>
+Future<void> all_reduce_async(Array&& data, ReduceOp op = ReduceOp::sum) {
+  return current_agent().all_reduce_async(std::forward<Array>(data), op);
 }
 
 }  // namespace rollcall

@@ -80,13 +80,23 @@ struct LostWorker {
 struct Stats {
   /// Threads that are blocked in the library on one thing. A wait for a call is listed after 20 ms.
   struct Wait {
-    /// "call", "credit", "collective", "regroup", "barrier", "shutdown", "leave", "join", "worker", "store"
-    /// or "handler".
+    /// "call", "credit", "collective", "regroup", "barrier", "shutdown", "leave", "join", "worker", "store",
+    /// "handler" or "stream".
     std::string kind{};
     std::string text{};  ///< As in the log: "for 'ps' (rank 0) to answer 'push'".
     int peer = -1;       ///< The rank that is awaited, if it is one worker.
     int threads = 0;
     Duration age{};  ///< Of the longest.
+  };
+
+  /// This worker's end of a stream that a call has opened.
+  struct OpenStream {
+    std::string function{};
+    int peer = 0;  ///< The rank at the other end.
+    bool is_producer = false;
+    bool awaits_producer = false;  ///< Whether the consumer has asked for more, and has had no answer yet.
+    std::uint64_t items = 0;       ///< That it has sent or received.
+    Duration age{};
   };
 
   WorkerInfo worker{};  ///< Without an address until it has reached the store.
@@ -105,6 +115,9 @@ struct Stats {
   int incarnation = 0;
   int leader = -1;  ///< The rank that declares losses and admits latecomers; -1 until this worker has joined.
   bool is_elastic = false;
+
+  std::uint64_t open_streams = 0;
+  std::vector<OpenStream> oldest_streams{};  ///< Up to 8 of them, oldest first.
 };
 
 }  // namespace rollcall

@@ -4,12 +4,13 @@
 build_packages=(g++ cmake ninja-build mold pkgconf capnproto libcapnp-dev libspdlog-dev libssl-dev libcli11-dev
   libcurl4-openssl-dev nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev)
 demo_packages=(dataset-fashion-mnist)
-test_packages=("${demo_packages[@]}" git dpkg-dev file iproute2 nftables)
+test_packages=("${demo_packages[@]}" git dpkg-dev file iproute2 nftables libdlpack-dev)
 integration_packages=(etcd-server openssl openmpi-bin libopenmpi-dev mpich slurmctld slurmd slurm-client munge)
 fuzz_packages=(clang libclang-rt-dev)
 bench_packages=(python3 libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc openmpi-bin
   libopenmpi-dev)
-lint_packages=("${fuzz_packages[@]}" "${bench_packages[@]}" git clang-format clang-tidy shellcheck mypy)
+lint_packages=("${fuzz_packages[@]}" "${bench_packages[@]}" libdlpack-dev git clang-format clang-tidy shellcheck
+  mypy)
 
 # Programs from conda-forge go here, each in an environment of its own.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rollcall
@@ -73,4 +74,11 @@ install_conda() {
   say "Installing from conda-forge into $prefix: $*"
   rm -rf "$prefix"
   micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+}
+
+# Sets ROLLCALL_TORCH_PREFIX to an environment with PyTorch and libtorch, unless it names one already.
+install_torch() {
+  [[ -z ${ROLLCALL_TORCH_PREFIX:-} ]] || return 0
+  install_conda torch torchrun pytorch-cpu numpy
+  export ROLLCALL_TORCH_PREFIX=$cache/torch
 }

@@ -1,6 +1,15 @@
 #pragma once
 
+#include <string>
+
 namespace rollcall::detail {
+
+/// The cores that this process may run on.
+int count_usable_cores();
+
+/// How many cores' worth of time the process's cgroup and its ancestors allow, or infinity. It reads the
+/// files below `root`, of either version of cgroups.
+double read_cpu_quota(const std::string& root = "");
 
 /// Tells the processor that this thread is in a busy loop, so that it leaves more to the core's other thread.
 inline void relax_cpu() {

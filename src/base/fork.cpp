@@ -19,6 +19,7 @@ constinit std::array<std::atomic<std::uint64_t>, kMostDescriptors / 64> own_desc
 constinit std::atomic<int> own_descriptor_count{0};
 constinit std::atomic<int> highest_descriptor{-1};
 constinit std::atomic<bool> keeps_all{false};
+constinit std::atomic<std::uint64_t> fork_steps{0};
 
 std::uint64_t bit_of(int fd) { return std::uint64_t{1} << fd % 64; }
 
@@ -32,7 +33,9 @@ void leave_the_parents_job() {
 }
 
 [[gnu::constructor(101)]] void watch_for_forks() {
-  ::pthread_atfork(nullptr, nullptr, leave_the_parents_job);
+  // Before and after, because another thread may take note of the count in between.
+  const auto count_step = [] { ++fork_steps; };
+  ::pthread_atfork(count_step, count_step, leave_the_parents_job);
 }
 
 }  // namespace
@@ -47,6 +50,8 @@ void end_forked_task() {
   log_error("a child of fork() returned from a handler or continuation, and ends here; call _exit() or exec");
   ::_exit(1);
 }
+
+std::uint64_t count_forks() { return fork_steps; }
 
 void close_on_fork(int fd) {
   if (fd < 0 || fd >= kMostDescriptors) return;

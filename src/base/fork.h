@@ -17,6 +17,9 @@ Error inherited_error(std::string_view what, ErrorCode code = ErrorCode::not_ini
 /// Ends a child that has returned from a handler or continuation, and would go on to do its parent's work.
 [[noreturn]] void end_forked_task();
 
+/// A number that changes whenever this process forks.
+std::uint64_t count_forks();
+
 /// These add a descriptor to a list, and take it off. A child closes its copies of those that are listed, so
 /// that they do not keep a connection open once the parent has died. Take a descriptor off the list before
 /// closing it.

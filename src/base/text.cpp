@@ -72,6 +72,14 @@ std::string format_ranks(const std::vector<int>& ranks) {
   return text;
 }
 
+std::string format_shape(std::span<const std::int64_t> shape) {
+  constexpr std::size_t kMostSizes = 64;
+  std::string text;
+  for (const std::int64_t size : shape.first(std::min(shape.size(), kMostSizes)))
+    text += concat(text.empty() ? "" : ", ", size);
+  return concat('[', text, shape.size() > kMostSizes ? ", ...]" : "]");
+}
+
 bool is_printable(std::string_view text) {
   while (!text.empty()) {
     const std::size_t length = printable_length(text);

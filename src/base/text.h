@@ -3,7 +3,9 @@
 #include <rollcall/duration.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -56,6 +58,9 @@ std::string describe_worker(std::string_view name, int rank);
 
 /// Ascending ranks as "rank 2" or "ranks 2, 5-9". A very long list is cut short, with a count of the rest.
 std::string format_ranks(const std::vector<int>& ranks);
+
+/// "[1024, 768]". A very long shape is cut short.
+std::string format_shape(std::span<const std::int64_t> shape);
 
 /// Whether the text is valid UTF-8 without control characters.
 bool is_printable(std::string_view text);

@@ -39,6 +39,28 @@ TEST_P(AJob, SeesAWorkerDieThoughItsChildLives) {
   EXPECT_EQ(job.wait(), 128 + SIGKILL);
 }
 
+TEST_P(AJob, DeliversTheItemsOfAKilledProducerAndThenItsLoss) {
+  Process job = start("producer_is_killed", 2, {}, "--keep-going");
+  job.await("the stream has ended with the loss");
+  EXPECT_EQ(job.wait(), 128 + SIGKILL);
+}
+
+TEST_P(AJob, StopsTheProducerOfAKilledConsumer) {
+  Process job = start("consumer_is_killed", 2, {}, "--keep-going");
+  job.await("the producer has stopped");
+  EXPECT_EQ(job.wait(), 128 + SIGKILL);
+}
+
+TEST_P(AJob, KeepsItsStreamsFromAForkedChild) { EXPECT_TRUE(passes("fork_with_streams", 2)); }
+
+TEST_P(AJob, KeepsASharedTensorIntactForAForkedChild) { EXPECT_TRUE(passes("fork_with_shared", 2)); }
+
+TEST_P(AJob, KeepsASharedTensorWhoseOwnerOrOtherHolderIsKilled) {
+  Process job = start("shared_outlives_the_dead", 3, {}, "--keep-going");
+  job.await("the tensor is intact");
+  EXPECT_EQ(job.wait(), 128 + SIGKILL);
+}
+
 TEST_P(AJob, MakesFewResultsForACallerThatHasStoppedReading) {
   for (const char* scenario : {"unread_results", "unread_futures", "unread_methods", "unread_references"}) {
     EXPECT_TRUE(passes(scenario, 3, {{"ROLLCALL_WINDOW_BYTES", "4MiB"}, {"ROLLCALL_HANDLER_THREADS", "2"}}))

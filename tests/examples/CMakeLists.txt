@@ -1,7 +1,7 @@
 set(sources ${PROJECT_SOURCE_DIR}/examples/parameter_server/checkpoint.cpp)
 rollcall_add_test(examples_test SOURCES data_parallel_test.cpp examples_test.cpp files_test.cpp training_test.cpp
                   ${sources} LIBRARIES example_common rollcall::rollcall)
-add_dependencies(examples_test rollcall_cli hello shutdown_coordination actor_learner data_parallel parameter_server)
+add_dependencies(examples_test rollcall_cli hello shutdown_coordination actor_learner batched_inference data_parallel parameter_server)
 
 rollcall_add_test(demo_test SOURCES demo_test.cpp LIBRARIES example_common LABEL slow TIMEOUT 180)
 add_dependencies(demo_test rollcall_cli parameter_server)

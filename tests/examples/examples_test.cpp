@@ -29,6 +29,12 @@ TEST(Examples, ActorsAndALearnerSolveTheMaze) {
   EXPECT_TRUE(ExampleRun({"-n", "3"}, "actor_learner").succeeded_with("takes 22 moves"));
 }
 
+TEST(Examples, ActorsLearnFromPublishedWeightsAndBatchedInference) {
+  const ExampleRun run({"-n", "3"}, "batched_inference");
+  EXPECT_TRUE(run.succeeded_with("round 6: 100% of the moves won"));
+  EXPECT_LT(run.number_after("round 1: "), 50);
+}
+
 TEST(Examples, TheLearnerCarriesOnWhileAnActorIsLeft) {
   const ExampleRun run({"-n", "3", "--keep-going"}, "actor_learner", {"--kill-an-actor"});
   EXPECT_TRUE(run.failed_with("actor 1 was lost"));  // The launcher's status is that of the killed actor.

@@ -51,12 +51,14 @@ rollcall_add_fuzzer(store_reply SCHEMAS store SOURCES store/core/output_queue.cp
 rollcall_add_fuzzer(store_request SOURCES store/c10d/protocol.cpp store/c10d/service.cpp store/core/key_table.cpp
                     store/proxy/merging_service.cpp store/tcp/request_session.cpp store/tcp/table_service.cpp
                     LIBRARIES rollcall_fuzz_store_reply)
-rollcall_add_fuzzer(values SOURCES rpc/values/blocks.cpp rpc/values/codec.cpp rpc/values/payload.cpp)
+rollcall_add_fuzzer(values SOURCES rpc/values/blocks.cpp rpc/values/codec.cpp rpc/values/payload.cpp
+                    rpc/values/tensor.cpp rpc/values/shared_blocks.cpp base/memory_file.cpp)
 rollcall_add_fuzzer(records SCHEMAS job stats worker_info
                     SOURCES cli/run/elastic_records.cpp cli/run/node_records.cpp membership/records.cpp
                     membership/roster.cpp membership/wire.cpp rpc/control/stats_wire.cpp)
 rollcall_add_fuzzer(lane SCHEMAS lane SOURCES rpc/calls/call.cpp base/spin_lock.cpp rpc/transports/lane_reader.cpp
-                    rpc/transports/lane_writer.cpp LIBRARIES rollcall_fuzz_values)
+                    rpc/transports/lane_writer.cpp rpc/values/mapped_segment.cpp rpc/values/shared_transfer.cpp
+                    LIBRARIES rollcall_fuzz_values)
 if(ROLLCALL_HAS_ETCD)
   rollcall_add_fuzzer(etcd SOURCES store/etcd/messages.cpp LIBRARIES OpenSSL::Crypto)
 endif()

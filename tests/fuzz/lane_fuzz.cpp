@@ -13,7 +13,7 @@ using namespace rollcall::detail;
 
 constexpr std::uint64_t kLimit = 70'000;
 
-class Pipe final : public Stream {
+class Pipe final : public ByteStream {
  public:
   std::size_t read(std::span<std::byte> space) override {
     const std::size_t count = std::min({space.size(), bytes.size() - position, most_per_read});

@@ -24,5 +24,5 @@ target_compile_definitions(rpc_heavy_test PRIVATE ROLLCALL_COMPILER="${CMAKE_CXX
                            ROLLCALL_INCLUDE_FOLDER="${PROJECT_SOURCE_DIR}/include")
 add_dependencies(rpc_heavy_test rpc_scenario)
 
-rollcall_add_test(lanes_test SOURCES connection_test.cpp poller_test.cpp shm_test.cpp
+rollcall_add_test(lanes_test SOURCES connection_test.cpp poller_test.cpp shm_test.cpp speed_paths_test.cpp
                   LIBRARIES rollcall::rollcall CapnProto::capnp-rpc)

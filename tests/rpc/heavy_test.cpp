@@ -27,6 +27,7 @@ TEST(CompileErrors, AreShortAndSayWhatToDo) {
   const std::string file = folder.path() / "wrong.cpp";
   std::ofstream(file) << R"(
     #include <rollcall/rollcall.h>
+    #include <rollcall/stream.h>
     struct Opaque {};
     void takes(std::vector<Opaque>) {}
     void changes(int&) {}
@@ -46,18 +47,22 @@ TEST(CompileErrors, AreShortAndSayWhatToDo) {
     int call_a_lambda() { return rollcall::rpc_async(0, [](int value) { return value; }, 1).get(); }
     ROLLCALL_REGISTER_AS("lambda", [] {});
     void serve() { rollcall::serve(rollcall::Function<int()>("text"), [] { return std::string(); }); }
+    void takes_a_stream(rollcall::Stream<int>) {}
+    std::vector<rollcall::Stream<int>> streams() { return {}; }
+    ROLLCALL_REGISTER(takes_a_stream);
+    ROLLCALL_REGISTER(streams);
   )";
   Process compiler({ROLLCALL_COMPILER, "-std=c++20", "-fsyntax-only", "-I", ROLLCALL_INCLUDE_FOLDER, file});
-  EXPECT_TRUE(
-      ends_with(compiler, 1,
-                {"unsupported parameter type", "a non-const reference parameter", "a view cannot be a result",
-                 "unsupported result type", "TypeWithoutCodec = Socket", "a lambda cannot be called",
-                 "a lambda cannot be registered", "the handler returns neither"}));
+  EXPECT_TRUE(ends_with(compiler, 1,
+                        {"unsupported parameter type", "a non-const reference parameter",
+                         "a view cannot be a result", "unsupported result type", "TypeWithoutCodec = Socket",
+                         "a lambda cannot be called", "a lambda cannot be registered",
+                         "the handler returns neither", "but not an argument", "must be the whole result"}));
   const std::string report = compiler.output();
   int errors = 0;
   for (std::size_t at = report.find("error:"); at != std::string::npos; at = report.find("error:", at + 1))
     ++errors;
-  EXPECT_EQ(errors, 8) << report;
+  EXPECT_EQ(errors, 10) << report;
 }
 
 }  // namespace

@@ -5,9 +5,9 @@
 #include <array>
 #include <vector>
 
+#include "rpc/transports/byte_stream.h"
 #include "rpc/transports/copy_choice.h"
 #include "rpc/transports/shm_region.h"
-#include "rpc/transports/stream.h"
 #include "support/errors.h"
 
 namespace rollcall::detail {
@@ -26,7 +26,7 @@ class SharedMemory : public testing::Test {
 
   std::array<Fd, 2> ends_ = socket_pair();
   const MappedRegion peer_ = send_new_region(ends_[0].get());
-  const std::unique_ptr<Stream> stream_ = accept_shm_stream(std::move(ends_[1]), SingleCopy::always);
+  const std::unique_ptr<ByteStream> stream_ = accept_shm_stream(std::move(ends_[1]), SingleCopy::always);
   std::vector<std::byte> bytes_ = std::vector(2 * ShmChannel::kRingSize, std::byte{7});
 };
 

@@ -84,6 +84,21 @@ TEST(Status, NamesWhoIsMissingFromACollective) {
                      "Where the waits end\n  'worker2' (rank 2)  in the application's own code"}));
 }
 
+TEST(Status, ShowsAStreamAndWhoHoldsItUp) {
+  Process run(run_scripts({}, {"read:1", "hang"}));
+  const std::string master = master_of(run);
+  EXPECT_TRUE(shows({"--master", master},
+                    {"'worker0' (rank 0) waits for 'worker1' (rank 1) to send a stream's next item",
+                     "'worker1' (rank 1)  producing the next item of the stream of 'episodes'",
+                     "worker0  episodes  3      producer   from 'worker1' (rank 1)",
+                     "worker1  episodes  3      producer   to 'worker0' (rank 0)"}));
+  EXPECT_TRUE(
+      shows({"--master", master, "--json"},
+            {R"("open_streams":1,"oldest_streams":[{"function":"episodes","peer":0,"is_producer":true,)"}));
+  EXPECT_TRUE(shows({"--master", master, "--prometheus"},
+                    {"rollcall_open_streams{rank=\"1\",worker=\"worker1\"} 1\n"}));
+}
+
 TEST(Status, NamesWhoWaitsInRegroup) {
   Process run(run_scripts({}, {"regroup", "regroup", "hang"}));
   EXPECT_TRUE(shows({"--master", master_of(run)},
@@ -128,9 +143,10 @@ TEST(Status, FollowsAnElasticJobThroughTheLossAndReturnOfRankZero) {
                     {"\nrollcall_world_size 7\n", "\nrollcall_empty_places 1\n",
                      "worker_is_leader{rank=\"1\",worker=\"worker1\"} 1\n",
                      "worker_incarnation{rank=\"0\",worker=\"worker0\"} 1\n"}));
-  EXPECT_TRUE(shows({"--master", store.endpoint(), "--json"},
-                    {R"("elastic":true,"leader":1,"empty_places":[4])",
-                     R"({"rank":2,"name":"","state":"unused")", R"("incarnation":1},{"rank":1,)"}));
+  EXPECT_TRUE(
+      shows({"--master", store.endpoint(), "--json"},
+            {R"("elastic":true,"leader":1,"empty_places":[4])", R"({"rank":2,"name":"","state":"unused")",
+             R"("incarnation":1,"open_streams":0,"oldest_streams":[]},{"rank":1,)"}));
 }
 
 TEST(Status, NamesThoseWhoHaveNotJoined) {

@@ -2,9 +2,11 @@
 //
 //   barrier   shutdown   pause (until a line comes on standard input)   hang   fail (on the first attempt)
 //   add:R (100 calls, one of which fails)   block:R (a call that never ends)   relay:R (has R block on R + 1)
-//   all_reduce   regroup   leave   await:R (in wait_for_worker)
+//   all_reduce   regroup   leave   await:R (in wait_for_worker)   read:R (a stream that stalls after three
+//   items)
 
 #include <rollcall/rollcall.h>
+#include <rollcall/stream.h>
 #include <unistd.h>
 
 #include <array>
@@ -16,6 +18,7 @@ namespace {
 constexpr rollcall::Function<int(int)> kAdd{"add \"one\"\\\n"};
 constexpr rollcall::Function<void()> kBlock{"block"};
 constexpr rollcall::Function<void()> kRelay{"relay"};
+constexpr rollcall::Function<rollcall::Stream<int>()> kEpisodes{"episodes"};
 
 [[noreturn]] void hang() {
   for (;;) ::pause();
@@ -34,6 +37,9 @@ void take_step(const std::string& step) {
   if (step == "fail" && rollcall::launch_info().attempt == 0) ::_exit(1);
   if (step.starts_with("block:")) rollcall::rpc_sync(peer(), kBlock);
   if (step.starts_with("relay:")) rollcall::rpc_sync(peer(), kRelay);
+  if (step.starts_with("read:")) {
+    for (const int item : rollcall::rpc_sync(peer(), kEpisodes)) std::cout << item << std::endl;
+  }
   for (int i = 0; step.starts_with("add:") && i < 100; ++i) {
     rollcall::rpc_async(peer(), kAdd, i).wait_for(std::chrono::minutes(1));
   }
@@ -46,6 +52,10 @@ int main(int argc, char** argv) {
     rollcall::serve(kAdd, [](int number) { return number != 7 ? number + 1 : throw std::range_error("7"); });
     rollcall::serve(kBlock, [] { hang(); });
     rollcall::serve(kRelay, [] { rollcall::rpc_sync(rollcall::rank() + 1, kBlock); });
+    rollcall::serve(kEpisodes, []() -> rollcall::Stream<int> {
+      for (int item = 0; item < 3; ++item) co_yield item;
+      hang();
+    });
     rollcall::init_rpc();
     const rollcall::WorkerInfo self = rollcall::get_current_worker_info();
     std::cout << "attempt " << rollcall::launch_info().attempt << ": " << self.name << " is at " << self.ip

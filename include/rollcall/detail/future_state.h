@@ -98,6 +98,9 @@ class FutureState {
   bool is_coroutine() const { return (flags_.load(std::memory_order_relaxed) & kCoroutine) != 0; }
   void mark_as_coroutine() { flags_ |= kCoroutine; }
 
+  /// Whether a continuation or a coroutine has been attached while it was pending.
+  bool has_continuation() const { return (flags_.load(std::memory_order_relaxed) & kHasListener) != 0; }
+
   /// The pool that runs this one's continuations, if it has one.
   virtual std::shared_ptr<Pool> home() const { return nullptr; }
 
@@ -200,9 +203,16 @@ class ValueState final : public LocalState {
 
   Value& value() { return *value_; }
 
+  /// In place of set(): a default value, for whoever wins claim() to change.
+  Value& value_to_fill() { return value_.emplace(); }
+
  private:
   std::optional<Value> value_;
 };
+
+/// An Error is copied, so that waiters on several threads share no exception. ThreadSanitizer cannot see the
+/// runtime's count of its owners, and would report a race in the user's program.
+[[noreturn]] void rethrow_own_copy(const std::exception_ptr& failure);
 
 [[noreturn]] void throw_empty_handle(const char* kind);
 

@@ -11,14 +11,20 @@
 // Wraps a typed function in one that takes and returns bytes.
 namespace rollcall::detail {
 
-/// The future that a handler returned, with the arguments that it may still refer to.
+class IncomingCall;
+class StreamReader;
+
+/// Lets the caller read a stream that its call has returned.
+void serve_stream(StreamReader& reader, IncomingCall& call);
+
+/// The future or stream that a handler returned, with the arguments that it may still refer to.
 class DeferredResult {
  public:
   virtual ~DeferredResult() = default;
   virtual FutureState& state() const = 0;
 
   /// Once the state is done. Throws its failure.
-  virtual Payload encode() const = 0;
+  virtual Payload encode(IncomingCall& call) const = 0;
 };
 
 class Handler {
@@ -36,6 +42,14 @@ class Handler {
   const Signature& signature_;
 };
 
+/// Such a result is copied, by its lane or by Payload::flatten_if_small(), before its handler's thread goes
+/// on.
+template <class T>
+bool is_one_small_buffer(const Buffer<T>& result) {
+  return result.size() * sizeof(T) < Payload::kLarge - kBlockAlignment;
+}
+constexpr bool is_one_small_buffer(const auto&) { return false; }
+
 /// Large arrays in the result are sent from where they lie, so the payload takes the result over.
 template <class Result>
 void encode_result(Result result, Payload& payload) {
@@ -43,7 +57,7 @@ void encode_result(Result result, Payload& payload) {
     Writer(payload, false).write(result);
   } else {
     const auto kept = std::make_shared<const Result>(std::move(result));
-    Writer(payload, true).write(*kept);
+    Writer(payload, true, is_one_small_buffer(*kept)).write(*kept);
     payload.keep_alive(kept);
   }
 }
@@ -55,9 +69,13 @@ class TypedHandler final : public Handler {
   struct Deferred final : DeferredResult {
     explicit Deferred(Arguments&& decoded) : arguments(std::move(decoded)) {}
     FutureState& state() const override { return future.state(); }
-    Payload encode() const override {
+    Payload encode([[maybe_unused]] IncomingCall& call) const override {
       Payload result;
-      encode_outcome([&] { return value_of(future); }, result);
+      if constexpr (kIsStream<Result>) {
+        serve_stream(*future.wait().reader(), call);
+      } else {
+        encode_outcome([&] { return value_of(future); }, result);
+      }
       return result;
     }
 
@@ -97,6 +115,12 @@ class TypedHandler final : public Handler {
     if constexpr (kIsFuture<std::invoke_result_t<Callable&, std::remove_cvref_t<Parameters>...>>) {
       auto deferred = std::make_unique<Deferred>(std::move(arguments));
       deferred->future = std::apply(call, deferred->arguments);
+      return deferred;
+    } else if constexpr (kIsStream<Result>) {
+      auto deferred = std::make_unique<Deferred>(std::move(arguments));
+      const Promise<Result> opened;
+      opened.set_value(std::apply(call, deferred->arguments));
+      deferred->future = opened.future();
       return deferred;
     } else {
       encode_outcome([&]() -> decltype(auto) { return std::apply(call, arguments); }, result);

@@ -14,11 +14,14 @@ namespace rollcall::detail {
 struct PayloadReferences;
 
 /// The encoded arguments or result of a call: bytes of its own, with large arrays spliced in by reference.
-/// One that has been received is flat, meaning that it has no splices.
+/// One that has been received is flat, meaning that it has no splices, unless it has arrays in shared memory.
 class Payload {
  public:
   /// An array of this many bytes is spliced instead of copied, and a payload of this many travels in pieces.
   static constexpr std::size_t kLarge = std::size_t{64} << 10;
+
+  /// From this size on, an array or a payload is spared the copies that are only for convenience.
+  static constexpr std::size_t kMedium = std::size_t{4} << 10;
 
   Payload() noexcept {}  // NOLINT(modernize-use-equals-default): that would let `Payload{}` zero the storage.
   [[gnu::always_inline]] Payload(Payload&& other) noexcept
@@ -58,14 +61,29 @@ class Payload {
   void gather(std::size_t offset, std::size_t count, std::vector<std::span<const std::byte>>& parts) const;
   void copy_to(std::byte* destination, std::size_t offset, std::size_t count) const;
 
+  /// The contiguous parts, in order. Those with an odd index are the splices, and the others may be empty.
+  std::size_t part_count() const { return 2 * splices_.size() + 1; }
+  std::span<const std::byte> part(std::size_t index) const {
+    return splices_.empty() ? bytes() : part_among_splices(index);
+  }
+
+  /// What keeps a part alive. Null if it is borrowed, or lies inside this object.
+  std::shared_ptr<const void> owner_of_part(std::size_t index) const;
+
   /// Copies the splices in.
   void flatten();
+
+  /// For a result that is not written out at once. A Buffer in a small one may be changed after its handler's
+  /// return.
+  void flatten_if_small() {
+    if (size() < kLarge) flatten();
+  }
 
   /// What keeps alive the remote objects that the bytes refer to. Null for most payloads.
   std::shared_ptr<PayloadReferences>& references() { return references_; }
   const std::shared_ptr<PayloadReferences>& references() const { return references_; }
 
-  // These three are for a flat payload only.
+  // These leave out the splices.
   std::span<const std::byte> bytes() const { return {block_ ? block_.get() : inline_.data(), own_size_}; }
   std::span<std::byte> bytes() { return {own(), own_size_}; }
   std::string_view text() const { return {reinterpret_cast<const char*>(bytes().data()), own_size_}; }
@@ -89,6 +107,7 @@ class Payload {
 
   std::byte* own() { return block_ ? block_.get() : inline_.data(); }
   void grow(std::size_t count);
+  std::span<const std::byte> part_among_splices(std::size_t index) const;
 
   void take_rest(Payload& other) {
     if (other.own_size_ != 0) std::memcpy(inline_.data(), other.inline_.data(), kInline);

@@ -110,7 +110,11 @@ template <detail::Plain T>
 struct Codec<Buffer<T>> : detail::BuiltInCodec<T> {
   static std::string describe() { return detail::describe<std::span<const T>>(); }
   static void encode(Writer& out, const Buffer<T>& buffer) {
-    detail::write_plain_list<T>(out, buffer, buffer.owner());
+    if (buffer.size() * sizeof(T) >= detail::Payload::kLarge || out.is_sent_at_once())
+      return detail::write_plain_list<T>(out, buffer, buffer.owner());
+    // Programs may count on a small one being copied.
+    Writer copying(out.payload(), false);
+    detail::write_plain_list<T>(copying, buffer);
   }
   static Buffer<T> decode(Reader& in) {
     const std::span<const T> values = detail::read_plain_list<T>(in);

@@ -27,12 +27,23 @@ struct FunctionName {
   std::uint64_t hash;
 };
 
+class OutgoingCall;
+struct Callee;
+
+/// Makes the consumer's end of the stream that a call is about to open. It runs under the link's lock.
+std::shared_ptr<PayloadReferences> expect_stream(const Callee& producer,
+                                                 const std::shared_ptr<OutgoingCall>& opening);
+
 /// A function's types as every compiler spells them: "(i32,i32)->i32".
 struct Signature {
-  Signature(std::initializer_list<std::string> parameters, std::string_view result);
+  Signature(std::initializer_list<std::string> parameters, std::string_view result,
+            decltype(&expect_stream) for_stream = nullptr);
 
   std::string text;
   std::uint64_t hash;
+
+  /// Null unless the result is a Stream. Being a pointer, it keeps streams out of programs that have none.
+  decltype(&expect_stream) prepare_stream;
 };
 
 /// What an argument is decoded to. A span of values that are not plain views a vector of them.
@@ -56,15 +67,18 @@ using Argument = const std::type_identity_t<std::remove_cvref_t<Parameter>>&;
 /// The compiler's report names the type at fault on the line above its message.
 template <class TypeWithoutCodec>
 constexpr void check_parameter_type(std::type_identity<TypeWithoutCodec>) {
-  static_assert(std::is_void_v<TypeWithoutCodec>,
+  static_assert(!kIsStream<TypeWithoutCodec>, "rollcall: a Stream can be a result, but not an argument");
+  static_assert(std::is_void_v<TypeWithoutCodec> || kIsStream<TypeWithoutCodec>,
                 "rollcall: unsupported parameter type; give the TypeWithoutCodec named above ROLLCALL_FIELDS "
                 "or a Codec");
 }
 
 template <class TypeWithoutCodec>
 constexpr void check_result_type(std::type_identity<TypeWithoutCodec>) {
+  static_assert(!kIsStream<TypeWithoutCodec>,
+                "rollcall: a Stream must be the whole result, not a part of it");
   static_assert(
-      std::is_void_v<TypeWithoutCodec>,
+      std::is_void_v<TypeWithoutCodec> || kIsStream<TypeWithoutCodec>,
       "rollcall: unsupported result type; give the TypeWithoutCodec named above ROLLCALL_FIELDS or a Codec");
 }
 
@@ -99,8 +113,8 @@ constexpr bool check_types() {
   constexpr bool kNoOutput = ((!std::is_lvalue_reference_v<Parameters> ||
                                std::is_const_v<std::remove_reference_t<Parameters>>)&&...);
   constexpr bool kParameters = (can_travel<true, DecodedType<Parameters>>() && ...);
-  constexpr bool kResult = can_travel<true, DecodedType<ValueOf<Result>>>();
-  constexpr bool kNoView = can_travel<false, ValueOf<Result>>();
+  constexpr bool kResult = kIsStream<Result> || can_travel<true, DecodedType<ValueOf<Result>>>();
+  constexpr bool kNoView = kIsStream<Result> || can_travel<false, ValueOf<Result>>();
   static_assert(kNoOutput,
                 "rollcall: a non-const reference parameter cannot change the caller's value; return it");
   if constexpr (!kParameters) (check_parameter_type(find_type_without_codec<DecodedType<Parameters>>()), ...);
@@ -110,18 +124,28 @@ constexpr bool check_types() {
   return kNoOutput && kParameters && kNoView;
 }
 
+template <class Result>
+constexpr decltype(&expect_stream) stream_preparation_for() {
+  if constexpr (kIsStream<Result>) {
+    return expect_stream;
+  } else {
+    return nullptr;
+  }
+}
+
 template <class Result, class... Parameters>
 const Signature& signature_of() {
   // Never destroyed, as pool threads may outlive main().
   static const Signature* const signature =
-      new Signature({describe<DecodedType<Parameters>>()...}, describe<ValueOf<Result>>());
+      new Signature({describe<DecodedType<Parameters>>()...}, describe<ValueOf<Result>>(),
+                    stream_preparation_for<Result>());
   return *signature;
 }
 
 template <class... Parameters>
 Payload encode_arguments(bool may_borrow, Argument<Parameters>... arguments) {
   Payload payload;
-  [[maybe_unused]] Writer out(payload, may_borrow);
+  [[maybe_unused]] Writer out(payload, may_borrow, may_borrow);
   (Decoded<std::remove_cvref_t<Parameters>>::write(out, arguments), ...);
   return payload;
 }

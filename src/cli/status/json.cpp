@@ -65,6 +65,15 @@ Json json_of(const Stats::Wait& wait) {
           {"age", json_of(wait.age)}};
 }
 
+Json json_of(const Stats::OpenStream& stream) {
+  return {{"function", json_of(stream.function)},
+          {"peer", stream.peer},
+          {"is_producer", stream.is_producer},
+          {"awaits_producer", stream.awaits_producer},
+          {"items", stream.items},
+          {"age", json_of(stream.age)}};
+}
+
 Json json_of(const Wait& wait) {
   return {{"kind", json_of(wait.kind)},
           {"waiters", wait.waiters},
@@ -89,7 +98,9 @@ Json json_of(const WorkerView& worker) {
           {"oldest_calls", json_array(worker.stats.oldest_calls)},
           {"blocked", json_array(worker.stats.waits)},
           {"unobserved_failures", worker.stats.unobserved_failures},
-          {"incarnation", worker.incarnation}};
+          {"incarnation", worker.incarnation},
+          {"open_streams", worker.stats.open_streams},
+          {"oldest_streams", json_array(worker.stats.oldest_streams)}};
 }
 
 template <class Item>

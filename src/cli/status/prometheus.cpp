@@ -112,6 +112,8 @@ std::string as_prometheus(const JobView& job) {
     }
     out.add({"regrouping_threads", "gauge", "Threads that wait in regroup()."}, labels, regrouping);
     out.add({"blocked_threads", "gauge", "Threads that wait in the library."}, labels, blocked);
+    out.add({"open_streams", "gauge", "Streams that the worker produces or consumes."}, labels,
+            worker.stats.open_streams);
     out.add({"unobserved_failures_total", "counter", "Failed futures that were dropped unread."}, labels,
             worker.stats.unobserved_failures);
     for (const FunctionStats& function : worker.stats.functions) expose(out, labels, function);

@@ -63,10 +63,13 @@ std::string section(std::string_view title, const Row& heading, std::vector<Row>
 }
 
 std::vector<Row> wait_rows(const JobView& job) {
-  const std::map<std::string, std::string> places{
-      {"join", "to join"},           {"barrier", "in a barrier"},
-      {"shutdown", "in shutdown()"}, {"collective", "in a collective"},
-      {"regroup", "in regroup()"},   {"worker", "in wait_for_worker()"}};
+  const std::map<std::string, std::string> places{{"join", "to join"},
+                                                  {"barrier", "in a barrier"},
+                                                  {"shutdown", "in shutdown()"},
+                                                  {"collective", "in a collective"},
+                                                  {"regroup", "in regroup()"},
+                                                  {"worker", "in wait_for_worker()"},
+                                                  {"stream", "to send a stream's next item"}};
   std::vector<Row> rows;
   for (const Wait& wait : job.waits) {
     const auto place = places.find(wait.kind);
@@ -169,6 +172,19 @@ std::vector<Row> call_rows(const JobView& job) {
   return largest_first(std::move(rows));
 }
 
+std::vector<Row> stream_rows(const JobView& job) {
+  std::vector<std::pair<Duration, Row>> rows;
+  for (const WorkerView& worker : job.workers) {
+    for (const Stats::OpenStream& stream : worker.stats.oldest_streams) {
+      rows.emplace_back(stream.age,
+                        Row{format_duration(stream.age), worker.info.name, stream.function,
+                            concat(stream.items), stream.awaits_producer ? "producer" : "consumer",
+                            concat(stream.is_producer ? "to " : "from ", job.describe({stream.peer}))});
+    }
+  }
+  return largest_first(std::move(rows));
+}
+
 std::vector<Row> blocked_rows(const JobView& job) {
   std::vector<std::pair<Duration, Row>> rows;
   for (const WorkerView& worker : job.workers) {
@@ -214,6 +230,8 @@ std::string as_text(const JobView& job, bool everything) {
               {"WORKER", "FUNCTION", "CALLS", "RUNNING", "ERRORS", "ARGUMENTS", "RESULTS", "P50", "P99"},
               function_rows(job), everything),
       section("Oldest calls in flight", {"AGE", "WORKER", "FUNCTION", "STAGE", "PEER"}, call_rows(job),
+              everything),
+      section("Oldest streams", {"AGE", "WORKER", "FUNCTION", "ITEMS", "WAITS FOR", "PEER"}, stream_rows(job),
               everything),
       section("Blocked threads", {"AGE", "WORKER", "THREADS", "WAITING"}, blocked_rows(job), everything),
       section("Failed futures that were dropped unread", {}, unobserved_rows(job), everything));

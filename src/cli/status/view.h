@@ -41,7 +41,8 @@ struct WorkerView {
 
 /// Some workers that wait for some others.
 struct Wait {
-  std::string kind;  ///< "join", "barrier", "shutdown", "collective", "regroup", "worker" or "call".
+  std::string
+      kind;  ///< "join", "barrier", "shutdown", "collective", "regroup", "worker", "stream" or "call".
   std::vector<int> waiters{};
   std::vector<int> awaited{};  ///< Empty if the waiters name nobody.
   Duration longest{};

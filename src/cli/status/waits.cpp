@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/status/view.h"
+#include "rpc/calls/pull_function.h"
 #include "rpc/collectives/take_function.h"
 
 namespace rollcall::detail {
@@ -101,9 +102,9 @@ void add_waits_for_calls(JobView& job) {
   for (const WorkerView& worker : job.workers) {
     for (const PeerStats& peer : worker.stats.peers) {
       if (!worker.answers() || peer.in_flight == 0 || !has_rank(job, peer.rank)) continue;
-      const Wait first = peer.oldest_function == kTakeFunction
-                             ? Wait{"collective", {}, {peer.rank}}
-                             : Wait{"call", {}, {peer.rank}, {}, peer.oldest_function};
+      Wait first{"call", {}, {peer.rank}, {}, peer.oldest_function};
+      if (peer.oldest_function == kTakeFunction) first = {"collective", {}, {peer.rank}};
+      if (peer.oldest_function == kPullFunction.text) first = {"stream", {}, {peer.rank}};
       Wait& wait = waits.try_emplace({peer.rank, peer.oldest_function}, first).first->second;
       wait.waiters.push_back(worker.info.rank);
       wait.longest = std::max(wait.longest, peer.oldest_age);
@@ -141,6 +142,12 @@ std::string find_cause(const JobView& job, const WorkerView& worker) {
     return concat("in the handler of ", quote(running->function), " for ", running->age, ", called by ",
                   has_rank(job, running->peer) ? job.describe({running->peer}) : "an outside client");
   }
+  const auto owes_item = [](const Stats::OpenStream& stream) {
+    return stream.is_producer && stream.awaits_producer;
+  };
+  const auto owed = std::ranges::find_if(worker.stats.oldest_streams, owes_item);
+  if (calls.empty() && owed != worker.stats.oldest_streams.end())
+    return concat("producing the next item of the stream of ", quote(owed->function));
   if (!calls.empty() || !worker.is_in(WorkerState::running)) return "";
   if (std::ranges::any_of(worker.stats.waits, is_for_members)) return "";
   return "in the application's own code, with no call in flight";

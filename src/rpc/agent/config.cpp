@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/cpu.h"
 #include "base/text.h"
 
 namespace rollcall::detail {
@@ -27,15 +28,14 @@ Duration choose_peer_timeout(const Options& options) {
   return setting ? setting->as_duration() : Duration(30);
 }
 
-// Unlike the other timeouts it has no value for "for ever", since zero stands for not waiting.
-Duration choose_rejoin_timeout(const Options& options) {
+// Unlike a timeout it has no value for "for ever", since zero stands for not waiting.
+std::optional<Duration> choose_wait(const char* field, std::optional<Duration> value, const char* variable) {
   const std::optional<Setting> setting =
-      options.rejoin_timeout ? Setting{"rejoin_timeout", std::to_string(options.rejoin_timeout->count())}
-                             : read_variable("ROLLCALL_REJOIN_TIMEOUT");
-  if (!setting) return Duration(60);
-  const Duration timeout = options.rejoin_timeout ? *options.rejoin_timeout : setting->as_duration();
-  if (!(timeout >= Duration(0))) setting->reject("must be 0, for not waiting, or more");
-  return timeout;
+      value ? Setting{field, std::to_string(value->count())} : read_variable(variable);
+  if (!setting) return std::nullopt;
+  const Duration wait = value ? *value : setting->as_duration();
+  if (!(wait >= Duration(0))) setting->reject("must be 0, for not waiting, or more");
+  return wait;
 }
 
 std::string choose_name(const Options& options, int rank) {
@@ -67,7 +67,8 @@ std::uint64_t positive_size(const Setting& setting) {
 
 Config::Config(const Options& options)
     : peer_timeout(choose_peer_timeout(options)),
-      rejoin_timeout(choose_rejoin_timeout(options)),
+      rejoin_timeout(choose_wait("rejoin_timeout", options.rejoin_timeout, "ROLLCALL_REJOIN_TIMEOUT")
+                         .value_or(Duration(60))),
       plan(plan_rendezvous({.master_endpoint = options.master_endpoint,
                             .rank = options.rank,
                             .world_size = options.world_size,
@@ -94,6 +95,7 @@ Config::Config(const Options& options)
     connections.single_copy = setting->as_bool() ? SingleCopy::always : SingleCopy::never;
   }
 
+  threads.spin = SpinPolicy::from(choose_wait("spin", options.spin, "ROLLCALL_SPIN"), read_cpu_quota());
   threads.running = std::max(threads.running, static_cast<int>(std::thread::hardware_concurrency()));
   if (const auto setting = choose("handler_threads", options.handler_threads, "ROLLCALL_HANDLER_THREADS")) {
     threads.running = static_cast<int>(setting->as_integer(1, kMostThreads));

@@ -22,6 +22,18 @@ std::string_view to_string(CallInFlight::Stage stage) {
 }
 
 namespace detail {
+namespace {
+
+void add_stream(Stats& stats, Stats::OpenStream stream) {
+  constexpr std::size_t kMostListed = 8;
+  std::vector<Stats::OpenStream>& oldest = stats.oldest_streams;
+  ++stats.open_streams;
+  oldest.insert(std::ranges::upper_bound(oldest, stream.age, std::greater(), &Stats::OpenStream::age),
+                std::move(stream));
+  if (oldest.size() > kMostListed) oldest.pop_back();
+}
+
+}  // namespace
 
 Reporter::Reporter(WorkerInfo self, Dispatcher& dispatcher, CurrentView view)
     : dispatcher_(dispatcher), view_(std::move(view)), self_(std::move(self)) {}
@@ -80,6 +92,8 @@ Stats Reporter::stats() const {
   stats.functions = dispatcher_.handlers().stats();
   stats.waits = dispatcher_.pool().waits().stats();
   stats.unobserved_failures = dispatcher_.pool().unobserved_failures().total();
+  for (const std::shared_ptr<OpenStream>& stream : dispatcher_.pool().streams().list())
+    add_stream(stats, stream->describe());
 
   std::ranges::sort(stats.oldest_calls, {}, by_age);
   std::ranges::sort(stats.peers, {}, &PeerStats::rank);

@@ -15,6 +15,7 @@
 #include "rpc/objects/object_table.h"
 #include "rpc/transports/transports.h"
 #include "rpc/values/blocks.h"
+#include "rpc/values/shared_transfer.h"
 
 namespace rollcall::detail {
 
@@ -209,6 +210,7 @@ void Runtime::leave() {
   if (control_) control_->abandon();
   store_is_useless_.request_stop();
   if (links_) links_->close_all(Error(ErrorCode::not_initialized, "this worker has left the job"));
+  pool_->streams().close_all();
   pool_->wait_for_tasks();
   // The port closes before the lanes, so that a peer whose lane breaks finds this worker gone.
   if (control_) {
@@ -235,7 +237,7 @@ std::shared_ptr<FutureState> Runtime::call(const Target& target, const FunctionN
   const int rank = rank_of(target);
   const TimePoint deadline = deadline_of(target);
   Link& link = links_->to(rank);
-  if (link.is_to_self()) arguments.flatten();
+  if (link.is_to_self()) deliver_in_process(arguments);
 
   // The call is counted before takes_new_work_ is read, so draining either sees it or refuses it.
   Activity::Unit unit(pool_->activity());

@@ -107,15 +107,16 @@ class Runtime final : public LocalWorker {
   void throw_if_cannot_come(const View& view, const Target& worker) const;
   void finish_own_work();
   void await_delivery();
+  void await_readers_of_streams(BlockingWait& wait, TimePoint limit);
 
-  /// How long leave() waits for what may never come.
+  /// How long a worker that is leaving or draining waits for what may never come.
   Duration patience() const;
 
   /// The earlier of the target's time limits and, in a handler, the deadline of its call.
   static TimePoint deadline_of(const Target& target) {
     const TimePoint own = std::min(target.deadline(), deadline_after(target.timeout()));
     const IncomingCall* const outer = IncomingCall::current();
-    return outer != nullptr && !target.is_detached() ? std::min(own, outer->header().deadline) : own;
+    return outer != nullptr && !target.is_detached() ? std::min(own, outer->deadline()) : own;
   }
 
   const Config config_;

@@ -45,6 +45,7 @@ void Runtime::withdraw() {
   try {
     dispatcher_->enter(Dispatcher::Stage::withdrawing);
     refuse_new_work();
+    for (const std::shared_ptr<OpenStream>& stream : pool_->streams().list()) stream->stop_producing();
     mailbox_->enter_leave();
     regrouper_->enter_shutdown();
     finish_own_work();
@@ -86,6 +87,16 @@ Duration Runtime::patience() const {
   return has_limit(config_.peer_timeout) ? config_.peer_timeout : Duration(kLeavePatience);
 }
 
+void Runtime::await_readers_of_streams(BlockingWait& wait, TimePoint limit) {
+  wait.update({"leave", "in leave() for others to read the rest of its streams"});
+  Polling polling;
+  for (const std::shared_ptr<Session>& session : dispatcher_->sessions()) {
+    while (pool_->streams().any_on(session.get()) && Clock::now() < limit && !view()->is_over())
+      polling.pause(wait);
+  }
+  pool_->streams().close_all();
+}
+
 // A caller fails its open calls as soon as it hears that this worker has left, and a reply may still be on
 // its way then. So each caller is first asked to close its connection, which it does once it has every reply.
 void Runtime::await_delivery() {
@@ -94,6 +105,7 @@ void Runtime::await_delivery() {
   const TimePoint limit = deadline_after(patience());
   for (Polling polling; mailbox_->has_offers() && Clock::now() < limit && !view()->is_over();)
     polling.pause(wait);
+  await_readers_of_streams(wait, limit);
 
   std::vector<std::shared_ptr<Session>> open = dispatcher_->sessions();
   for (Polling polling; !view()->is_over(); polling.pause(wait)) {

@@ -97,6 +97,7 @@ void Runtime::on_latecomer(const View& view) {
 }
 
 void Runtime::refuse_new_work() {
+  pool_->streams().drain(patience());
   const MutexLock lock(view_mutex_);
   takes_new_work_ = false;
   view_changed_.notify_all();

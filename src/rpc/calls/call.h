@@ -42,6 +42,7 @@ struct Reply {
   std::unique_ptr<Error> error;
   Payload payload;
   bool took_no_credit = false;
+  bool must_copy = false;  ///< Its arrays may change once they are sent, so even shared ones go as copies.
 };
 
 /// Small and large calls have a window and credit each, so that neither kind starves the other.
@@ -103,6 +104,9 @@ class Transport {
   /// Lets a waiting thread read replies itself until `state` is done, if that is possible and soon.
   virtual void poll_until_done(const FutureState& /*state*/, TimePoint /*deadline*/) {}
 
+  /// Whether the callee can use ReplySink::send_early() on it.
+  virtual bool carries_early_results() const { return false; }
+
   /// Says whether the pool must read the replies, because something awaits one and does not poll for it. It
   /// runs under the link's lock.
   virtual void set_polling_requested(bool /*polling_requested*/) {}
@@ -121,6 +125,10 @@ class ReplySink {
   virtual bool queue_result(std::uint64_t /*id*/, Payload& /*result*/) { return false; }
   virtual bool is_batching() const { return false; }
   virtual void flush(Urgency /*urgency*/) {}
+
+  /// Sends a small result that the caller is about to ask for, under a key that both know, for
+  /// Link::await_early(). It may be dropped on the way. False if this transport has no such thing.
+  virtual bool send_early(std::uint64_t /*key*/, Payload&& /*result*/) { return false; }
 
   /// Drops what has not been sent of a large result, and answers its call as cancelled instead.
   virtual void withdraw_reply(std::uint64_t /*id*/) {}

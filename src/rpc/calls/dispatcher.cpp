@@ -6,6 +6,7 @@
 
 #include "base/fork.h"
 #include "base/text.h"
+#include "rpc/calls/pull_function.h"
 
 namespace rollcall::detail {
 namespace {
@@ -141,8 +142,10 @@ void Dispatcher::add_deferred(const std::shared_ptr<IncomingCall>& call) {
     lock.unlock();
     return call->end_without_reply();
   }
-  const bool caller_lives = !is_lost(call->session().caller_process());
-  count(deferred_.emplace(call.get(), Deferred{call, caller_lives}).first->second, +1);
+  // Whether shutdown() waits for a stream is for its consumer to decide.
+  const bool holds_up_shutdown =
+      !is_lost(call->session().caller_process()) && call->header().function != kPullFunction.hash;
+  count(deferred_.emplace(call.get(), Deferred{call, holds_up_shutdown}).first->second, +1);
 }
 
 void Dispatcher::note_unwanted(const IncomingCall& call) {

@@ -81,7 +81,7 @@ Handlers::Lease Handlers::start(std::uint64_t name_hash, std::uint64_t argument_
   ++entry.calls;
   entry.argument_bytes += argument_bytes;
   const unsigned weight = entry.times_every_call ? 1 : is_sampled(entry.calls) ? kCallsPerTiming : 0;
-  return {&entry, pace, weight, static_cast<std::uint64_t>(entry.unwanted_bytes)};
+  return {&entry, pace, entry.last_timing, weight, static_cast<std::uint64_t>(entry.unwanted_bytes)};
 }
 
 void Handlers::add_unwanted_bytes(const Lease& lease, std::int64_t bytes) {

@@ -40,7 +40,7 @@ class Handlers {
   /// How long a handler is expected to hold its thread.
   enum class Pace {
     quick,   ///< Earlier replies may wait for it, to share a write with its own.
-    medium,  ///< It is not worth waking another thread.
+    medium,  ///< They wait only up to kLongestFlushDelay, and it takes several to be worth another thread.
     slow,
   };
 
@@ -48,6 +48,7 @@ class Handlers {
   struct Lease {
     Entry* entry = nullptr;
     Pace pace = Pace::slow;
+    Clock::duration expected_time{};
 
     // Quick handlers are timed only now and then, because reading the clock would slow them noticeably. This
     // is how many calls this one's time stands for, or 0 if it is not timed.

@@ -7,7 +7,9 @@
 #include "rpc/calls/dispatcher.h"
 #include "rpc/calls/internal_calls.h"
 #include "rpc/calls/library_copies.h"
+#include "rpc/calls/pull_function.h"
 #include "rpc/calls/references.h"
+#include "rpc/calls/timings.h"
 
 namespace rollcall {
 namespace detail {
@@ -32,7 +34,8 @@ Reply reply_for_current_exception(ErrorCode code, std::string_view lead) {
   try {
     throw;
   } catch (const Refusal& refusal) {
-    return {std::make_unique<Error>(refusal.code(), refusal.what(), refusal.worker()), {}};
+    return {std::make_unique<Error>(bounded_error(refusal, refusal.what(), refusal.cause(), kMostCauses)),
+            {}};
   } catch (const std::exception& error) {
     const Error* const cause =
         code == ErrorCode::remote_exception ? dynamic_cast<const Error*>(&error) : nullptr;
@@ -59,6 +62,7 @@ Future<void> answer_after_references(std::shared_ptr<IncomingCall> call, std::sh
   const std::shared_ptr<PayloadReferences> references = std::move(reply->payload.references());
   const ProcessId caller = session.caller_process();
   const std::uint64_t id = call->header().id;
+  reply->payload.flatten_if_small();
   const auto bytes = static_cast<std::int64_t>(reply->payload.size());
   session.add_delayed_replies(bytes);
   try {
@@ -169,8 +173,13 @@ bool IncomingCall::tell_if_cancelled() const {
 
 void IncomingCall::run_handler() {
   Pool& pool = session_->dispatcher().pool();
-  if (lease_.pace != Handlers::Pace::quick) pool.poller().flush_delayed();
-  if (lease_.pace == Handlers::Pace::slow) pool.expect_long_task();
+  if (lease_.pace == Handlers::Pace::medium) {
+    pool.poller().flush_due_by(Clock::now() + lease_.expected_time);
+    pool.expect_tasks_of(lease_.expected_time, kSlowHandler);
+  } else if (lease_.pace == Handlers::Pace::slow) {
+    pool.poller().flush_delayed();
+    pool.expect_long_task();
+  }
   if (lease_.weight != 0) start_ = Clock::now();
   Reply reply;
   Reader arguments(arguments_);
@@ -188,7 +197,7 @@ void IncomingCall::run_handler() {
   if (lease_.weight != 0) timing_.held_thread = timing_.until_result = Clock::now() - start_;
   if (deferred_) return defer();
   // Freed before the reply, so that the next call can reuse the memory.
-  if (arguments_.block() || arguments_.references()) arguments_ = Payload();
+  if (arguments_.block() || arguments_.references() || arguments_.part_count() > 1) arguments_ = Payload();
   finish(std::move(reply));
 }
 
@@ -222,13 +231,28 @@ void IncomingCall::finish_deferred() {
   const bool failed = deferred_->state().error() != nullptr;
   Reply reply;
   try {
-    if (must_answer) reply.payload = deferred_->encode();
+    if (must_answer) reply.payload = deferred_->encode(*this);
   } catch (...) {
     reply = reply_for_current_exception(ErrorCode::remote_exception, "its handler's future failed: ");
   }
+  if (const std::shared_ptr<IncomingCall> kept = std::move(kept_for_stream_)) return send(std::move(reply));
   drop_deferred();
   if (must_answer) return finish(std::move(reply));
   release_handler(failed, 0);
+}
+
+std::shared_ptr<IncomingCall> IncomingCall::keep_for_stream() {
+  deferring_handler_ = lease_.entry->handler;
+  return kept_for_stream_ = {this, [self = share()](IncomingCall*) { self->end_stream(); }};
+}
+
+void IncomingCall::end_stream() {
+  const Dispatcher& dispatcher = session_->dispatcher();
+  if (dispatcher.pool().is_inherited()) return;
+  drop_deferred();
+  // A generator may outlive its worker, whose table of handlers is then gone.
+  if (dispatcher.stage() != Dispatcher::Stage::leaving || Pool::current() == &dispatcher.pool())
+    release_handler(has_stream_failed_, 0);
 }
 
 void IncomingCall::drop_deferred() {
@@ -280,6 +304,8 @@ void IncomingCall::finish(Reply&& reply) {
   }
   release_handler(reply.error != nullptr, reply.payload.size());
   if (!reply.error && is_unwanted()) reply = reply_for_unwanted();
+  reply.must_copy =
+      is_credit_free() && header_.function != kPullFunction.hash;  // As a collective's pieces do.
   send(std::move(reply));
 }
 
@@ -298,7 +324,7 @@ WorkerInfo CallContext::caller() const { return call_->session().caller(); }
 int CallContext::caller_incarnation() const { return call_->session().caller_process().incarnation; }
 
 std::optional<std::chrono::steady_clock::time_point> CallContext::deadline() const {
-  const detail::TimePoint time = call_->header().deadline;
+  const detail::TimePoint time = call_->deadline();
   return time == detail::kNever ? std::nullopt : std::optional(time);
 }
 

@@ -48,6 +48,14 @@ class IncomingCall final : public Task, public TaskContext {
   /// closes.
   void end_without_reply();
 
+  /// For a call whose result is a stream, while that result is being encoded. The call then outlasts its
+  /// reply and its deadline: all that its handler can touch lives until the last copy of the returned pointer
+  /// is dropped.
+  std::shared_ptr<IncomingCall> keep_for_stream();
+  void note_stream_start() { has_stream_ = true; }
+  bool has_stream() const { return has_stream_; }
+  void note_stream_failure() { has_stream_failed_ = true; }
+
   /// Holds the reply back until `condition` is done. For the thread that decodes the arguments.
   void reply_after(Future<void> condition) { reply_conditions_.push_back(std::move(condition)); }
 
@@ -61,7 +69,8 @@ class IncomingCall final : public Task, public TaskContext {
   bool was_cancelled() const { return cancelled_; }
 
   /// Whether the caller has cancelled it or gone, or its deadline has passed.
-  bool is_unwanted() const { return cancelled_ || header_.is_late(); }
+  bool is_unwanted() const { return cancelled_ || (header_.is_late() && !has_stream_); }
+  TimePoint deadline() const { return has_stream_ ? kNever : header_.deadline; }
   Reply reply_for_unwanted() const;
 
   /// Answers this_call().cancelled(): whether it is unwanted, or this worker is leaving. It remembers a yes,
@@ -99,6 +108,7 @@ class IncomingCall final : public Task, public TaskContext {
   void finish(Reply&& reply);
   void finish_when_there_is_room();
   void send(Reply&& reply);
+  void end_stream();
   void release_handler(bool failed, std::uint64_t result_bytes);
 
   const std::shared_ptr<Session> session_;
@@ -112,7 +122,10 @@ class IncomingCall final : public Task, public TaskContext {
   std::shared_ptr<Handler> deferring_handler_;  // A suspended coroutine refers to its closure.
   std::shared_ptr<DeferredResult> deferred_;
   std::vector<Future<void>> reply_conditions_;
+  std::shared_ptr<IncomingCall> kept_for_stream_;  // Until the opening has been answered.
   const bool came_during_leave_;
+  std::atomic<bool> has_stream_{false};
+  std::atomic<bool> has_stream_failed_{false};
   std::atomic<bool> cancelled_{false};
   std::atomic<bool> is_given_up_{false};
   mutable std::atomic<bool> handler_may_have_given_up_{false};

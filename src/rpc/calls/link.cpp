@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "rpc/calls/figures.h"
 #include "rpc/calls/recycling.h"
+#include "rpc/calls/timings.h"
 
 namespace rollcall::detail {
 
@@ -78,6 +79,8 @@ void Link::start(const Call& call, int incarnation, Payload&& arguments, bool wa
       if (const Call expired = weak.lock()) expired->abort(ErrorCode::timeout, kTimedOut);
     });
   }
+  if (call->signature.prepare_stream != nullptr) [[unlikely]]
+    call->result_references = call->signature.prepare_stream({*this, incarnation}, call);
   call->argument_references = std::move(arguments.references());
   const bool must_wait = !transport_ || (flow.credit <= 0 && !call->is_credit_free);
   if (must_wait) {
@@ -87,7 +90,7 @@ void Link::start(const Call& call, int incarnation, Payload&& arguments, bool wa
     send(*call, std::move(arguments));
   }
   flow.window_used += call->credit();
-  unit.take_over();
+  if (call->is_work) unit.take_over();
   if (must_wait) return transport_ ? update_polling_request() : connect_if_needed();
   const Urgency urgency = wait                ? Urgency::sender_waits
                           : calls_.size() > 1 ? Urgency::may_delay
@@ -213,6 +216,44 @@ void Link::attach_to_result(std::uint64_t id, const std::shared_ptr<PayloadRefer
   if (call != nullptr && !call->result_references) call->result_references = references;
 }
 
+void Link::on_early(std::uint64_t key, Payload&& result) {
+  constexpr std::size_t kMostKept = 8;
+  const SpinMutexLock lock(mutex_);
+  if (early_results_.size() == kMostKept) early_results_.erase(early_results_.begin());
+  early_results_.emplace_back(key, std::move(result));
+  for (const auto& [awaited, arrival] : early_waiters_) {
+    if (awaited == key && arrival->claim()) arrival->publish();
+  }
+}
+
+std::optional<Payload> Link::await_early(std::uint64_t key) {
+  LocalState arrival;
+  SpinMutexLock lock(mutex_);
+  const std::shared_ptr<Transport> transport = transport_;
+  const bool must_wait = transport && transport->carries_early_results() &&
+                         std::ranges::count(early_results_, key, &EarlyResult::first) == 0;
+  if (must_wait) early_waiters_.emplace_back(key, &arrival);
+  lock.unlock();
+  if (must_wait) {
+    const auto forget = [this](const FutureState* state) {
+      const SpinMutexLock forgetting(mutex_);
+      std::erase_if(early_waiters_, [state](const auto& waiter) { return waiter.second == state; });
+    };
+    const std::unique_ptr<const FutureState, decltype(forget)> listed(&arrival, forget);
+    transport->poll_until_done(arrival, Clock::now() + kLongestWaitForEarlyResult);
+  }
+  return take_early(key);
+}
+
+std::optional<Payload> Link::take_early(std::uint64_t key) {
+  const SpinMutexLock lock(mutex_);
+  const auto found = std::ranges::find(early_results_, key, &EarlyResult::first);
+  if (found == early_results_.end()) return std::nullopt;
+  Payload result = std::move(found->second);
+  early_results_.erase(found);
+  return result;
+}
+
 void Link::release(OutgoingCall& call) {
   Flow& flow = flows_[call.size_class()];
   flow.window_used -= call.credit();
@@ -225,10 +266,13 @@ void Link::retire(OutgoingCall& call) {
   call.argument_references.reset();
   call.result_references.reset();
   if (call.timer) pool_->timers().cancel(*call.timer);
-  pool_->activity().end();
+  if (call.is_work) pool_->activity().end();
 }
 
 Awaited Link::describe_wait(const OutgoingCall& call, bool is_for_room, bool blocks_handler) const {
+  if (call.header.function == kPullFunction.hash)
+    return {"stream", concat("for ", describe_worker(name_, rank_), " to send a stream's next item"), rank_,
+            blocks_handler};
   return {is_for_room ? "credit" : "call",
           concat("for ", describe_worker(name_, rank_), is_for_room ? " to have room for " : " to answer ",
                  quote(call.name)),
@@ -267,8 +311,9 @@ void Link::abort(OutgoingCall& call, ErrorCode code, std::string_view reason, bo
 
 void Link::request_polling(OutgoingCall& call) {
   const SpinMutexLock lock(mutex_);
-  if (calls_.find(call.header.id) == &call && !std::exchange(call.polling_requested, true))
-    count_polling_request(+1);
+  if (calls_.find(call.header.id) != &call || std::exchange(call.polling_requested, true)) return;
+  if (!std::exchange(call.is_work, true)) pool_->activity().begin();
+  count_polling_request(+1);
 }
 
 void Link::count_polling_request(int change) {
@@ -283,9 +328,10 @@ void Link::update_polling_request() {
     transport_->set_polling_requested(polling_requested);
 }
 
-bool Link::close_if_idle() {
+bool Link::close_if_idle(bool callee_has_asked) {
   SpinMutexLock lock(mutex_);
   if (calls_.size() != 0 || awaiting_connector_ || is_to_self_) return false;
+  if (!callee_has_asked && pool_->streams().any_on(this)) return false;
   const std::shared_ptr<Transport> transport = std::exchange(transport_, nullptr);
   if (transport) name_when_idle_ = transport->name();
   lock.unlock();
@@ -369,7 +415,7 @@ PeerStats Link::stats(std::vector<CallInFlight>& oldest) {
   std::vector<const OutgoingCall*> open;
   open.reserve(calls_.size());
   calls_.for_each([&](const Call& call) {
-    if (!call->is_done()) open.push_back(call.get());
+    if (!call->is_done() && call->is_work) open.push_back(call.get());
   });
   PeerStats peer{rank_, std::string(transport_ ? transport_->name() : name_when_idle_), last_id_, failures_,
                  open.size()};

@@ -65,12 +65,21 @@ class Link : public std::enable_shared_from_this<Link> {
   /// Keeps references for the result of a call, until the reply arrives. Does nothing if the call has ended.
   void attach_to_result(std::uint64_t id, const std::shared_ptr<PayloadReferences>& references);
 
+  /// Reads the connection on this thread, for about a millisecond at most, until the callee has sent the
+  /// result with that key unasked. Returns nothing if it has not; the result must then be asked for with a
+  /// call.
+  std::optional<Payload> await_early(std::uint64_t key);
+
+  /// The same without waiting.
+  std::optional<Payload> take_early(std::uint64_t key);
+
   const std::string& name() const { return name_; }
   int rank() const { return rank_; }
   bool is_to_self() const { return is_to_self_; }
   const std::shared_ptr<Pool>& pool() const { return pool_; }
   const CallLimits& limits() const { return limits_; }
   bool has_calls();
+  bool is_connected() { return current_transport() != nullptr; }
   std::string transport_name();
 
   /// False if calls to that process fail as worker_lost. That may be so before any view shows it, if the
@@ -88,13 +97,15 @@ class Link : public std::enable_shared_from_this<Link> {
   /// worker's handlers that wait for room then get `overloaded`, which breaks the cycle.
   void look_for_cycle(bool callee_has_blocked_handlers);
 
-  /// Closes the connection, unless a call needs it. True if there is none afterwards.
-  bool close_if_idle();
+  /// Closes the connection, unless a call or stream needs it. True if there is none afterwards. A callee that
+  /// has asked for this has no stream on it, whatever this side thinks.
+  bool close_if_idle(bool callee_has_asked);
 
   // For transports and the connector.
   void connected(const std::shared_ptr<Transport>& transport);
   void on_reply(std::uint64_t id, Reply&& reply);      ///< Ends a call with its reply.
   void on_result(std::uint64_t id, Payload&& result);  ///< The same for a result, with one move less.
+  void on_early(std::uint64_t key, Payload&& result);
   void add_credit(const Transport& transport, SizeClass size_class, std::uint64_t bytes);
 
   /// Drops the connection. The calls wait until Connector::diagnose() has found out whether the worker lives.
@@ -114,7 +125,8 @@ class Link : public std::enable_shared_from_this<Link> {
   friend class OutgoingCall;
   using Lock = std::unique_lock<SpinLock>;
   using Call = std::shared_ptr<OutgoingCall>;
-  using Arguments = std::map<std::uint64_t, Payload>;  // By the id of their call.
+  using EarlyResult = std::pair<std::uint64_t, Payload>;  // With its key.
+  using Arguments = std::map<std::uint64_t, Payload>;     // By the id of their call.
 
   /// A thread that waits for room in the window.
   struct Waiter {
@@ -211,6 +223,10 @@ class Link : public std::enable_shared_from_this<Link> {
   // How many calls have a sleeping thread or a continuation, plus how many threads wait for room.
   int polling_requests_ ROLLCALL_GUARDED_BY(mutex_) = 0;
   bool polling_requested_ ROLLCALL_GUARDED_BY(mutex_) = false;  // What the transport was last told.
+
+  // The latest few results that came unasked, and what await_early() waits on.
+  std::vector<EarlyResult> early_results_ ROLLCALL_GUARDED_BY(mutex_);
+  std::vector<std::pair<std::uint64_t, FutureState*>> early_waiters_ ROLLCALL_GUARDED_BY(mutex_);
 
   // The name of the transport that close_if_idle() closed.
   std::string_view name_when_idle_ ROLLCALL_GUARDED_BY(mutex_);

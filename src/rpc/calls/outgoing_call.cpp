@@ -9,6 +9,7 @@ std::shared_ptr<OutgoingCall> OutgoingCall::make_placeholder() {
   auto placeholder = make_recycled<OutgoingCall>(link_, FunctionName(name), signature, size, header.deadline);
   placeholder->header = header;
   placeholder->polling_requested = polling_requested;
+  placeholder->is_work = is_work;
   placeholder->timer = timer;
   placeholder->argument_references = std::move(argument_references);
   placeholder->result_references = std::move(result_references);

@@ -6,6 +6,7 @@
 
 #include "rpc/calls/call.h"
 #include "rpc/calls/figures.h"
+#include "rpc/calls/pull_function.h"
 #include "rpc/calls/references.h"
 #include "rpc/exec/pool.h"
 
@@ -51,6 +52,7 @@ class OutgoingCall final : public FutureState {
   // The link uses these under its lock, and they are the answering thread's once it has taken the call out.
   CallHeader header;
   bool polling_requested = false;
+  bool is_work = header.function != kPullFunction.hash;  // Whether it is a unit of the worker's activity.
   std::optional<Timers::Handle> timer;
   std::shared_ptr<PayloadReferences> argument_references;
   std::shared_ptr<PayloadReferences> result_references;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "rpc/calls/dispatcher.h"
+#include "rpc/calls/pull_function.h"
 #include "rpc/calls/recycling.h"
 
 namespace rollcall::detail {
@@ -99,6 +100,7 @@ void Session::close() {
   lock.unlock();
   for (const std::uint64_t id : open) cancel(id);
   if (!sink) return;
+  for (const std::shared_ptr<OpenStream>& stream : dispatcher_->pool().streams().list(this)) stream->close();
   --dispatcher_->budget().sessions;
   release_held_back();
   sink->disconnect();
@@ -139,7 +141,7 @@ std::optional<MethodHeader> Session::peek_header(IncomingCall& call) {
   const SpinMutexLock lock(mutex_);
   note_left_pool_queue(call);
   if (call.phase != Phase::waiting || call.arguments().size() < sizeof header) return std::nullopt;
-  std::memcpy(header.data(), call.arguments().bytes().data(), sizeof header);
+  std::memcpy(header.data(), Reader(call.arguments()).read_bytes(sizeof header).data(), sizeof header);
   return header;
 }
 
@@ -209,7 +211,7 @@ void Session::ask_to_close_if_idle() {
   SpinMutexLock lock(mutex_);
   const std::shared_ptr<ReplySink> sink = open_calls_.size() == 0 ? sink_ : nullptr;
   lock.unlock();
-  if (sink) sink->ask_to_close();
+  if (sink && !dispatcher_->pool().streams().any_on(this)) sink->ask_to_close();
 }
 
 bool Session::is_closed() {
@@ -236,11 +238,20 @@ void Session::answer(std::uint64_t id, Reply&& reply) {
   sink->send_reply(id, std::move(reply), more_follow ? Urgency::reply_follows : Urgency::now);
 }
 
+bool Session::send_early(std::uint64_t key, Payload&& result) {
+  SpinMutexLock lock(mutex_);
+  const std::shared_ptr<ReplySink> sink = sink_;
+  lock.unlock();
+  return sink && sink->send_early(key, std::move(result));
+}
+
 void Session::list_oldest(std::vector<CallInFlight>& oldest) {
   SpinMutexLock lock(mutex_);
   std::vector<const IncomingCall*> open;
   open.reserve(open_calls_.size());
-  open_calls_.for_each([&](const IncomingCall* call) { open.push_back(call); });
+  open_calls_.for_each([&](const IncomingCall* call) {
+    if (call->header().function != kPullFunction.hash) open.push_back(call);
+  });
   keep_oldest(open, [](const IncomingCall* call) { return std::pair(call->arrived, call->header().id); });
   const TimePoint now = coarse_now();
   std::vector<std::pair<std::uint64_t, CallInFlight>> unnamed;

@@ -85,11 +85,15 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Grants credit if other sessions have made room. Call it now and then.
   void renew_credit();
 
-  /// A worker then closes the connection if it has had the reply to every call on it.
+  /// A worker then closes the connection if it has had the reply to every call on it. Does nothing while a
+  /// call or stream is open here.
   void ask_to_close_if_idle();
   bool is_closed();
 
   void answer(std::uint64_t id, Reply&& reply);
+
+  /// As in ReplySink. False also if the session has closed.
+  bool send_early(std::uint64_t key, Payload&& result);
 
   /// Ends a call without answering it.
   void forget(std::uint64_t id);

@@ -13,6 +13,10 @@ inline constexpr std::chrono::microseconds kQuickHandler{5};
 /// so another one takes over the polling and the queue before it starts.
 inline constexpr std::chrono::microseconds kSlowHandler{100};
 
+/// How long a thread waits for a result that may come unasked, before it asks. Only a call can be told that
+/// the result will never come.
+inline constexpr std::chrono::milliseconds kLongestWaitForEarlyResult{1};
+
 /// A full window that has not moved for this long, towards a worker whose own handlers are blocked, is taken
 /// for a deadlock. A worker that is merely busy answers some call sooner.
 inline constexpr std::chrono::seconds kStandstillOfACycle{1};

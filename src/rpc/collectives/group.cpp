@@ -20,7 +20,7 @@ std::shared_ptr<Operation> perform(std::shared_ptr<detail::Mailbox> mailbox,
                                    CollectiveRequest&& request, bool wait = true) {
   request.value.flatten();
   auto operation = std::make_shared<Operation>(std::move(mailbox), std::move(members), std::move(request));
-  operation->start();
+  operation->start(wait);
   if (wait) operation->finish();
   return operation;
 }
@@ -30,6 +30,16 @@ std::optional<Error> check_root(const detail::GroupMembers& members, int root) {
   return Error(ErrorCode::invalid_argument,
                concat("the root is given as rank ", root, ", but the members are ",
                       detail::format_ranks(members.ranks)));
+}
+
+std::optional<Error> check_array(const detail::NumberArray& array) {
+  if (array.problem.empty()) return std::nullopt;
+  return Error(ErrorCode::invalid_argument, array.problem);
+}
+
+// A tensor of one dimension gets no text, so that it matches another member's plain array.
+std::string describe_shape(const detail::NumberArray& array) {
+  return array.shape.size() > 1 ? concat(" of shape ", detail::format_shape(array.shape)) : "";
 }
 
 }  // namespace
@@ -89,15 +99,31 @@ void Group::broadcast_bytes(std::span<std::byte> data, std::size_t element_size,
            .contributes = is_self(root)});
 }
 
-Future<void> Group::reduce(std::span<std::byte> data, detail::NumberType type, ReduceOp op, bool wait) const {
-  CollectiveRequest request{
-      .description = "all_reduce", .array = data, .reduction = detail::Reduction{type, op}};
-  if (op < ReduceOp::sum || op > ReduceOp::mean) {
-    request.fault = Error(ErrorCode::invalid_argument, concat(static_cast<int>(op), " is not a ReduceOp"));
-  } else {
-    request.description += concat(" (", request.reduction->describe(data.size()), ')');
-  }
-  return Future<void>(perform(mailbox(), members_, std::move(request), wait));
+void Group::broadcast_numbers(const detail::NumberArray& array, int root) const {
+  const std::optional<Error> fault = check_array(array);
+  perform(mailbox(), members_,
+          {.description =
+               concat("broadcast_into (", array.bytes.size() / array.type.size, ' ',
+                      detail::describe_number(array.type), describe_shape(array), " from rank ", root, ')'),
+           .fault = fault ? fault : check_root(*members_, root),
+           .array = array.bytes,
+           .contributes = is_self(root)});
+}
+
+Future<void> Group::reduce(detail::NumberArray array, ReduceOp op, bool wait) const {
+  const detail::Reduction reduction{array.type, op};
+  std::optional<Error> fault = check_array(array);
+  if (!fault) fault = reduction.find_fault();
+  std::string description =
+      fault ? "all_reduce"
+            : concat("all_reduce (", reduction.describe(array.bytes.size()), describe_shape(array), ')');
+  return Future<void>(perform(mailbox(), members_,
+                              {.description = std::move(description),
+                               .fault = std::move(fault),
+                               .array = array.bytes,
+                               .array_owner = std::move(array.owner),
+                               .reduction = reduction},
+                              wait));
 }
 
 }  // namespace rollcall

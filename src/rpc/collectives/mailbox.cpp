@@ -18,6 +18,24 @@ constexpr std::size_t kFailuresKept = 16;
 // A member may regroup while its all_reduce_async is under way, so what was offered must outlast its group.
 constexpr std::size_t kAbandonedGroupsKept = 8;
 
+constexpr std::size_t kLargestSentAhead = std::size_t{32} << 10;
+
+std::uint64_t key_of(const CollectiveId& collective, std::uint64_t slot) {
+  const GroupId& group = collective.group;
+  std::uint64_t key = 0;
+  for (const std::uint64_t part : {group.name, group.sequence.coordinator, group.sequence.formed,
+                                   group.sequence.renewed, group.members, collective.number, slot}) {
+    key = (key ^ part) * 0x9e3779b97f4a7c15;
+    key ^= key >> 32;
+  }
+  return key;
+}
+
+std::optional<CollectiveMessage> decode_early(const std::optional<Payload>& encoded) {
+  if (!encoded || encoded->size() == 0) return std::nullopt;
+  return decode<CollectiveMessage>(*encoded);
+}
+
 std::uint64_t number_after_barrier(std::uint64_t number) {
   return (number / kNumbersPerBarrier + 1) * kNumbersPerBarrier;
 }
@@ -96,8 +114,49 @@ void Mailbox::close(const CollectiveId& collective, const std::optional<Error>& 
 
 void Mailbox::offer(const CollectiveId& collective, std::uint64_t slot, int taker,
                     CollectiveMessage message) {
+  put({collective, slot, taker}, std::move(message), false);
+}
+
+void Mailbox::offer_early(const CollectiveId& collective, std::uint64_t slot, int taker,
+                          CollectiveMessage message, bool may_be_withdrawn) {
   MutexLock lock(mutex_);
-  const auto [entry, is_first] = slots_.try_emplace({collective, slot, taker});
+  const std::shared_ptr<Session> session = takers_[taker].lock();
+  const auto oldest = running_.lower_bound({collective.group});
+  message.ended_below =
+      oldest != running_.end() && oldest->first.group == collective.group ? oldest->first.number : 0;
+  lock.unlock();
+  std::size_t size = message.numbers.size();
+  for (const Contribution& share : message.shares)
+    size += sizeof share + share.bytes.size() + share.references.size() * sizeof(ObjectAddress);
+  // An empty payload tells the taker to ask at once.
+  const bool is_sent = size <= kLargestSentAhead && !may_be_withdrawn;
+  Payload encoded;
+  if (session && is_sent) Writer(encoded, false).write(message);
+  const bool was_told = session && session->send_early(key_of(collective, slot), std::move(encoded));
+  put({collective, slot, taker}, std::move(message), was_told && is_sent);
+}
+
+std::optional<CollectiveMessage> Mailbox::await_early(Link& sender, const CollectiveId& collective,
+                                                      std::uint64_t slot) {
+  return decode_early(sender.await_early(key_of(collective, slot)));
+}
+
+std::optional<CollectiveMessage> Mailbox::find_early(Link& sender, const CollectiveId& collective,
+                                                     std::uint64_t slot) {
+  return decode_early(sender.take_early(key_of(collective, slot)));
+}
+
+void Mailbox::forget_sent(const CollectiveId& first_kept, int taker) {
+  const MutexLock lock(mutex_);
+  for (auto entry = slots_.lower_bound({{first_kept.group}});
+       entry != slots_.end() && entry->first.collective < first_kept;)
+    entry = entry->second.was_sent && entry->first.taker == taker ? slots_.erase(entry) : std::next(entry);
+}
+
+void Mailbox::put(const SlotAddress& address, CollectiveMessage message, bool was_sent) {
+  MutexLock lock(mutex_);
+  const auto [entry, is_first] = slots_.try_emplace(address);
+  entry->second.was_sent = was_sent;
   const Promise<CollectiveMessage> promise = entry->second.message;
   entry->second.is_offered = true;
   if (!is_first) slots_.erase(entry);
@@ -108,6 +167,7 @@ void Mailbox::offer(const CollectiveId& collective, std::uint64_t slot, int take
 Future<CollectiveMessage> Mailbox::take(const CollectiveId& collective, std::uint64_t slot,
                                         IncomingCall& call) {
   MutexLock lock(mutex_);
+  takers_[call.session().caller().rank] = call.session().weak_from_this();
   const auto entry = slots_.try_emplace({collective, slot, call.session().caller().rank}).first;
   Future<CollectiveMessage> message = entry->second.message.future();
   if (entry->second.is_offered) {
@@ -282,8 +342,8 @@ bool Mailbox::has_offers() {
   return std::ranges::any_of(slots_, [&](const auto& entry) {
     mutex_.assume_held();
     const auto history = groups_.find(entry.first.collective.group);
-    return entry.second.is_offered && history != groups_.end() && history->second.members &&
-           !history->second.members->find_loss(*view);
+    return entry.second.is_offered && !entry.second.was_sent && history != groups_.end() &&
+           history->second.members && !history->second.members->find_loss(*view);
   });
 }
 

@@ -16,11 +16,15 @@
 namespace rollcall::detail {
 
 class IncomingCall;
+class Session;
 
-/// Where a worker leaves the messages of its collectives for the other members to take. Nothing is ever
-/// pushed. Each wait in a collective is an open call to the worker that is awaited, so that worker can always
-/// answer that the message will never come. A message is known by its collective, a *slot* number that stands
-/// for one step of the algorithm, and the rank of its taker. Safe for any thread.
+/// Where a worker leaves the messages of its collectives for the other members to take. Each long wait in a
+/// collective is an open call to the worker that is awaited, so that worker can always answer that the
+/// message will never come. A message is known by its collective, a *slot* number that stands for one step of
+/// the algorithm, and the rank of its taker.
+///
+/// A message of the tree is also sent ahead, if it is small, which spares its taker the call. It stays here
+/// all the same, until the taker has said that it has ended that collective. Safe for any thread.
 class Mailbox {
  public:
   /// Makes a running collective fail. It is brief, and is called with no lock held.
@@ -44,6 +48,23 @@ class Mailbox {
   void close(const CollectiveId& collective, const std::optional<Error>& failure);
 
   void offer(const CollectiveId& collective, std::uint64_t slot, int taker, CollectiveMessage message);
+
+  /// The same, and also sends it ahead if that is possible. A message that `may_be_withdrawn` is only
+  /// announced.
+  void offer_early(const CollectiveId& collective, std::uint64_t slot, int taker, CollectiveMessage message,
+                   bool may_be_withdrawn = false);
+
+  /// The message, if it has been sent ahead and has arrived.
+  static std::optional<CollectiveMessage> find_early(Link& sender, const CollectiveId& collective,
+                                                     std::uint64_t slot);
+
+  /// Blocks for a moment, for a message that its sender may have given to offer_early().
+  static std::optional<CollectiveMessage> await_early(Link& sender, const CollectiveId& collective,
+                                                      std::uint64_t slot);
+
+  /// Drops what was sent ahead to a member, of the collectives before this one.
+  void forget_sent(const CollectiveId& first_kept, int taker);
+
   Future<CollectiveMessage> take(const CollectiveId& collective, std::uint64_t slot, IncomingCall& call);
 
   /// Gives up the groups that regroup has made of a name, up to this one. Their collectives that this worker
@@ -78,6 +99,7 @@ class Mailbox {
   struct Slot {
     Promise<CollectiveMessage> message;
     bool is_offered = false;  // Otherwise its taker came first, with this call.
+    bool was_sent = false;
     std::weak_ptr<const IncomingCall> call;
   };
   struct Running {
@@ -92,6 +114,8 @@ class Mailbox {
   using Slots = std::map<SlotAddress, Slot>;
   using Lock = std::unique_lock<std::mutex>;
   using Barrier = std::shared_ptr<const std::function<bool()>>;
+
+  void put(const SlotAddress& address, CollectiveMessage message, bool was_sent);
 
   /// Interrupts those of the collectives that are still running.
   void interrupt(const std::vector<CollectiveId>& collectives, const Error& error);
@@ -117,6 +141,8 @@ class Mailbox {
   Slots slots_ ROLLCALL_GUARDED_BY(mutex_);
   std::map<CollectiveId, Running> running_ ROLLCALL_GUARDED_BY(mutex_);
   std::map<GroupId, History> groups_ ROLLCALL_GUARDED_BY(mutex_);
+  std::map<int, std::weak_ptr<Session>> takers_
+      ROLLCALL_GUARDED_BY(mutex_);  // By rank: where its last take came from.
 
   // By name: the latest few groups that were abandoned, oldest first. Earlier ones have no history any more.
   std::map<std::uint64_t, std::vector<GroupSequence>> abandoned_ ROLLCALL_GUARDED_BY(mutex_);

@@ -68,7 +68,11 @@ struct CollectiveMessage {
   std::string description{};    ///< What the sender has called, to be compared with the receiver's call.
   std::vector<Contribution> shares{};
   std::optional<CollectiveFailure> failure{};  ///< Why the message that was asked for will never come.
+
+  /// The sender has ended every collective of this group with a lower number, and will ask for nothing of
+  /// them.
+  std::uint64_t ended_below = 0;
 };
-ROLLCALL_FIELDS(CollectiveMessage, numbers, description, shares, failure)
+ROLLCALL_FIELDS(CollectiveMessage, numbers, description, shares, failure, ended_below)
 
 }  // namespace rollcall::detail

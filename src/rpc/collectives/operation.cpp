@@ -38,9 +38,9 @@ void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to) {
     std::memmove(&to[done], &from[done], std::min(kStep, from.size() - done));
 }
 
-std::span<std::byte> piece_of(std::span<std::byte> block, std::size_t piece) {
-  const std::size_t start = std::min(piece * kPieceBytes, block.size());
-  return block.subspan(start, std::min(kPieceBytes, block.size() - start));
+std::span<std::byte> piece_of(std::span<std::byte> block, std::size_t piece, std::size_t piece_bytes) {
+  const std::size_t start = std::min(piece * piece_bytes, block.size());
+  return block.subspan(start, std::min(piece_bytes, block.size() - start));
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ Operation::Operation(std::shared_ptr<Mailbox> mailbox, std::shared_ptr<const Gro
       mailbox_(std::move(mailbox)),
       request_(std::move(request)) {}
 
-void Operation::start() {
+void Operation::start(bool caller_waits) {
   if (members_->position < 0) {
     throw Error(ErrorCode::invalid_argument,
                 concat(request_.description,
@@ -63,8 +63,13 @@ void Operation::start() {
       pool_->activity());  // Before open() checks for shutdown(), which then waits for it.
   const std::shared_ptr<Operation> self = shared_from_this();
   id_ = mailbox_->open(members_, [self](const Error& cause) { self->interrupt(cause); });
+  caller_waits_ = caller_waits;
   claim();
-  array_in_use_ = std::shared_ptr<const void>(this, [self](const void*) { self->publish(self->outcome_); });
+  array_in_use_ = std::shared_ptr<const void>(this, [self](const void*) {
+    self->request_.array_owner.reset();
+    self->publish(self->outcome_);
+  });
+  if (caller_waits && try_to_finish_on_this_thread()) return;
   if (!post_to(*pool_, [self] { self->run(); }))
     end(Error(ErrorCode::not_initialized, "this worker has left the job"));
 }
@@ -89,16 +94,56 @@ void Operation::cancel() {
       Error(ErrorCode::cancelled, concat("rank ", members_->ranks[members_->position], " cancelled it")));
 }
 
+Error Operation::current_failure() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    const MutexLock lock(wait_mutex_);
+    return interruption_.value_or(error);
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::too_large, concat("rank ", rank_at(members_->position), " ran out of memory")};
+  }
+}
+
+Operation::Exchange& Operation::opening() {
+  if (opening_) return *opening_;
+  if (request_.fault) throw Error(*request_.fault);
+  if (const std::optional<Error> lost = members_->find_loss(*mailbox_->worker().view())) throw Error(*lost);
+  return opening_.emplace(Exchange{kOpeningSlot, make_first_message()});
+}
+
+bool Operation::try_to_finish_on_this_thread() {
+  std::optional<Error> failure;
+  try {
+    Exchange& exchange = opening();
+    const Pool::Blocked blocked;
+    advance_without_calls(exchange);
+    const auto has_more_to_do = [](const Contribution& share) {
+      return share.size > kLargestInTree || !share.references.empty();
+    };
+    if (!exchange.is_complete || (request_.reduction && !reduces_in_tree()) ||
+        std::ranges::any_of(exchange.message.shares, has_more_to_do)) {
+      return false;
+    }
+    unpack(exchange.message);
+  } catch (...) {
+    failure = current_failure();
+  }
+  end(std::move(failure));
+  return true;
+}
+
 Future<void> Operation::run() {
   co_await InternalCoroutine{};
   const std::shared_ptr<Operation> self = shared_from_this();
   std::optional<Error> failure;
   try {
-    if (request_.fault) throw Error(*request_.fault);
-    if (const std::optional<Error> lost = members_->find_loss(*mailbox_->worker().view())) throw Error(*lost);
-
-    const Future<CollectiveMessage> met = exchange_over_tree(kOpeningSlot, make_first_message());
-    const CollectiveMessage outcome = co_await met;
+    Exchange& exchange = opening();
+    if (!exchange.is_complete) {
+      const Future<void> met = exchange_over_tree(exchange);
+      co_await met;
+    }
+    const CollectiveMessage outcome = std::move(exchange.message);
     if (Blocks blocks = unpack(outcome); !blocks.empty()) {
       const Future<void> round = run_ring(std::move(blocks));
       co_await round;
@@ -115,14 +160,12 @@ Future<void> Operation::run() {
       co_await held;
     }
     if (any_references) {
-      const Future<CollectiveMessage> all_hold = exchange_over_tree(kClosingSlot, CollectiveMessage());
+      Exchange closing{kClosingSlot};
+      const Future<void> all_hold = exchange_over_tree(closing);
       co_await all_hold;
     }
-  } catch (const Error& error) {
-    const MutexLock lock(wait_mutex_);
-    failure = interruption_.value_or(error);
-  } catch (const std::bad_alloc&) {
-    failure = Error(ErrorCode::too_large, concat("rank ", rank_at(members_->position), " ran out of memory"));
+  } catch (...) {
+    failure = current_failure();
   }
   end(std::move(failure));
 }
@@ -146,30 +189,79 @@ void Operation::end(std::optional<Error> failure) {
   array_in_use_.reset();
 }
 
-Future<CollectiveMessage> Operation::exchange_over_tree(std::uint64_t slot, CollectiveMessage message) {
+// Goes on from wherever the exchange has come to.
+Future<void> Operation::exchange_over_tree(Exchange& exchange) {
   co_await InternalCoroutine{};
   const int position = members_->position;
   std::vector<std::pair<int, Future<CollectiveMessage>>> children;
   const std::pair<int, int> below = tree_children(position, members_->size());
-  for (int i = below.first; i < below.second; ++i)
-    children.emplace_back(rank_at(i), take_watched(rank_at(i), slot));
+  for (int i = below.first + exchange.children_heard; i < below.second; ++i)
+    children.emplace_back(rank_at(i), take_watched(rank_at(i), exchange.slot));
   const int parent = rank_at(tree_parent(position));
   const Future<CollectiveMessage> from_parent =
-      position == 0 ? Future<CollectiveMessage>() : take_watched(parent, slot + 1);
+      position == 0 ? Future<CollectiveMessage>() : take_watched(parent, exchange.slot + 1);
 
   for (const auto& child : children) {
     CollectiveMessage arrived = co_await awaiting(child.first, child.second);
-    merge(message, std::move(arrived), child.first);
+    hear_child(exchange, child.first, std::move(arrived));
   }
   if (position != 0) {
-    offer(parent, slot, std::move(message));
-    message = co_await awaiting(parent, from_parent);
-  } else {
+    tell_parent(exchange);
+    CollectiveMessage arrived = co_await awaiting(parent, from_parent);
+    hear_parent(exchange, std::move(arrived));
+  }
+  tell_children(exchange);
+}
+
+// The same with only the messages that are sent ahead. It stops at the first that does not come at once.
+void Operation::advance_without_calls(Exchange& exchange) {
+  const int position = members_->position;
+  const auto await_from = [this](int rank, std::uint64_t slot) {
+    return Mailbox::await_early(mailbox_->worker().links().to(rank), id_, slot);
+  };
+  const auto [first_child, last_child] = tree_children(position, members_->size());
+  for (int i = first_child; i < last_child; ++i) {
+    std::optional<CollectiveMessage> arrived = await_from(rank_at(i), exchange.slot);
+    if (!arrived) return;
+    hear_child(exchange, rank_at(i), std::move(*arrived));
+  }
+  if (position != 0) {
+    tell_parent(exchange);
+    std::optional<CollectiveMessage> arrived = await_from(rank_at(tree_parent(position)), exchange.slot + 1);
+    if (!arrived) return;
+    hear_parent(exchange, std::move(*arrived));
+  }
+  tell_children(exchange);
+}
+
+void Operation::hear_child(Exchange& exchange, int rank, CollectiveMessage message) {
+  mailbox_->forget_sent({id_.group, message.ended_below}, rank);
+  merge(exchange.message, std::move(message), rank);
+  ++exchange.children_heard;
+}
+
+void Operation::tell_parent(Exchange& exchange) {
+  if (std::exchange(exchange.has_told_parent, true)) return;
+  // A collective that can be cancelled keeps its message, so that a cancel fails the others too.
+  mailbox_->offer_early(id_, exchange.slot, rank_at(tree_parent(members_->position)),
+                        std::move(exchange.message), !caller_waits_);
+}
+
+void Operation::hear_parent(Exchange& exchange, CollectiveMessage message) {
+  mailbox_->forget_sent({id_.group, message.ended_below}, rank_at(tree_parent(members_->position)));
+  exchange.message = std::move(message);
+}
+
+void Operation::tell_children(Exchange& exchange) {
+  CollectiveMessage& message = exchange.message;
+  if (members_->position == 0) {
     if (!message.numbers.empty()) request_.reduction->finish(message.numbers, members_->size());
     std::ranges::sort(message.shares, {}, &Contribution::position);
   }
-  for (const auto& child : children) offer(child.first, slot + 1, message);
-  co_return message;
+  const auto [first_child, last_child] = tree_children(members_->position, members_->size());
+  for (int i = first_child; i < last_child; ++i)
+    mailbox_->offer_early(id_, exchange.slot + 1, rank_at(i), message);
+  exchange.is_complete = true;
 }
 
 bool Operation::reduces_in_tree() const {
@@ -178,7 +270,7 @@ bool Operation::reduces_in_tree() const {
 
 CollectiveMessage Operation::make_first_message() const {
   CollectiveMessage message{.description = request_.description};
-  if (reduces_in_tree()) message.numbers = Buffer<std::byte>::copy_of(*request_.array);
+  if (reduces_in_tree()) message.numbers = request_.reduction->to_partial(*request_.array);
   if (request_.contributes) {
     const std::span<const std::byte> bytes = request_.array ? *request_.array : request_.value.bytes();
     Contribution& contribution =
@@ -209,8 +301,8 @@ Operation::Blocks Operation::unpack(const CollectiveMessage& outcome) {
   const std::size_t size = members_->size();
   Blocks blocks;
   if (reduces_in_tree()) {
-    check_message(outcome.numbers.size() == request_.array->size());
-    copy_bytes(outcome.numbers, *request_.array);
+    check_message(outcome.numbers.size() == request_.reduction->partial_size(request_.array->size()));
+    request_.reduction->from_partial(outcome.numbers.data(), *request_.array);
   } else if (request_.reduction) {
     const std::size_t element = request_.reduction->type.size;
     const auto start = [&](std::size_t block) {
@@ -260,20 +352,21 @@ Future<void> Operation::run_ring(Blocks blocks) {
   const std::int64_t hops = adding_hops + size - 1;
   const int previous = rank_at(position - 1);
   const int next = rank_at(position + 1);
-  const auto lend = [&](std::uint64_t slot, std::span<std::byte> bytes) {
-    offer(next, slot, {.numbers = Buffer<std::byte>::adopt(bytes, array_in_use_)});
-  };
 
+  // A piece of 16-bit floats doubles in size on its way.
+  const std::size_t piece_bytes =
+      adding_hops > 0 && request_.reduction->widens() ? kPieceBytes / 2 : kPieceBytes;
   std::size_t pieces = 0;
-  for (const auto block : blocks) pieces = std::max(pieces, (block.size() + kPieceBytes - 1) / kPieceBytes);
+  for (const auto block : blocks) pieces = std::max(pieces, (block.size() + piece_bytes - 1) / piece_bytes);
   std::vector<Step> steps;
   for (std::size_t first = 0; first < pieces; first += kParallelPieces) {
     for (std::int64_t hop = 0; hop < hops; ++hop) {
       for (std::size_t piece = first; piece < first + kParallelPieces; ++piece) {
         const std::uint64_t slot = kFirstPieceSlot + piece * hops + hop;
-        const std::span<std::byte> own = piece_of(blocks[position], piece);
-        if (hop == 0 && !own.empty()) lend(slot, own);
-        const std::span<std::byte> bytes = piece_of(blocks[(position + 2 * size - 1 - hop) % size], piece);
+        const std::span<std::byte> own = piece_of(blocks[position], piece, piece_bytes);
+        if (hop == 0 && !own.empty()) offer(next, slot, {.numbers = borrow(own)});
+        const std::span<std::byte> bytes =
+            piece_of(blocks[(position + 2 * size - 1 - hop) % size], piece, piece_bytes);
         if (!bytes.empty()) steps.push_back({slot, hop, bytes});
       }
     }
@@ -290,17 +383,37 @@ Future<void> Operation::run_ring(Blocks blocks) {
     const CollectiveMessage message = co_await awaiting(previous, ring_takes_.front());
     ring_takes_.erase(ring_takes_.begin());
     if (message.failure) throw error_in(*message.failure);
-    check_message(message.numbers.size() == step.bytes.size());
+    Buffer<std::byte> passed_on = borrow(step.bytes);
     if (step.hop < adding_hops) {
-      request_.reduction->combine(step.bytes, message.numbers.data());
-      if (step.hop == adding_hops - 1) request_.reduction->finish(step.bytes, members_->size());
+      passed_on = add_piece(step.bytes, message.numbers, step.hop);
     } else {
+      check_message(message.numbers.size() == step.bytes.size());
       copy_bytes(message.numbers, step.bytes);
     }
-    if (step.hop + 1 < hops) lend(step.slot + 1, step.bytes);
+    if (step.hop + 1 < hops) offer(next, step.slot + 1, {.numbers = std::move(passed_on)});
   }
   offer(previous, kRingDoneSlot, {});
   co_await awaiting(next, next_is_done);
+}
+
+// Combines a piece of this member's array with what the previous member has sent, and returns what to pass
+// on. The first hop brings plain elements and the others a partial result. The last leaves the total in the
+// array.
+Buffer<std::byte> Operation::add_piece(std::span<std::byte> own, const Buffer<std::byte>& received,
+                                       std::int64_t hop) {
+  const Reduction& reduction = *request_.reduction;
+  check_message(received.size() == (hop == 0 ? own.size() : reduction.partial_size(own.size())));
+  Buffer<std::byte> partial = reduction.widens() ? reduction.to_partial(own) : borrow(own);
+  reduction.combine(partial,
+                    (hop == 0 && reduction.widens() ? reduction.to_partial(received) : received).data());
+  if (hop < members_->size() - 2) return partial;
+  reduction.finish(partial, members_->size());
+  if (reduction.widens()) reduction.from_partial(partial.data(), own);
+  return borrow(own);
+}
+
+Buffer<std::byte> Operation::borrow(std::span<std::byte> piece) const {
+  return Buffer<std::byte>::adopt(piece, array_in_use_);
 }
 
 int Operation::rank_at(std::int64_t position) const {
@@ -319,8 +432,15 @@ Future<CollectiveMessage> Operation::take(int rank, std::uint64_t slot) {
 Future<CollectiveMessage> Operation::take_watched(int rank, std::uint64_t slot) {
   const Future<CollectiveMessage> call = watched_takes_.emplace_back(take(rank, slot));
   const auto watched = std::make_shared<ValueState<CollectiveMessage>>(pool_);
-  call.state().when_done(make_task([call, watched, self = shared_from_this()] {
+  const std::shared_ptr<Link> link = mailbox_->worker().links().to(rank).shared_from_this();
+  call.state().when_done(make_task([call, watched, link, slot, self = shared_from_this()] {
     try {
+      // A member that has sent its message ahead may have left by now.
+      if (std::optional<CollectiveMessage> early =
+              call.state().error() ? Mailbox::find_early(*link, self->id_, slot) : std::nullopt) {
+        watched->set(std::move(*early));
+        return;
+      }
       CollectiveMessage message = call.get();
       if (message.failure) throw error_in(*message.failure);
       watched->set(std::move(message));

@@ -23,6 +23,7 @@ struct CollectiveRequest {
 
   /// The array that is reduced, or that a broadcast overwrites.
   std::optional<std::span<std::byte>> array{};
+  std::shared_ptr<const void> array_owner{};  ///< If set, it is kept for as long as the array is in use.
   std::optional<Reduction> reduction{};
 
   /// Whether this member has a value for the others. That is the array if there is one, and otherwise
@@ -32,6 +33,7 @@ struct CollectiveRequest {
 };
 
 /// One member's part in one collective. It runs on the pool, one step at a time, and holds no thread between.
+/// A caller that is going to block runs the first steps itself, for as long as the other members keep up.
 ///
 /// First the members send messages up and down a tree, whose shape does not depend on what they have asked
 /// for. That finds any disagreement between them, and carries small data. Large data then goes round a ring,
@@ -44,7 +46,7 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
   ~Operation() override { report_if_unobserved(); }
 
   /// Takes the group's next number. The state is done once the request's memory is no longer in use.
-  void start();
+  void start(bool caller_waits);
 
   /// Blocks until then. Throws the failure.
   void finish();
@@ -60,14 +62,41 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
 
   std::shared_ptr<Pool> describe(Awaited& awaited) override;
 
+  /// How far an exchange over the tree has come.
+  struct Exchange {
+    std::uint64_t slot = 0;
+    CollectiveMessage message{};
+    int children_heard = 0;
+    bool has_told_parent = false;
+    bool is_complete = false;
+  };
+
+  /// In a catch block: what the collective fails with.
+  Error current_failure();
+
+  /// The first exchange, which it begins if that has not been done.
+  Exchange& opening();
+
+  /// False if the pool must go on with it.
+  bool try_to_finish_on_this_thread();
+
+  void advance_without_calls(Exchange& exchange);
   Future<void> run();
-  Future<CollectiveMessage> exchange_over_tree(std::uint64_t slot, CollectiveMessage message);
+  Future<void> exchange_over_tree(Exchange& exchange);
+  void hear_child(Exchange& exchange, int rank, CollectiveMessage message);
+  void tell_parent(Exchange& exchange);
+  void hear_parent(Exchange& exchange, CollectiveMessage message);
+  void tell_children(Exchange& exchange);
   Future<void> run_ring(Blocks blocks);
 
   CollectiveMessage make_first_message() const;
   void merge(CollectiveMessage& into, CollectiveMessage&& from, int rank) const;
   Blocks unpack(const CollectiveMessage& outcome);
   bool reduces_in_tree() const;
+  Buffer<std::byte> add_piece(std::span<std::byte> own, const Buffer<std::byte>& received, std::int64_t hop);
+
+  /// A piece of the application's array, which counts as in use for as long as the result lives.
+  Buffer<std::byte> borrow(std::span<std::byte> piece) const;
 
   int rank_at(std::int64_t position) const;
   void offer(int taker, std::uint64_t slot, CollectiveMessage message);
@@ -86,6 +115,8 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
   std::shared_ptr<Mailbox> mailbox_;
   CollectiveRequest request_;
   CollectiveId id_;
+  bool caller_waits_ = false;
+  std::optional<Exchange> opening_;
   std::vector<Payload> values_;
   std::vector<Future<CollectiveMessage>> watched_takes_;
   std::vector<Future<CollectiveMessage>> ring_takes_;  // The few that are open, oldest first.

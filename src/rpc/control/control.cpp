@@ -91,7 +91,7 @@ class Control::Plane {
     closing_links_ = kj::evalLater([this] {
                        event::LinksClosed closed;
                        for (const std::shared_ptr<Link>& link : links_->all()) {
-                         if (link->close_if_idle()) closed.ranks.push_back(link->rank());
+                         if (link->close_if_idle(false)) closed.ranks.push_back(link->rank());
                        }
                        membership_.feed(closed);
                        is_closing_links_ = false;

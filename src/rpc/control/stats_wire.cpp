@@ -65,6 +65,16 @@ void write_stats(wire::Stats::Builder out, const Stats& stats) {
   out.setIncarnation(stats.incarnation);
   out.setLeader(stats.leader);
   out.setIsElastic(stats.is_elastic);
+  out.setOpenStreams(stats.open_streams);
+  write_each(out.initOldestStreams(stats.oldest_streams.size()), stats.oldest_streams,
+             [](auto to, const auto& stream) {
+               to.setFunction(as_data(stream.function));
+               to.setPeer(stream.peer);
+               to.setIsProducer(stream.is_producer);
+               to.setAwaitsProducer(stream.awaits_producer);
+               to.setItems(stream.items);
+               to.setAge(stream.age.count());
+             });
 }
 
 Stats read_stats(wire::Stats::Reader in) {
@@ -97,6 +107,12 @@ Stats read_stats(wire::Stats::Reader in) {
   stats.incarnation = in.getIncarnation();
   stats.leader = in.getLeader();
   stats.is_elastic = in.getIsElastic();
+  stats.open_streams = in.getOpenStreams();
+  for (const auto stream : in.getOldestStreams()) {
+    stats.oldest_streams.push_back({std::string(as_view(stream.getFunction())), stream.getPeer(),
+                                    stream.getIsProducer(), stream.getAwaitsProducer(), stream.getItems(),
+                                    read_seconds(stream.getAge())});
+  }
   return stats;
 }
 

@@ -24,17 +24,6 @@ void sleep_while_equal(std::atomic<std::uint32_t>& word, std::uint32_t value, Ti
   ::syscall(SYS_futex, &word, FUTEX_WAIT_BITSET_PRIVATE, value, &time, nullptr, FUTEX_BITSET_MATCH_ANY);
 }
 
-// An Error is copied, so that waiters on several threads share no exception. ThreadSanitizer cannot see the
-// runtime's count of its owners, and would report a race in the user's program.
-[[noreturn]] void rethrow_own_copy(const std::exception_ptr& failure) {
-  try {
-    std::rethrow_exception(failure);
-  } catch (const Error& error) {
-    if (typeid(error) != typeid(Error)) throw;
-    throw Error(error);
-  }
-}
-
 // Carries a continuation to a pool. Its run() is called twice: first as a listener, on the thread that
 // completes the future, where it only posts itself; and then on the pool, where it runs the task.
 class Continuation final : public Task, public std::enable_shared_from_this<Continuation> {
@@ -266,6 +255,15 @@ void LocalState::follow(const std::shared_ptr<FutureState>& source) {
 std::shared_ptr<FutureState> LocalState::source() {
   const std::lock_guard lock(listeners_mutex_);
   return source_.lock();
+}
+
+void rethrow_own_copy(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    if (typeid(error) != typeid(Error)) throw;
+    throw Error(error);
+  }
 }
 
 void throw_empty_handle(const char* kind) {

@@ -18,8 +18,9 @@ int control_epoll(int epoll, int operation, int fd, std::uint32_t events, Source
 
 }  // namespace
 
-Poller::Poller(Timers& timers)
-    : epoll_(checked_fd(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance")),
+Poller::Poller(Timers& timers, SpinPolicy spin)
+    : spin_(spin),
+      epoll_(checked_fd(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance")),
       flush_alarm_(timers,
                    [this] {
                      {
@@ -127,8 +128,9 @@ Poller::Borrowed::~Borrowed() {
 void Poller::delay_flush(Source& source, bool timed) {
   if (source.delayed_ || source.delayed_.exchange(true)) return;
   const MutexLock lock(mutex_);
+  const TimePoint now = Clock::now();
+  if (delayed_.empty()) delayed_since_.store(now, std::memory_order_relaxed);
   if (timed) {
-    const TimePoint now = Clock::now();
     const bool may_put_off = delayed_.empty() && !flush_alarm_.is_set_beyond(now + kShortestFlushDelay);
     if (may_put_off || !flush_alarm_.is_set()) flush_alarm_.set(now + kLongestFlushDelay);
   }
@@ -153,14 +155,16 @@ void Poller::flush_delayed_now() {
 
 TimePoint Poller::run() {
   TimePoint idle_since{};
+  TimePoint waiting_since{};  // Unlike idle_since, it stays when the thread wakes for nothing.
   for (bool moved = true;;) {
     const TimePoint now = Clock::now();
     if (moved) idle_since = now;
+    if (waiting_since == TimePoint()) waiting_since = now;
     if (any_kicked_.load(std::memory_order_relaxed)) take_kicks(now);
     if (now - last_collected_ > kEpollInterval) {
       last_collected_ = now;
       if (hot_.size() < source_count_.load(std::memory_order_relaxed)) collect_events(0);
-      cool_down(now - kSpinTime);
+      cool_down(now - std::max<Clock::duration>(spin_.longest, kSpinTime));
     }
     moved = false;
     for (Hot& hot : hot_) {
@@ -169,9 +173,10 @@ TimePoint Poller::run() {
         moved = true;
       }
     }
+    if (moved) note_wait(now - std::exchange(waiting_since, TimePoint()));
     if (interrupted_) return now;
     if (moved) offer_core(Clock::now());
-    if (moved || (!hot_.empty() && spin_once(now, idle_since))) continue;
+    if (moved || (!hot_.empty() && spin_once(spin_, now, idle_since))) continue;
     cool_down(kNever);
     if (!hot_.empty()) {
       std::this_thread::yield();  // Another thread is in the middle of reading one.

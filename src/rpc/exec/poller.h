@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/mutex.h"
 #include "base/system.h"
+#include "rpc/exec/spin.h"
 #include "rpc/exec/timers.h"
 
 namespace rollcall::detail {
@@ -58,7 +59,9 @@ class Source : public std::enable_shared_from_this<Source> {
 /// rest wait in epoll.
 class Poller {
  public:
-  explicit Poller(Timers& timers);
+  explicit Poller(Timers& timers, SpinPolicy spin = {});
+
+  const SpinPolicy& spin() const { return spin_; }
 
   /// The poller shares ownership until remove().
   void add(const std::shared_ptr<Source>& source);
@@ -83,6 +86,11 @@ class Poller {
   bool has_delayed_output() const { return any_delayed_.load(std::memory_order_relaxed); }
   void flush_delayed() {
     if (has_delayed_output()) flush_delayed_now();
+  }
+
+  /// The same, if that output would otherwise have waited more than kLongestFlushDelay at that time.
+  void flush_due_by(TimePoint time) {
+    if (time - delayed_since_.load(std::memory_order_relaxed) > kLongestFlushDelay) flush_delayed();
   }
 
   /// Takes a source from the pool for as long as this thread polls it.
@@ -118,6 +126,7 @@ class Poller {
   void collect_events(int timeout);
   void cool_down(TimePoint quiet_since);
 
+  const SpinPolicy spin_;
   const Fd epoll_;
   const Doorbell doorbell_;
 
@@ -125,6 +134,7 @@ class Poller {
   std::atomic<bool> asleep_{false};
   std::atomic<bool> any_kicked_{false};
   std::atomic<bool> any_delayed_{false};
+  std::atomic<TimePoint> delayed_since_{};
   std::atomic<std::size_t> source_count_{0};
 
   Mutex mutex_;  // Only the timers' lock is taken under it.

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "base/cpu.h"
 #include "base/fork.h"
 #include "base/log.h"
 #include "rpc/exec/timings.h"
@@ -85,6 +86,12 @@ bool Pool::post(std::span<std::shared_ptr<Task>> tasks) {
 void Pool::expect_long_task() {
   const MutexLock lock(mutex_);
   find_thread();
+}
+
+void Pool::expect_tasks_of(Clock::duration each, Clock::duration worth_a_thread) {
+  static const int cores = count_usable_cores();
+  const MutexLock lock(mutex_);
+  if (running_ < cores && each * std::ssize(queue_) > worth_a_thread * running_) find_thread();
 }
 
 void Pool::find_thread() {

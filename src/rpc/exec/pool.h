@@ -15,6 +15,7 @@
 #include "base/mutex.h"
 #include "base/wait.h"
 #include "rpc/exec/activity.h"
+#include "rpc/exec/open_streams.h"
 #include "rpc/exec/poller.h"
 #include "rpc/exec/suspended_coroutines.h"
 #include "rpc/exec/timers.h"
@@ -27,6 +28,7 @@ class AgentCore;
 struct PoolLimits {
   int running = 64;   ///< Tasks that run at once. Each of them has a *slot*.
   int blocked = 256;  ///< Tasks that have given up their slot to wait for a nested call.
+  SpinPolicy spin{};
 };
 
 /// A pool's record of one of its threads.
@@ -69,6 +71,10 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   /// From a task that is about to run for long: hands the polling and the queue to another thread.
   void expect_long_task();
+
+  /// From a task that takes about this long, as those in the queue probably do: brings in another thread if
+  /// together they are long, and there is a core for it.
+  void expect_tasks_of(Clock::duration each, Clock::duration worth_a_thread);
 
   /// Whether a task may start a call that it might then wait for.
   bool has_room_to_block() const { return in_nested_waits_ < limits_.blocked; }
@@ -115,6 +121,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   WaitList& waits() { return waits_; }
   UnobservedFailures& unobserved_failures() { return unobserved_failures_; }
   const std::shared_ptr<SuspendedCoroutines>& coroutines() const { return coroutines_; }
+  OpenStreams& streams() { return streams_; }
   bool is_inherited() const { return process_.is_inherited(); }
 
  private:
@@ -153,8 +160,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
   WaitList waits_;
   UnobservedFailures unobserved_failures_;
   const std::shared_ptr<SuspendedCoroutines> coroutines_ = std::make_shared<SuspendedCoroutines>();
+  OpenStreams streams_;
   Timers timers_{disposer()};
-  Poller poller_{timers_};
+  Poller poller_{timers_, limits_.spin};
   Activity activity_;
 
   // Only the locks of the activity, the timers, the waits and the log are taken under it.

@@ -3,6 +3,8 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <utility>
+
 #include "base/cpu.h"
 
 namespace rollcall::detail {
@@ -17,7 +19,15 @@ constexpr int kEagerYields = 64;
 constexpr int kLostSlicesBeforeBackoff = 3;
 constexpr int kQuickYieldsToReset = 20;
 
+// One long wait is often only a pause between two bursts.
+constexpr int kLongWaitsToStop = 2;
+
+// Under a smaller quota, a thread that polls uses up the time of the one that works.
+constexpr double kFewestCoresToPoll = 2;
+
 struct SpinHistory {
+  int long_waits = 0;  // In a row.
+  TimePoint last_start{};
   TimePoint last_yield{};
   int eager_yields_left = 0;  // Above 0 while the core seems to be shared.
   int lost_slices = 0;
@@ -54,9 +64,24 @@ void offer_core(TimePoint now) {
     yield_core(history, now);
 }
 
-bool spin_once(TimePoint now, TimePoint idle_since) {
+SpinPolicy SpinPolicy::from(std::optional<Duration> setting, double cores_in_quota) {
+  if (setting)
+    return {std::chrono::ceil<Clock::duration>(std::min<Duration>(*setting, std::chrono::years(1))), false};
+  return {cores_in_quota < kFewestCoresToPoll ? Clock::duration(0) : kSpinTime, true};
+}
+
+// A wait that took somewhat longer than a poll counts as short, since waking up may have been the cause.
+void note_wait(Clock::duration length) {
+  int& long_waits = spin_history.long_waits;
+  long_waits = length > 2 * kSpinTime ? std::min(long_waits + 1, kLongWaitsToStop) : 0;
+}
+
+void note_start_of_wait(TimePoint now) { note_wait(now - std::exchange(spin_history.last_start, now)); }
+
+bool spin_once(const SpinPolicy& policy, TimePoint now, TimePoint idle_since) {
   SpinHistory& history = spin_history;
-  if (now < history.backoff_until) return false;
+  if (now - idle_since >= policy.longest || now < history.backoff_until) return false;
+  if (policy.is_adaptive && history.long_waits == kLongWaitsToStop) return false;
   if (history.eager_yields_left == 0 &&
       now - std::max(history.last_yield, idle_since) < kTimeBetweenIdleYields) {
     relax_cpu();

@@ -17,7 +17,7 @@ thread_local TaskContext* this_thread_context = nullptr;
 
 TaskContext* TaskContext::current() {
   TaskContext* const context = this_thread_context;
-  return context != nullptr && !context->finished_.load(std::memory_order_relaxed) ? context : nullptr;
+  return context != nullptr && !context->has_finished() ? context : nullptr;
 }
 
 std::shared_ptr<TaskContext> TaskContext::share_current() {

@@ -25,6 +25,8 @@ class TaskContext : public std::enable_shared_from_this<TaskContext> {
     TaskContext* const previous_;
   };
 
+  bool has_finished() const { return finished_.load(std::memory_order_relaxed); }
+
  protected:
   ~TaskContext() = default;
 

@@ -25,7 +25,7 @@ class HostedObject::Result final : public DeferredResult {
       : object_(std::move(object)), deferred_(std::move(deferred)) {}
 
   FutureState& state() const override { return deferred_->state(); }
-  Payload encode() const override { return deferred_->encode(); }
+  Payload encode(IncomingCall& call) const override { return deferred_->encode(call); }
 
  private:
   const std::shared_ptr<HostedObject> object_;

@@ -48,8 +48,12 @@ std::shared_ptr<ObjectProxy> read_reference(Reader& in) {
   const auto address = in.read<ObjectAddress>();
   if (address.owner == -1) return nullptr;
   if (const PayloadReferences* const references = in.payload().references().get()) {
-    const auto found = std::ranges::lower_bound(references->proxies, address, {}, &ObjectProxy::address);
-    if (found != references->proxies.end() && (*found)->address == address) return *found;
+    const std::vector<std::shared_ptr<ObjectProxy>>& attached = references->proxies;
+    auto found = std::ranges::lower_bound(attached, address, {}, &ObjectProxy::address);
+    // They are not sorted if the payload has stayed in this worker, as a local stream's items do.
+    if (found == attached.end() || (*found)->address != address)
+      found = std::ranges::find(attached, address, &ObjectProxy::address);
+    if (found != attached.end()) return *found;
   }
   IncomingCall* const call = IncomingCall::current();
   if (call == nullptr) in.fail("an RRef in it was never handed over");

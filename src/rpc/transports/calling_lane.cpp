@@ -12,22 +12,24 @@ constexpr std::uint64_t kLongBurst = 16;
 
 class CallingLane final : public Lane, public Transport {
  public:
-  CallingLane(std::unique_ptr<Stream> stream, std::shared_ptr<Link> link)
+  CallingLane(std::unique_ptr<ByteStream> stream, std::shared_ptr<Link> link)
       : Lane(std::move(stream), link->pool(), link->limits()), link_(std::move(link)) {}
 
   std::string_view name() const override { return stream_name(); }
 
   void send(const CallHeader& header, std::string_view, const Signature&, Payload&& arguments) override {
     last_id_.store(header.id, std::memory_order_relaxed);
-    writer().enqueue({.kind = LaneEntry::Kind::call,
-                      .id = header.id,
-                      .function = header.function,
-                      .signature = header.signature,
-                      .timeout_nanoseconds = nanoseconds_until(header.deadline)},
-                     std::move(arguments));
+    enqueue_message({.kind = LaneEntry::Kind::call,
+                     .id = header.id,
+                     .function = header.function,
+                     .signature = header.signature,
+                     .timeout_nanoseconds = nanoseconds_until(header.deadline)},
+                    std::move(arguments));
   }
 
   bool is_batching() const override { return holds_a_partial_batch(); }
+
+  bool carries_early_results() const override { return true; }
 
   void flush(Urgency urgency) override {
     if (urgency != Urgency::may_delay) {
@@ -70,19 +72,22 @@ class CallingLane final : public Lane, public Transport {
     }
     poller().flush_delayed();
     TimePoint idle_since = Clock::now();
+    note_start_of_wait(idle_since);
     const Poller::Borrowed borrowed(poller(), *this, idle_since);
-    TimePoint leave_at = idle_since + kLongestBorrow;
+    const Clock::duration longest_borrow = std::max<Clock::duration>(kLongestBorrow, poller().spin().longest);
+    TimePoint leave_at = idle_since + longest_borrow;
     for (;;) {
       const bool moved = poll();
       if (state.is_done() || is_closed()) return;
       const TimePoint now = Clock::now();
       if (moved) idle_since = now;
       if (moved && is_moving_bulk()) {
-        leave_at = now + kLongestBorrow;
+        leave_at = now + longest_borrow;
+        note_wait({});
         offer_core(now);
       }
       if (now >= std::min(deadline, leave_at)) return;
-      if (moved || (now - idle_since < kSpinTime && spin_once(now, idle_since))) continue;
+      if (moved || spin_once(poller().spin(), now, idle_since)) continue;
       const bool woken = sleep_until_ready(state, std::min(deadline, leave_at));
       borrowed.renew();
       if (!woken) return;
@@ -112,6 +117,8 @@ class CallingLane final : public Lane, public Transport {
       case LaneEntry::Kind::reply:
         if (entry.failure == 0) return link_->on_result(entry.id, std::move(payload));
         return link_->on_reply(entry.id, {read_failure(payload), {}, entry.took_no_credit});
+      case LaneEntry::Kind::early:
+        return link_->on_early(entry.id, std::move(payload));
       case LaneEntry::Kind::abandon:
         return link_->on_reply(entry.id, Reply::failure(ErrorCode::cancelled, "its result was withdrawn"));
       case LaneEntry::Kind::small_credit:
@@ -119,7 +126,7 @@ class CallingLane final : public Lane, public Transport {
       case LaneEntry::Kind::large_credit:
         return link_->add_credit(*this, kLargeCalls, entry.id);
       case LaneEntry::Kind::please_close:
-        link_->close_if_idle();
+        link_->close_if_idle(true);
         return;
       default:
         throw Error(ErrorCode::unavailable, "the callee sent no reply");
@@ -133,7 +140,8 @@ class CallingLane final : public Lane, public Transport {
   }
 
   void on_too_large(const LaneEntry& entry, const std::string& reason) override {
-    link_->on_reply(entry.id, Reply::failure(ErrorCode::too_large, reason));
+    if (entry.kind == LaneEntry::Kind::reply)
+      link_->on_reply(entry.id, Reply::failure(ErrorCode::too_large, reason));
   }
 
   void on_closed(const Error& cause) override { link_->on_broken(*this, cause); }
@@ -150,7 +158,7 @@ class CallingLane final : public Lane, public Transport {
 
 }  // namespace
 
-void open_calling_lane(std::unique_ptr<Stream> stream, const std::shared_ptr<Link>& link) {
+void open_calling_lane(std::unique_ptr<ByteStream> stream, const std::shared_ptr<Link>& link) {
   std::make_shared<CallingLane>(std::move(stream), link)->start();
 }
 

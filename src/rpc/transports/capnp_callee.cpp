@@ -14,6 +14,7 @@ class CapnpCallee::Sink final : public ReplySink {
       : loop_(std::move(loop)), callee_(std::move(callee)), window_(window) {}
 
   void send_reply(std::uint64_t id, Reply&& reply, Urgency) override {
+    reply.payload.flatten_if_small();
     posted_bytes += reply.payload.size();
     on_loop([id, reply = std::make_shared<Reply>(std::move(reply))](CapnpCallee& callee) {
       callee.answer(id, reply);

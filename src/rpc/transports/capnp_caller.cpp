@@ -90,7 +90,7 @@ class CapnpCaller final : public Transport, public std::enable_shared_from_this<
     return open_->connection.worker().creditRequest().send().then([this](auto&& update) {
       link_->add_credit(*this, kSmallCalls, update.getSmall());
       link_->add_credit(*this, kLargeCalls, update.getLarge());
-      if (update.getPleaseClose()) link_->close_if_idle();
+      if (update.getPleaseClose()) link_->close_if_idle(true);
       return await_credit();
     });
   }

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "net/handshake.h"
-#include "rpc/transports/stream.h"
+#include "rpc/transports/byte_stream.h"
 
 namespace rollcall::detail {
 

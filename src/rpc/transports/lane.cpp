@@ -22,7 +22,7 @@ class Lane::ReadLock {
   const bool acquired_;
 };
 
-Lane::Lane(std::unique_ptr<Stream> stream, std::shared_ptr<Pool> pool, const CallLimits& limits)
+Lane::Lane(std::unique_ptr<ByteStream> stream, std::shared_ptr<Pool> pool, const CallLimits& limits)
     : stream_(std::move(stream)),
       pool_(std::move(pool)),
       writer_(*stream_, limits.window_bytes),
@@ -77,6 +77,28 @@ bool Lane::try_write() {
     shut(Error(ErrorCode::unavailable, error.what()));
     return false;
   }
+}
+
+bool Lane::enqueue_with_shared_arrays(LaneEntry entry, const Payload& payload) try {
+  constexpr std::size_t kMostPerEntry = (Payload::kLarge - 1) / sizeof(SharedSplice);
+  Payload rest;
+  const std::vector<SharedSplice> splices =
+      lend_shared_arrays(payload, {shared_from_this(), static_cast<SegmentSink*>(this)}, rest);
+  if (splices.empty()) return false;
+  for (std::size_t first = 0; first < splices.size(); first += kMostPerEntry) {
+    const std::span some = std::span(splices).subspan(first, std::min(kMostPerEntry, splices.size() - first));
+    writer_.enqueue({.kind = LaneEntry::Kind::shared, .id = entry.id}, Payload::copy_of(std::as_bytes(some)));
+  }
+  writer_.enqueue(entry, std::move(rest));
+  return true;
+} catch (const std::bad_alloc&) {
+  writer_.note_out_of_memory();
+  return true;
+}
+
+void Lane::forget_segment(std::uint64_t id) {
+  writer_.enqueue({.kind = LaneEntry::Kind::forget_segment, .id = id});
+  write_queued(Urgency::now);
 }
 
 void Lane::shut(const Error& cause) {

@@ -12,7 +12,7 @@ namespace rollcall::detail {
 
 /// One end of a stream that carries calls one way and replies the other. Any thread may read it, one at a
 /// time.
-class Lane : public Source, private LaneReader::Listener {
+class Lane : public Source, private LaneReader::Listener, private SegmentSink {
  public:
   bool poll() override;
   short prepare_to_sleep() override;
@@ -21,7 +21,7 @@ class Lane : public Source, private LaneReader::Listener {
   bool is_urgent() const override { return writer_.has_backlog(); }
 
  protected:
-  Lane(std::unique_ptr<Stream> stream, std::shared_ptr<Pool> pool, const CallLimits& limits);
+  Lane(std::unique_ptr<ByteStream> stream, std::shared_ptr<Pool> pool, const CallLimits& limits);
 
   /// After a read has passed on its messages.
   virtual void on_read_done() {}
@@ -31,6 +31,14 @@ class Lane : public Source, private LaneReader::Listener {
 
   /// Once, on the thread that closed the lane.
   virtual void on_closed(const Error& cause) = 0;
+
+  /// Queues a call or a result, whose shared arrays go by reference if the stream allows. It may leave the
+  /// payload with its caller, and runs no user code.
+  void enqueue_message(const LaneEntry& entry, Payload&& payload) {
+    if (payload.size() >= Payload::kLarge && enqueue_with_shared_arrays(entry, payload)) [[unlikely]]
+      return;
+    writer_.enqueue(entry, std::move(payload));
+  }
 
   void write_queued(Urgency urgency);
 
@@ -56,7 +64,15 @@ class Lane : public Source, private LaneReader::Listener {
 
   bool try_write();
 
-  const std::unique_ptr<Stream> stream_;
+  /// False, with nothing done, if the payload has no array that can be shared.
+  bool enqueue_with_shared_arrays(LaneEntry entry, const Payload& payload);
+  bool send_segment(int descriptor) override { return stream_->send_descriptor(descriptor); }
+  void forget_segment(std::uint64_t id) override;
+
+  /// The pool may be counting on a wake-up that has just been used up.
+  void on_descriptor_taken() override { poller().request_polling(*this); }
+
+  const std::unique_ptr<ByteStream> stream_;
   const std::shared_ptr<Pool> pool_;
   LaneWriter writer_;
   std::atomic<bool> reading_{false};  // Whoever sets it owns reader_ and the stream's reading side.

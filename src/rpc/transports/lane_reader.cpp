@@ -15,15 +15,22 @@ constexpr std::size_t kMostBytesPerRead = std::size_t{2} << 20;
   throw Error(ErrorCode::unavailable, concat("the peer sent a malformed frame: ", problem));
 }
 
+std::string_view name_of_payload(const LaneEntry& entry) {
+  using namespace std::string_view_literals;
+  return entry.kind == LaneEntry::Kind::call ? "the arguments"sv : "the result"sv;
+}
+
 }  // namespace
 
 bool LaneReader::read_some() {
   std::size_t total = 0;
   do {
     // The bytes of a piece go straight to where they will stay.
-    const bool direct = piece_left_ != 0 && !partial_->refusal;
-    const std::size_t got = stream_.read(
-        direct ? partial_->payload.bytes().subspan(partial_->received, piece_left_) : buffer_.space());
+    std::optional<Partial>& piece = arriving();
+    const bool direct = piece_left_ != 0 && !piece->refusal;
+    const std::size_t got = direct
+                                ? stream_.read(piece->payload.bytes().subspan(piece->received, piece_left_))
+                                : stream_.read(buffer_.space());
     if (got == 0) break;
     total += got;
     if (direct) {
@@ -40,9 +47,12 @@ void LaneReader::parse_buffer() {
   while (!buffer_.unread().empty()) {
     if (piece_left_ != 0) {
       const ByteSpan bytes = buffer_.take_raw(piece_left_);
-      if (!partial_->refusal)
-        std::copy(bytes.begin(), bytes.end(), partial_->payload.bytes().data() + partial_->received);
+      std::optional<Partial>& piece = arriving();
+      if (!piece->refusal)
+        std::copy(bytes.begin(), bytes.end(), piece->payload.bytes().data() + piece->received);
       advance_piece(bytes.size());
+    } else if (padding_left_ != 0) {
+      padding_left_ -= buffer_.take_raw(padding_left_).size();
     } else {
       const ByteSpan frame = buffer_.take_frame(kLargestLaneFrame);
       if (frame.empty()) return;
@@ -61,7 +71,7 @@ void LaneReader::parse_frame(ByteSpan frame) try {
   for (const auto entry : root.getEntries()) {
     take_entry({static_cast<LaneEntry::Kind>(entry.getKind()), entry.getInPieces(), entry.getTookNoCredit(),
                 entry.getFailure(), entry.getId(), entry.getSize(), entry.getFunction(), entry.getSignature(),
-                entry.getTimeoutNanoseconds()},
+                entry.getTimeoutNanoseconds(), entry.getFollowsFrame()},
                data);
   }
 } catch (const kj::Exception& exception) {
@@ -75,6 +85,13 @@ void LaneReader::take_entry(const LaneEntry& entry, ByteSpan& data) {
       throw_bad_frame("a piece belongs to no payload");
     }
     piece_left_ = entry.size;
+  } else if (entry.follows_frame) {
+    if (entry.size == 0 || entry.size >= Payload::kLarge)
+      throw_bad_frame("a payload after it is empty or large");
+    following_.emplace(Partial{entry, {}, {}});
+    following_->refusal = reserve(entry, following_->payload);
+    piece_left_ = entry.size;
+    padding_left_ = padded_size(entry.size) - entry.size;
   } else if (entry.in_pieces) {
     if (partial_ || entry.size == 0)
       throw_bad_frame("a payload in pieces starts inside another, or is empty");
@@ -87,26 +104,69 @@ void LaneReader::take_entry(const LaneEntry& entry, ByteSpan& data) {
     const ByteSpan bytes = data.first(entry.size);
     data = data.subspan(entry.size);
     Payload payload;
-    if (const auto refusal = reserve(entry, payload)) return listener_.on_too_large(entry, *refusal);
+    if (const auto refusal = reserve(entry, payload)) return refuse(entry, *refusal);
     std::copy(bytes.begin(), bytes.end(), payload.bytes().data());
-    listener_.on_message(entry, std::move(payload));
+    deliver(entry, std::move(payload));
   }
 }
 
 std::optional<std::string> LaneReader::reserve(const LaneEntry& entry, Payload& payload) const {
-  using namespace std::string_view_literals;
-  return reserve_payload(payload, entry.kind == LaneEntry::Kind::call ? "the arguments"sv : "the result"sv,
-                         entry.size, entry.failure != 0 ? kLargestLaneFrame : payload_limit_);
+  const bool is_librarys_own = entry.failure != 0 || entry.kind == LaneEntry::Kind::shared;
+  return reserve_payload(payload, name_of_payload(entry), entry.size,
+                         is_librarys_own ? kLargestLaneFrame : payload_limit_);
 }
 
 void LaneReader::advance_piece(std::size_t count) {
   piece_left_ -= count;
-  partial_->received += count;
-  if (partial_->received < partial_->entry.size) return;
-  Partial whole = std::move(*partial_);
-  partial_.reset();
-  if (whole.refusal) return listener_.on_too_large(whole.entry, *whole.refusal);
-  listener_.on_message(whole.entry, std::move(whole.payload));
+  std::optional<Partial>& piece = arriving();
+  piece->received += count;
+  if (piece->received < piece->entry.size) return;
+  Partial whole = std::move(*piece);
+  piece.reset();
+  if (whole.refusal) return refuse(whole.entry, *whole.refusal);
+  deliver(whole.entry, std::move(whole.payload));
+}
+
+void LaneReader::deliver(const LaneEntry& entry, Payload&& payload) {
+  if (entry.kind == LaneEntry::Kind::shared || entry.kind == LaneEntry::Kind::forget_segment ||
+      !early_arrays_.empty()) [[unlikely]]
+    return deliver_with_shared_arrays(entry, std::move(payload));
+  listener_.on_message(entry, std::move(payload));
+}
+
+[[gnu::noinline]] void LaneReader::deliver_with_shared_arrays(const LaneEntry& entry, Payload&& payload) {
+  using Kind = LaneEntry::Kind;
+  if (entry.kind == Kind::shared) return take_shared_arrays(entry.id, payload);
+  if (entry.kind == Kind::forget_segment) return shared_.forget_segment(entry.id);
+  if (entry.kind == Kind::call || entry.kind == Kind::reply || entry.kind == Kind::abandon) {
+    const auto arrays = early_arrays_.extract(entry.id);
+    if (arrays && entry.kind != Kind::abandon) {
+      payload = SharedReceiver::join(payload, arrays.mapped());
+      if (payload.size() > payload_limit_)
+        return listener_.on_too_large(
+            entry, too_large_reason(name_of_payload(entry), payload.size(), payload_limit_));
+    }
+  }
+  listener_.on_message(entry, std::move(payload));
+}
+
+void LaneReader::refuse(const LaneEntry& entry, const std::string& reason) {
+  if (entry.kind == LaneEntry::Kind::shared) throw Error(ErrorCode::unavailable, reason);
+  early_arrays_.erase(entry.id);
+  listener_.on_too_large(entry, reason);
+}
+
+void LaneReader::take_shared_arrays(std::uint64_t id, const Payload& list) {
+  for (ByteSpan left = list.bytes(); left.size() >= sizeof(SharedSplice);
+       left = left.subspan(sizeof(SharedSplice))) {
+    SharedSplice splice;
+    std::memcpy(static_cast<void*>(&splice), left.data(), sizeof splice);
+    while (!shared_.has_segment(splice.array.segment)) {
+      shared_.add_segment(stream_.take_descriptor());
+      listener_.on_descriptor_taken();
+    }
+    early_arrays_[id].push_back(shared_.take(splice));
+  }
 }
 
 }  // namespace rollcall::detail

@@ -35,6 +35,7 @@ void append_lane_frame(std::vector<std::byte>& out, std::span<const LaneEntry> e
     item.setKind(static_cast<wire::Entry::Kind>(entry.kind));
     item.setInPieces(entry.in_pieces);
     item.setTookNoCredit(entry.took_no_credit);
+    item.setFollowsFrame(entry.follows_frame);
     item.setFailure(entry.failure);
     item.setId(entry.id);
     item.setSize(entry.size);
@@ -55,10 +56,17 @@ void LaneWriter::attach_payload(Payload&& payload) {
     large_.push_back({entry, std::move(payload)});
     large_bytes_ += entry.size;
     batch_.pop_back();
+  } else if (entry.size >= Payload::kMedium) {
+    entry.follows_frame = true;
+    seal_batch();
+    for (std::size_t index = 0; index < payload.part_count(); ++index)
+      sealed_.insert(sealed_.end(), payload.part(index).begin(), payload.part(index).end());
+    sealed_.resize(padded_size(sealed_.size()));
   } else {
     batch_data_.insert(batch_data_.end(), payload.bytes().begin(), payload.bytes().end());
   }
-  if (is_large || batch_.size() >= stream_.batch_size() || batch_data_.size() >= kBytesWorthAWrite) {
+  if (is_large || batch_.size() >= stream_.batch_size() ||
+      batch_data_.size() + sealed_.size() >= kBytesWorthAWrite) {
     full_batch_.store(true, std::memory_order_relaxed);
   }
   if (batch_.size() >= kMostEntriesPerFrame || batch_data_.size() >= Payload::kLarge) seal_batch();

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "rpc/transports/byte_stream.h"
 #include "rpc/transports/lane_message.h"
-#include "rpc/transports/stream.h"
 
 namespace rollcall::detail {
 
@@ -19,7 +19,8 @@ namespace rollcall::detail {
 /// writing writes for all.
 class LaneWriter {
  public:
-  explicit LaneWriter(Stream& stream, std::uint64_t window = UINT64_MAX) : stream_(stream), window_(window) {}
+  explicit LaneWriter(ByteStream& stream, std::uint64_t window = UINT64_MAX)
+      : stream_(stream), window_(window) {}
 
   /// Inline, so that the compiler builds the entry right in the queue. Copying fields that have only just
   /// been written would stall the CPU.
@@ -32,6 +33,12 @@ class LaneWriter {
     } catch (const std::bad_alloc&) {
       out_of_memory_ = true;
     }
+  }
+
+  /// Makes the next write_some() throw, for a message that there was no memory to queue.
+  void note_out_of_memory() {
+    const SpinMutexLock lock(mutex_);
+    out_of_memory_ = true;
   }
 
   /// Writes a bounded amount. True if anything was written. Throws if the stream has ended, or there was no
@@ -72,7 +79,7 @@ class LaneWriter {
 
   void advance(std::size_t count);
 
-  Stream& stream_;
+  ByteStream& stream_;
   const std::uint64_t window_;
   std::atomic<bool> over_window_{false};
   std::atomic<bool> made_room_{false};

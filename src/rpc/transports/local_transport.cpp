@@ -1,4 +1,5 @@
 #include "rpc/transports/transports.h"
+#include "rpc/values/shared_transfer.h"
 
 namespace rollcall::detail {
 namespace {
@@ -9,7 +10,7 @@ class LocalSink final : public ReplySink {
 
   void send_reply(std::uint64_t id, Reply&& reply, Urgency) override {
     try {
-      reply.payload.flatten();
+      deliver_in_process(reply.payload);
     } catch (const std::bad_alloc&) {
       reply = Reply::failure(ErrorCode::too_large, "there is not enough memory for the result");
     }
@@ -20,7 +21,7 @@ class LocalSink final : public ReplySink {
   const std::weak_ptr<Link> link_;
 };
 
-// The call is encoded, queued and run like any other. Its arguments must be flat.
+// The call is encoded, queued and run like any other. Its arguments have been through deliver_in_process().
 class LocalTransport final : public Transport {
  public:
   explicit LocalTransport(std::shared_ptr<Session> session) : session_(std::move(session)) {}

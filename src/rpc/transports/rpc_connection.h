@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "net/async_socket.h"
-#include "rpc/transports/stream.h"
+#include "rpc/transports/byte_stream.h"
 #include "schema/worker.capnp.h"
 
 namespace rollcall::detail {

@@ -7,7 +7,7 @@ namespace {
 
 class ServingLane final : public Lane, public ReplySink {
  public:
-  ServingLane(std::unique_ptr<Stream> stream, Dispatcher& dispatcher)
+  ServingLane(std::unique_ptr<ByteStream> stream, Dispatcher& dispatcher)
       : Lane(std::move(stream), dispatcher.pool().shared_from_this(), dispatcher.limits()) {}
 
   void start(Dispatcher& dispatcher, const WorkerInfo& caller, int incarnation) {
@@ -25,8 +25,10 @@ class ServingLane final : public Lane, public ReplySink {
   void send_reply(std::uint64_t id, Reply&& reply, Urgency urgency) override {
     if (reply.error) {
       enqueue_failure(id, reply);
-    } else {
+    } else if (reply.must_copy) {
       writer().enqueue({.kind = LaneEntry::Kind::reply, .id = id}, std::move(reply.payload));
+    } else {
+      enqueue_message({.kind = LaneEntry::Kind::reply, .id = id}, std::move(reply.payload));
     }
     write_queued(urgency);
   }
@@ -38,6 +40,12 @@ class ServingLane final : public Lane, public ReplySink {
 
   bool is_batching() const override { return holds_a_partial_batch(); }
   void flush(Urgency urgency) override { write_queued(urgency); }
+
+  bool send_early(std::uint64_t key, Payload&& result) override {
+    writer().enqueue({.kind = LaneEntry::Kind::early, .id = key}, std::move(result));
+    write_queued(Urgency::now);
+    return true;
+  }
 
   void withdraw_reply(std::uint64_t id) override {
     writer().withdraw(id);
@@ -111,7 +119,7 @@ class ServingLane final : public Lane, public ReplySink {
 
 }  // namespace
 
-void open_serving_lane(std::unique_ptr<Stream> stream, Dispatcher& dispatcher, const WorkerInfo& caller,
+void open_serving_lane(std::unique_ptr<ByteStream> stream, Dispatcher& dispatcher, const WorkerInfo& caller,
                        int incarnation) {
   std::make_shared<ServingLane>(std::move(stream), dispatcher)->start(dispatcher, caller, incarnation);
 }

@@ -1,19 +1,17 @@
 #include "rpc/transports/shm_region.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstring>
 
-#include "base/system.h"
+#include "base/memory_file.h"
 
 namespace rollcall::detail {
 namespace {
 
-// One byte with one descriptor attached.
+// A few bytes with one descriptor attached.
 struct DescriptorMessage {
   DescriptorMessage() {
     header.msg_iov = &vector;
@@ -23,8 +21,8 @@ struct DescriptorMessage {
   }
   DescriptorMessage(const DescriptorMessage&) = delete;
 
-  char byte = 0;
-  iovec vector{&byte, 1};
+  std::array<char, 64> bytes{};
+  iovec vector{bytes.data(), bytes.size()};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr header{};
 };
@@ -49,49 +47,52 @@ int peer_process(int socket) {
   return peer.pid;
 }
 
-MappedRegion send_new_region(int socket) {
-  const Fd memory = checked_fd(::memfd_create("rollcall-lane", MFD_CLOEXEC | MFD_ALLOW_SEALING),
-                               "cannot create shared memory");
-  // Sealed, because touching memory that the peer had truncated would raise SIGBUS.
-  if (::fchmod(memory.get(), S_IRUSR | S_IWUSR) != 0 || ::ftruncate(memory.get(), sizeof(ShmRegion)) != 0 ||
-      ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    throw SystemError("cannot set up shared memory");
-  }
-  MappedRegion region = map_region(memory);
-  region->version = ShmRegion::kVersion;
-  std::memcpy(&region->cookie, random_bytes(sizeof region->cookie).data(), sizeof region->cookie);
-
+bool send_descriptor(int socket, int descriptor) {
   DescriptorMessage message;
   cmsghdr* const attachment = CMSG_FIRSTHDR(&message.header);
   attachment->cmsg_level = SOL_SOCKET;
   attachment->cmsg_type = SCM_RIGHTS;
   attachment->cmsg_len = CMSG_LEN(sizeof(int));
-  const int fd = memory.get();
-  std::memcpy(CMSG_DATA(attachment), &fd, sizeof fd);
-  if (::sendmsg(socket, &message.header, MSG_NOSIGNAL) != 1)
-    throw SystemError("cannot pass on shared memory");
+  std::memcpy(CMSG_DATA(attachment), &descriptor, sizeof descriptor);
+  message.vector.iov_len = 1;
+  return ::sendmsg(socket, &message.header, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
+}
+
+ssize_t receive_descriptor(int socket, Fd& descriptor) {
+  DescriptorMessage message;
+  const ssize_t got = ::recvmsg(socket, &message.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+  const cmsghdr* const attachment = got > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;
+  if (attachment != nullptr && attachment->cmsg_type == SCM_RIGHTS &&
+      attachment->cmsg_len >= CMSG_LEN(sizeof(int))) {
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(attachment), sizeof fd);
+    descriptor = Fd(fd);
+  }
+  return got;
+}
+
+MappedRegion send_new_region(int socket) {
+  const Fd memory = create_memory_file("rollcall-lane", sizeof(ShmRegion));
+  MappedRegion region = map_region(memory);
+  region->version = ShmRegion::kVersion;
+  std::memcpy(&region->cookie, random_bytes(sizeof region->cookie).data(), sizeof region->cookie);
+  if (!send_descriptor(socket, memory.get())) throw SystemError("cannot pass on shared memory");
   return region;
 }
 
 MappedRegion receive_region(int socket) {
-  DescriptorMessage message;
-  const bool received = ::recvmsg(socket, &message.header, MSG_CMSG_CLOEXEC) == 1;
-  const cmsghdr* const attachment = received ? CMSG_FIRSTHDR(&message.header) : nullptr;
-  if (attachment == nullptr || attachment->cmsg_type != SCM_RIGHTS ||
-      attachment->cmsg_len < CMSG_LEN(sizeof(int))) {
-    throw Error(ErrorCode::unavailable, "no shared memory arrived; one side may be out of file descriptors");
-  }
-  int fd = -1;
-  std::memcpy(&fd, CMSG_DATA(attachment), sizeof fd);
-  const Fd memory(fd);
-  struct stat status {};
-  const int seals = ::fcntl(fd, F_GET_SEALS);
-  if (::fstat(fd, &status) == 0 && status.st_size == sizeof(ShmRegion) && seals > 0 &&
-      (seals & F_SEAL_SHRINK) != 0) {
+  Fd memory;
+  receive_descriptor(socket, memory);
+  if (!memory) throw_no_memory_arrived();
+  if (size_of_memory_file(memory) == sizeof(ShmRegion)) {
     MappedRegion region = map_region(memory);
     if (region->version == ShmRegion::kVersion) return region;
   }
   throw Error(ErrorCode::unavailable, "the peer's shared memory has another layout");
+}
+
+void throw_no_memory_arrived() {
+  throw Error(ErrorCode::unavailable, "no shared memory arrived; one side may be out of file descriptors");
 }
 
 }  // namespace rollcall::detail

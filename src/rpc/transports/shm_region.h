@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/system.h"
+
 namespace rollcall::detail {
 
 /// One direction of a shared-memory lane. The peer can write anything here, so whatever is read is checked.
@@ -54,7 +56,14 @@ struct UnmapRegion {
 };
 using MappedRegion = std::unique_ptr<ShmRegion, UnmapRegion>;
 
-// All three throw `unavailable`.
+/// Sends one byte with a descriptor attached, without blocking. False if that has failed.
+bool send_descriptor(int socket, int descriptor);
+
+/// Reads and drops a few bytes, and returns what recv() does without blocking. It stops after a byte that has
+/// a descriptor attached, and stores that.
+ssize_t receive_descriptor(int socket, Fd& descriptor);
+
+// The rest throw `unavailable`.
 
 /// The pid at the other end of a Unix socket, or 0 if it is not visible here. It must belong to the same
 /// user.
@@ -65,5 +74,7 @@ MappedRegion send_new_region(int socket);
 
 /// Maps the region that waits on the socket.
 MappedRegion receive_region(int socket);
+
+[[noreturn]] void throw_no_memory_arrived();
 
 }  // namespace rollcall::detail

@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <list>
 #include <optional>
 
+#include "rpc/transports/byte_stream.h"
 #include "rpc/transports/copy_choice.h"
 #include "rpc/transports/shm_region.h"
-#include "rpc/transports/stream.h"
 
 namespace rollcall::detail {
 namespace {
@@ -31,7 +32,7 @@ void show_order_to_sanitizer([[maybe_unused]] const ShmRegion& region) {
 #endif
 }
 
-class ShmStream final : public Stream {
+class ShmStream final : public ByteStream {
  public:
   ShmStream(net::Connection connection, int peer, MappedRegion region, bool is_caller, SingleCopy single_copy)
       : connection_(std::move(connection)),
@@ -70,15 +71,26 @@ class ShmStream final : public Stream {
   }
 
   short prepare_to_sleep(bool wants_room) override {
-    std::array<char, 64> rings;
-    const ssize_t got = ::recv(connection_.fd(), rings.data(), rings.size(), MSG_DONTWAIT);
-    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) peer_closed_ = true;
+    read_socket();
     in_.reader_sleeps = 1;
     if (wants_room) out_.writer_sleeps = 1;
     const bool has_input = in_.written != consumed_ || is_usable(in_.loan) || peer_closed_;
     const bool has_room =
         wants_room && (lent_ != 0 ? loan_has_ended() : out_.written - out_.consumed < kRingSize);
     return has_input || has_room ? 0 : POLLIN;
+  }
+
+  bool send_descriptor(int descriptor) override {
+    return detail::send_descriptor(connection_.fd(), descriptor);
+  }
+
+  Fd take_descriptor() override {
+    while (descriptors_.empty()) {
+      if (!read_socket()) throw_no_memory_arrived();
+    }
+    Fd first = std::move(descriptors_.front());
+    descriptors_.pop_front();
+    return first;
   }
 
   int descriptor() const override { return connection_.fd(); }
@@ -94,6 +106,15 @@ class ShmStream final : public Stream {
     std::size_t size;
     TimePoint start;
   };
+
+  // The socket carries wake-ups and descriptors. Returns whether anything was there.
+  bool read_socket() {
+    Fd descriptor;
+    const ssize_t got = receive_descriptor(connection_.fd(), descriptor);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) peer_closed_ = true;
+    if (descriptor) descriptors_.push_back(std::move(descriptor));
+    return got > 0;
+  }
 
   std::size_t write_part(ByteSpan part) {
     if (!array_ && part.size() >= kSmallestLoan && single_copy_ != SingleCopy::never &&
@@ -200,6 +221,7 @@ class ShmStream final : public Stream {
   // The reading thread's.
   std::uint64_t consumed_ = 0;
   bool peer_closed_ = false;
+  std::list<Fd> descriptors_;
 
   // The writing thread's.
   std::uint64_t written_ = 0;
@@ -212,13 +234,13 @@ class ShmStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> offer_shm_stream(net::Connection connection, SingleCopy single_copy) {
+std::unique_ptr<ByteStream> offer_shm_stream(net::Connection connection, SingleCopy single_copy) {
   const int peer = peer_process(connection.fd());
   MappedRegion region = send_new_region(connection.fd());
   return std::make_unique<ShmStream>(std::move(connection), peer, std::move(region), false, single_copy);
 }
 
-std::unique_ptr<Stream> accept_shm_stream(net::Connection connection, SingleCopy single_copy) {
+std::unique_ptr<ByteStream> accept_shm_stream(net::Connection connection, SingleCopy single_copy) {
   const int peer = peer_process(connection.fd());
   MappedRegion region = receive_region(connection.fd());
   return std::make_unique<ShmStream>(std::move(connection), peer, std::move(region), true, single_copy);

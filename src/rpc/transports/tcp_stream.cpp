@@ -7,12 +7,12 @@
 #include <array>
 
 #include "net/socket.h"
-#include "rpc/transports/stream.h"
+#include "rpc/transports/byte_stream.h"
 
 namespace rollcall::detail {
 namespace {
 
-class TcpStream final : public Stream {
+class TcpStream final : public ByteStream {
  public:
   explicit TcpStream(net::Connection connection) : connection_(std::move(connection)) {
     // A small call cannot overtake what the kernel has queued, and left alone that grows to tens of
@@ -24,6 +24,10 @@ class TcpStream final : public Stream {
     const std::optional<Address> there = peer_address(connection_.fd());
     if (there && (here.is_loopback() || here.endpoint().host == there->endpoint().host)) {
       ::setsockopt(connection_.fd(), SOL_SOCKET, SO_RCVBUF, &unread, sizeof unread);
+      // Within a host there is no congestion, and the pacing of an algorithm such as BBR only slows things
+      // down.
+      constexpr std::string_view kUnpaced = "reno";
+      ::setsockopt(connection_.fd(), IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
     }
   }
 
@@ -53,7 +57,7 @@ class TcpStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> make_tcp_stream(net::Connection connection) {
+std::unique_ptr<ByteStream> make_tcp_stream(net::Connection connection) {
   return std::make_unique<TcpStream>(std::move(connection));
 }
 

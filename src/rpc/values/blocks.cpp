@@ -8,10 +8,12 @@
 
 #include "base/fork.h"
 #include "base/mutex.h"
+#include "rpc/values/shared_memory.h"
 
 namespace rollcall::detail {
 namespace {
 
+constexpr std::size_t kSmallestAligned = 1024;
 constexpr std::size_t kSmallestMapped = std::size_t{128} << 10;  // Below it, malloc recycles well by itself.
 constexpr std::size_t kMostCachedBytes = std::size_t{512} << 20;
 constexpr std::size_t kMostCachedBlocks = 256;
@@ -88,12 +90,27 @@ class BlockCache {
 
 }  // namespace
 
-std::shared_ptr<std::byte> allocate_block(std::size_t count, std::size_t size) {
+std::size_t count_block_bytes(std::size_t count, std::size_t size) {
   std::size_t bytes = 0;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > std::size_t{1} << 62) throw std::bad_alloc();
+  return bytes;
+}
+
+std::shared_ptr<std::byte> allocate_block(std::size_t count, std::size_t size) {
+  const std::size_t bytes = count_block_bytes(count, size);
+  if (bytes >= kSmallestAligned) return allocate_aligned_block(bytes);
+  return {static_cast<std::byte*>(::operator new(bytes)), [](std::byte* start) { ::operator delete(start); }};
+}
+
+std::shared_ptr<std::byte> allocate_aligned_block(std::size_t bytes) {
+  bytes = count_block_bytes(bytes, 1);
   if (bytes < kSmallestMapped) {
-    return {static_cast<std::byte*>(::operator new(bytes)),
-            [](std::byte* start) { ::operator delete(start); }};
+    // Aligned by hand, because the memalign() of glibc before 2.38 fragments the heap.
+    std::size_t space = bytes + kBlockAlignment - __STDCPP_DEFAULT_NEW_ALIGNMENT__;
+    void* const start = ::operator new(space);
+    void* aligned = start;
+    return {static_cast<std::byte*>(std::align(kBlockAlignment, bytes, aligned, space)),
+            [start](std::byte*) { ::operator delete(start); }};
   }
   // Eight sizes to each doubling, so that similar requests share blocks.
   const std::size_t step = std::bit_floor(bytes) / 8;
@@ -102,6 +119,13 @@ std::shared_ptr<std::byte> allocate_block(std::size_t count, std::size_t size) {
           [bytes](std::byte* start) { per_process<BlockCache>().give_back(start, bytes); }};
 }
 
-void release_blocks_unused_since(TimePoint time) { per_process<BlockCache>().trim(time); }
+std::atomic<OwnSharedBlocks*>& OwnSharedBlocks::instance() {
+  return per_process<std::atomic<OwnSharedBlocks*>>();
+}
+
+void release_blocks_unused_since(TimePoint time) {
+  per_process<BlockCache>().trim(time);
+  if (OwnSharedBlocks* const shared = OwnSharedBlocks::instance()) shared->trim(time);
+}
 
 }  // namespace rollcall::detail

@@ -8,7 +8,10 @@
 // into them. A new block is only address space: it takes memory as it is written.
 namespace rollcall::detail {
 
-/// Gives the blocks that have lain unused since `time` back to the system.
+/// The bytes of `count` elements. Throws std::bad_alloc if no block could be that large.
+std::size_t count_block_bytes(std::size_t count, std::size_t size);
+
+/// Gives the blocks, shared ones too, that have lain unused since `time` back to the system.
 void release_blocks_unused_since(TimePoint time);
 
 }  // namespace rollcall::detail

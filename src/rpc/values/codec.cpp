@@ -24,7 +24,8 @@ void Writer::write_array(std::span<const std::byte> bytes, std::size_t alignment
                          std::shared_ptr<const void> owner) {
   const std::size_t padding = padding_for(payload_.size(), alignment);
   std::fill_n(payload_.extend(padding), padding, std::byte{0});
-  if (bytes.size() < detail::Payload::kLarge) {
+  const bool is_in_large_payload = payload_.size() + bytes.size() >= detail::Payload::kLarge;
+  if (bytes.size() < detail::Payload::kMedium || !(may_borrow_ || is_in_large_payload)) {
     write_bytes(bytes.data(), bytes.size());
   } else if (owner || may_borrow_) {
     payload_.splice(bytes, std::move(owner));
@@ -36,9 +37,43 @@ void Writer::write_array(std::span<const std::byte> bytes, std::size_t alignment
 }
 
 std::span<const std::byte> Reader::read_array(std::uint64_t count, std::size_t element_size) {
-  read_bytes(padding_for(position_, element_size));
+  read_bytes(padding_for(part_start_ + position_, element_size));
   if (count > remaining() / element_size) fail("an array is longer than the bytes that hold it");
-  return read_bytes(count * element_size);
+  const std::span<const std::byte> bytes = read_bytes(count * element_size);
+  const std::size_t alignment = std::min(element_size, alignof(std::max_align_t));
+  if (part_index_ == 0 || reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0) return bytes;
+  // In a payload that has never been sent, as a local stream's, what follows a splice is out of place.
+  const std::shared_ptr<std::byte> copy = detail::allocate_aligned_block(bytes.size());
+  std::ranges::copy(bytes, copy.get());
+  joined_ = copy;
+  return {copy.get(), bytes.size()};
+}
+
+void Reader::enter_next_part() {
+  part_start_ += part_.size();
+  part_ = payload_.part(++part_index_);
+  position_ = 0;
+}
+
+void Reader::skip(std::size_t size) {
+  if (size > remaining()) fail("it ends too early");
+  while (size > part_.size() - position_) {
+    size -= part_.size() - position_;
+    enter_next_part();
+  }
+  position_ += size;
+}
+
+std::span<const std::byte> Reader::read_from_next_parts(std::size_t size) {
+  if (size > remaining()) fail("it ends too early");
+  while (position_ == part_.size()) enter_next_part();
+  joined_.reset();
+  if (size <= part_.size() - position_) return read_bytes(size);
+  // Only a codec that reads in other steps than it has written comes here.
+  joined_ = detail::allocate_aligned_block(size);
+  payload_.copy_to(joined_.get(), part_start_ + position_, size);
+  skip(size);
+  return {joined_.get(), size};
 }
 
 void Reader::fail(std::string_view problem) {
@@ -47,8 +82,12 @@ void Reader::fail(std::string_view problem) {
 }
 
 std::shared_ptr<const void> Reader::owner_for(std::size_t size) const {
-  if (size < detail::Payload::kLarge && size < bytes_.size() / 2) return nullptr;
-  return payload_.block();
+  constexpr std::size_t kMostCopied = std::size_t{1} << 20;  // Beyond it, the payload is mostly such arrays.
+  if (joined_) return nullptr;
+  if (size < detail::Payload::kLarge && size < payload_.size() / 2) {
+    if (size < detail::Payload::kMedium || (copied_ += size) <= kMostCopied) return nullptr;
+  }
+  return payload_.owner_of_part(part_index_);
 }
 
 std::ostream& operator<<(std::ostream& out, const WorkerInfo& info) {
@@ -104,8 +143,11 @@ void warn_of_unlisted_fields(const char* name, FieldPlace whole, std::vector<Fie
            "use ROLLCALL_SOME_FIELDS if that is meant");
 }
 
-Signature::Signature(std::initializer_list<std::string> parameters, std::string_view result)
-    : text(concat('(', join_with_commas(parameters), ")->", result)), hash(hash_text(text)) {}
+Signature::Signature(std::initializer_list<std::string> parameters, std::string_view result,
+                     decltype(&expect_stream) for_stream)
+    : text(concat('(', join_with_commas(parameters), ")->", result)),
+      hash(hash_text(text)),
+      prepare_stream(for_stream) {}
 
 }  // namespace detail
 }  // namespace rollcall

@@ -22,7 +22,12 @@ Payload Payload::copy_of(std::span<const std::byte> bytes) {
 void Payload::grow(std::size_t count) {
   if (own_size_ + count < count) throw std::bad_alloc();
   const std::size_t capacity = std::max(own_size_ + count, 2 * capacity_);
-  std::shared_ptr<std::byte> block = allocate_block(capacity);
+  // A large array mostly starts at a page's start, and its copy would start a few bytes into a page of this
+  // block. On AMD's processors the kernel copies eight times as slowly at just such a distance.
+  const std::size_t skew = capacity >= kLarge ? std::size_t{2} << 10 : 0;
+  if (capacity + skew < skew) throw std::bad_alloc();
+  std::shared_ptr<std::byte> block = allocate_block(capacity + skew);
+  if (skew != 0) block = std::shared_ptr<std::byte>(block, block.get() + skew);
   std::memcpy(block.get(), own(), own_size_);
   block_ = std::move(block);
   capacity_ = capacity;
@@ -39,6 +44,17 @@ void Payload::keep_alive(const std::shared_ptr<const void>& owner) {
     if (!splice.owner) splice.owner = owner;
   }
   borrowed_ = false;
+}
+
+std::span<const std::byte> Payload::part_among_splices(std::size_t index) const {
+  const std::size_t splice = index / 2;
+  if (index % 2 != 0) return splices_[splice].bytes;
+  const std::size_t start = splice == 0 ? 0 : splices_[splice - 1].after;
+  return bytes().subspan(start, (splice < splices_.size() ? splices_[splice].after : own_size_) - start);
+}
+
+std::shared_ptr<const void> Payload::owner_of_part(std::size_t index) const {
+  return index % 2 != 0 ? splices_[index / 2].owner : block_;
 }
 
 void Payload::gather(std::size_t offset, std::size_t count,

@@ -1,4 +1,6 @@
 // Every worker makes every kind of call from several threads, with small limits. STRESS_SEED picks the calls.
+#include <rollcall/stream.h>
+
 #include <atomic>
 #include <cstring>
 #include <deque>
@@ -76,6 +78,20 @@ Bytes pass_on(const Order& order, std::span<const char> argument, int next) {
 }
 ROLLCALL_REGISTER(pass_on);
 
+std::atomic<int> live_generators{0};
+
+// Its items are made from the id, and it reads its argument long after the call has been answered.
+rc::Stream<Bytes> work_in_steps(const Order& order, std::span<const char> argument, int items) {
+  ++live_generators;
+  const std::shared_ptr<void> counted(nullptr, [](void*) { --live_generators; });
+  for (int i = 0; i < items; ++i) {
+    check_bytes(argument, order.id);
+    if (order.is_slow && i % 8 == 0) std::this_thread::sleep_for(1ms);
+    co_yield Bytes::copy_of(pattern(order.id + i, order.result_size));
+  }
+}
+ROLLCALL_REGISTER(work_in_steps);
+
 struct Ledger {
   Bytes enter(const Order& order, std::span<const char> argument) {
     require(std::exchange(last_by_thread[order.id >> 32], order.id) < order.id,
@@ -103,6 +119,7 @@ class Sender {
   int run() {
     for (int i = 0; i < kCallsPerThread; ++i) {
       send_one();
+      if (pick(32) == 0) read_one_stream();
       if (kept_.size() > 4) check_oldest();
     }
     while (!kept_.empty()) check_oldest();
@@ -139,6 +156,28 @@ class Sender {
     if (fate != Fate::dropped) kept_.emplace_back(order, result);
   }
 
+  // It reads all, or some and then drops or cancels the stream, or times out while opening it.
+  void read_one_stream() {
+    const Order order{++last_id_, kSizes[pick(kSizes.size())], false, pick(8) == 0};
+    const int items = pick(order.result_size == 0 ? 2500 : 20);
+    const int wanted = pick(2) == 0 ? items + 1 : pick(items + 1);
+    const rc::Duration timeout = pick(4) == 0 ? 100us * (1 + pick(50)) : 0us;
+    rc::Stream<Bytes> stream;
+    try {
+      stream = rc::rpc_sync(rc::to(pick(ledgers_.size())).timeout(timeout), work_in_steps, order,
+                            pattern(order.id, kSizes[pick(3)]), items);
+    } catch (const rc::Error& error) {
+      return require(error.code() == rc::ErrorCode::timeout && timeout > 0us, error.what());
+    }
+    for (int i = 0; i < wanted; ++i) {
+      const std::optional<Bytes> item = stream.next().get();
+      require(item.has_value() == (i < items), "the number of a stream's items");
+      require(!item || item->size() == order.result_size, "the size of an item");
+      if (item) check_bytes(*item, order.id + i);
+    }
+    if (pick(2) == 0) stream.cancel();
+  }
+
   void check_oldest() {
     const auto [order, result] = kept_.front();
     kept_.pop_front();
@@ -168,7 +207,8 @@ std::size_t documented_bound(std::size_t workers) {
   const std::size_t as_callee =
       kQueue + workers * (2 * call + kWindow) + kHandlerThreads * 2 * call + 3 * kQueue;
   const std::size_t connections = 2 * workers * 4 * kMiB;
-  return as_caller + as_callee + connections +
+  const std::size_t streams = 3 * kThreads * (kMiB + call) + workers * kThreads * (kMiB + call);
+  return as_caller + as_callee + connections + streams +
          kThreads * 5 * call;  // The last is for the results that are kept.
 }
 
@@ -188,6 +228,7 @@ const Scenario kStress("stress", [] {
     }
   }
   rc::shutdown();
+  require(live_generators == 0, "a generator has outlived shutdown()");
   const std::size_t grown = memory_figure("VmHWM") - before;
 
   rc::init_rpc();

@@ -13,9 +13,9 @@ using ByteSpan = std::span<const std::byte>;
 
 /// The ordered bytes under a lane. Nothing blocks; an ended or corrupt stream throws `unavailable`.
 /// One thread may be reading, which includes prepare_to_sleep(), while another is writing.
-class Stream {
+class ByteStream {
  public:
-  virtual ~Stream() = default;
+  virtual ~ByteStream() = default;
 
   /// Returns how many bytes it read, which may be none.
   virtual std::size_t read(std::span<std::byte> space) = 0;
@@ -33,6 +33,14 @@ class Stream {
   virtual short prepare_to_sleep(bool wants_room) = 0;
   virtual int descriptor() const = 0;
 
+  /// From any thread: passes a descriptor to the peer, who has it before any bytes that are written later.
+  /// False if this stream cannot, or cannot now.
+  virtual bool send_descriptor(int /*descriptor*/) { return false; }
+
+  /// For the reading thread: the next descriptor that has come. It may use up wake-ups. Throws if there is
+  /// none.
+  virtual Fd take_descriptor() { throw Error(ErrorCode::unavailable, "this lane carries no shared memory"); }
+
   /// From any thread: ends the stream, which wakes whoever sleeps on its descriptor at either end.
   virtual void shut_down() {}
 
@@ -48,13 +56,13 @@ class Stream {
 /// When a large array is read straight from the sender's memory, where the kernel allows that.
 enum class SingleCopy { never, when_faster, always };
 
-std::unique_ptr<Stream> make_tcp_stream(net::Connection connection);
+std::unique_ptr<ByteStream> make_tcp_stream(net::Connection connection);
 
 /// Makes the memory of a shared-memory lane and hands it over the Unix socket, which from then on only
 /// wakes the peer and reports its death.
-std::unique_ptr<Stream> offer_shm_stream(net::Connection connection, SingleCopy single_copy);
+std::unique_ptr<ByteStream> offer_shm_stream(net::Connection connection, SingleCopy single_copy);
 
 /// Takes that memory from a socket that is readable.
-std::unique_ptr<Stream> accept_shm_stream(net::Connection connection, SingleCopy single_copy);
+std::unique_ptr<ByteStream> accept_shm_stream(net::Connection connection, SingleCopy single_copy);
 
 }  // namespace rollcall::detail
