@@ -4,6 +4,9 @@
 
 namespace rollcall::detail {
 
+/// Under a smaller CPU quota, a thread that polls uses up the time of the one that works.
+inline constexpr double kFewestCoresToPoll = 2;
+
 /// The cores that this process may run on.
 int count_usable_cores();
 

@@ -94,6 +94,21 @@ TEST(Regroup, GivesAllTheSameGroupAgainAndAgain) {
   }
 }
 
+// A member that has waited in vain for a message that is sent ahead asks for it with a call.
+TEST(Regroup, RenewsWhicheverMemberComesLate) {
+  LocalJob job(2);
+  job.join();
+  job.each([](Agent& agent) { regroup_as(agent, {0, 1}); });
+  for (const int late : {0, 1, 1, 0, 0, 1}) {
+    Agent& punctual = job[1 - late];
+    const std::uint64_t calls = punctual.stats().peers.at(0).calls;
+    std::future<Group> waiting = start_regroup_as(punctual, {0, 1});
+    while (punctual.stats().peers.at(0).calls == calls) std::this_thread::yield();
+    regroup_as(job[late], {0, 1});
+    waiting.get();
+  }
+}
+
 TEST(Regroup, WaitsForTheExpectedAndSaysSo) {
   LocalJob job(4);
   job.join();

@@ -4,6 +4,7 @@
 
 #include "base/cpu.h"
 #include "rpc/exec/spin.h"
+#include "store/tcp/busy_poller.h"
 #include "support/errors.h"
 #include "support/job.h"
 
@@ -134,6 +135,16 @@ TEST(Polling, IsSetByAnOptionOrAVariable) {
   }
   const ScopedEnvironment variables(Environment{{"ROLLCALL_SPIN", "-1ms"}});
   EXPECT_ERROR(LocalJob(1).join(), invalid_argument, "ROLLCALL_SPIN");
+}
+
+TEST(Polling, OfTheStoreServerObeysTheVariable) {
+  const auto longest_with = [](const std::string& spin) {
+    const ScopedEnvironment variables(Environment{{"ROLLCALL_SPIN", spin}});
+    return detail::BusyPoller::longest_poll();
+  };
+  EXPECT_EQ(longest_with("0"), 0s);
+  EXPECT_LT(longest_with("10us"), 11us);
+  EXPECT_EQ(longest_with("1s"), detail::kStoreBusyPollTime);
 }
 
 TEST(CpuQuota, IsTheLeastOfAGroupAndItsAncestors) {

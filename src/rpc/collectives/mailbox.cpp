@@ -20,17 +20,6 @@ constexpr std::size_t kAbandonedGroupsKept = 8;
 
 constexpr std::size_t kLargestSentAhead = std::size_t{32} << 10;
 
-std::uint64_t key_of(const CollectiveId& collective, std::uint64_t slot) {
-  const GroupId& group = collective.group;
-  std::uint64_t key = 0;
-  for (const std::uint64_t part : {group.name, group.sequence.coordinator, group.sequence.formed,
-                                   group.sequence.renewed, group.members, collective.number, slot}) {
-    key = (key ^ part) * 0x9e3779b97f4a7c15;
-    key ^= key >> 32;
-  }
-  return key;
-}
-
 std::optional<CollectiveMessage> decode_early(const std::optional<Payload>& encoded) {
   if (!encoded || encoded->size() == 0) return std::nullopt;
   return decode<CollectiveMessage>(*encoded);
@@ -53,6 +42,17 @@ Future<CollectiveMessage> serve_take(const GroupId& group, std::uint64_t number,
 ROLLCALL_REGISTER_AS(kTakeFunction, serve_take);
 
 }  // namespace
+
+std::uint64_t early_key(const CollectiveId& collective, std::uint64_t slot) {
+  const GroupId& group = collective.group;
+  std::uint64_t key = 0;
+  for (const std::uint64_t part : {group.name, group.sequence.coordinator, group.sequence.formed,
+                                   group.sequence.renewed, group.members, collective.number, slot}) {
+    key = (key ^ part) * 0x9e3779b97f4a7c15;
+    key ^= key >> 32;
+  }
+  return key;
+}
 
 Future<CollectiveMessage> take_from(Callee callee, const CollectiveId& collective, std::uint64_t slot) {
   return call_internal(callee, serve_take, collective.group, collective.number, slot);
@@ -132,18 +132,18 @@ void Mailbox::offer_early(const CollectiveId& collective, std::uint64_t slot, in
   const bool is_sent = size <= kLargestSentAhead && !may_be_withdrawn;
   Payload encoded;
   if (session && is_sent) Writer(encoded, false).write(message);
-  const bool was_told = session && session->send_early(key_of(collective, slot), std::move(encoded));
+  const bool was_told = session && session->send_early(early_key(collective, slot), std::move(encoded));
   put({collective, slot, taker}, std::move(message), was_told && is_sent);
 }
 
 std::optional<CollectiveMessage> Mailbox::await_early(Link& sender, const CollectiveId& collective,
                                                       std::uint64_t slot) {
-  return decode_early(sender.await_early(key_of(collective, slot)));
+  return decode_early(sender.await_early(early_key(collective, slot)));
 }
 
 std::optional<CollectiveMessage> Mailbox::find_early(Link& sender, const CollectiveId& collective,
                                                      std::uint64_t slot) {
-  return decode_early(sender.take_early(key_of(collective, slot)));
+  return decode_early(sender.take_early(early_key(collective, slot)));
 }
 
 void Mailbox::forget_sent(const CollectiveId& first_kept, int taker) {

@@ -152,6 +152,9 @@ class Mailbox {
   bool in_leave_ ROLLCALL_GUARDED_BY(mutex_) = false;
 };
 
+/// Names a message that is sent ahead, for Session::send_early() and Link::await_early().
+std::uint64_t early_key(const CollectiveId& collective, std::uint64_t slot);
+
 /// Asks a worker for the message that it has, or will have, for this one. From a pool thread.
 Future<CollectiveMessage> take_from(Callee callee, const CollectiveId& collective, std::uint64_t slot);
 

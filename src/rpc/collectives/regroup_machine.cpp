@@ -130,6 +130,21 @@ bool RegroupMachine::can_renew() const {
   return true;
 }
 
+RegroupSends RegroupMachine::awaited_for_renewal() const {
+  RegroupSends awaited;
+  if (!can_renew()) return awaited;
+  const int position = position_in(group_.ranks, view_->own_rank);
+  const auto [first, end] = tree_children(position, static_cast<int>(group_.ranks.size()));
+  for (int child = first; child < end; ++child) {
+    const auto ready = ready_.find(group_.ranks[child]);
+    if (ready == ready_.end() || ready->second != group_.sequence)
+      awaited.push_back({member_at(child), {RegroupMessage::Kind::ready, {group_.sequence}}});
+  }
+  if (position != 0)
+    awaited.push_back({member_at(tree_parent(position)), {RegroupMessage::Kind::renewed, {group_.sequence}}});
+  return awaited;
+}
+
 void RegroupMachine::pass_up_if_ready() {
   const int position = position_in(group_.ranks, view_->own_rank);
   const auto [first, end] = tree_children(position, static_cast<int>(group_.ranks.size()));

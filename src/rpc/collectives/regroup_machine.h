@@ -44,6 +44,10 @@ class RegroupMachine {
   const View& view() const { return *view_; }
   int coordinator() const { return coordinator_.rank; }
 
+  /// The `ready` and `renewed` messages that a renewal still lacks, in the order in which they are needed.
+  /// Here `to` is the sender. Empty unless this worker waits for a renewal.
+  RegroupSends awaited_for_renewal() const;
+
   /// What the coordinator has lately said about this wait, if anything.
   const std::optional<RegroupMessage>& progress() const { return progress_; }
 

@@ -9,12 +9,27 @@
 namespace rollcall::detail {
 namespace {
 
-void serve_tell(const std::string& name, const RegroupMessage& message) {
+Regrouper& called_regrouper() {
   if (calling_rank() < 0)
     throw Refusal(ErrorCode::invalid_argument, "only the job's own workers take part in regroup");
-  current_service<Regrouper>().receive(name, calling_process(), message);
+  return current_service<Regrouper>();
+}
+
+void serve_tell(const std::string& name, const RegroupMessage& message) {
+  called_regrouper().receive(name, calling_process(), message);
 }
 ROLLCALL_REGISTER_AS("rollcall.regroup.tell", serve_tell);
+
+void serve_ask(const std::string& name, const GroupSequence& sequence) {
+  called_regrouper().receive_ask(name, sequence, IncomingCall::current()->session());
+}
+ROLLCALL_REGISTER_AS("rollcall.regroup.ask", serve_ask);
+
+// Two workers exchange one message each way to renew a group, so the key says all that the message would. No
+// collective has this key, since the id of a real group includes its members.
+std::uint64_t renewal_key(const std::string& name, const RegroupMessage& message) {
+  return early_key({{hash_text(name), message.group.sequence}}, 0);
+}
 
 Error regroup_error(const std::string& name, ErrorCode code, std::string_view reason,
                     const std::string& worker = {}) {
@@ -58,6 +73,7 @@ std::shared_ptr<const GroupMembers> Regrouper::regroup(const std::string& name, 
       lock.unlock();
       mailbox_.abandon(previous.name, previous.sequence);
       lock.lock();
+      receive_ahead(entry, lock);
       await_outcome(entry, lock);
     } catch (...) {
       if (!lock.owns_lock()) lock.lock();
@@ -150,7 +166,9 @@ Regrouper::Entry& Regrouper::find(const std::string& name) {
 void Regrouper::flush(Entry& entry, Lock& lock) {
   Series& series = entry.second;
   const TimePoint now = Clock::now();
-  for (const auto& [to, message] : series.machine.flush(now)) {
+  for (const RegroupSend& send : series.machine.flush(now)) {
+    if (send_ahead(entry, send, lock)) continue;
+    const auto& [to, message] = send;
     if (message.is_repeat) {
       // Repeats must not pile up before a worker that does not answer.
       Repeat& last = series.repeats[to.rank];
@@ -170,6 +188,50 @@ void Regrouper::flush(Entry& entry, Lock& lock) {
   worker_.pool()->poller().flush_delayed();
   if (has_news) changed_.notify_all();
   lock.lock();
+}
+
+bool Regrouper::send_ahead(Entry& entry, const RegroupSend& send, Lock& lock) {
+  const RegroupMessage& message = send.message;
+  if (message.kind != RegroupMessage::Kind::ready && message.kind != RegroupMessage::Kind::renewed)
+    return false;
+  Neighbour& neighbour = entry.second.neighbours[send.to.rank];
+  if (neighbour.asked >= message.group.sequence) return false;
+  neighbour.sent_ahead = message;
+  const std::weak_ptr<Session> last_session = neighbour.session;
+  lock.unlock();
+  std::shared_ptr<Session> session = last_session.lock();
+  const bool was_sent = session && session->caller_process() == send.to &&
+                        session->send_early(renewal_key(entry.first, message), Payload());
+  session.reset();
+  lock.lock();
+  return was_sent;
+}
+
+void Regrouper::receive_ahead(Entry& entry, Lock& lock) {
+  RegroupMachine& machine = entry.second.machine;
+  const RegroupSends awaited = machine.awaited_for_renewal();
+  bool all_came = true;
+  for (const auto& [sender, message] : awaited) {
+    lock.unlock();
+    Link& link = worker_.links().to(sender.rank);
+    all_came = all_came && link.await_early(renewal_key(entry.first, message));
+    if (!all_came) call_internal({link, sender.incarnation}, serve_ask, entry.first, message.group.sequence);
+    lock.lock();
+    if (all_came) machine.receive(sender, message);
+    flush(entry, lock);
+  }
+}
+
+void Regrouper::receive_ask(const std::string& name, const GroupSequence& sequence, Session& session) {
+  const ProcessId asker = session.caller_process();
+  MutexLock lock(mutex_);
+  Neighbour& neighbour = find(name).second.neighbours[asker.rank];
+  neighbour.session = session.weak_from_this();
+  neighbour.asked = std::max(neighbour.asked, sequence);
+  const std::optional<RegroupMessage> sent = neighbour.sent_ahead;
+  lock.unlock();
+  if (sent && sent->group.sequence == sequence)
+    call_internal(worker_.links().to(asker.rank, asker.incarnation), serve_tell, name, *sent);
 }
 
 void Regrouper::receive(const std::string& name, const ProcessId& sender, const RegroupMessage& message) {

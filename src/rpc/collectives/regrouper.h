@@ -14,6 +14,9 @@ namespace rollcall::detail {
 
 /// Runs a worker's RegroupMachine for each name. Their messages are calls that are answered at once, so none
 /// holds up a worker that leaves, and the waiting thread is their only timer. Safe for any thread.
+///
+/// A renewal's messages are sent ahead instead, as a small collective's are, and the waiting thread reads
+/// them itself. If one does not come at once, that thread asks its sender for a call.
 class Regrouper {
  public:
   Regrouper(Mailbox& mailbox, Duration peer_timeout, Duration rejoin_timeout)
@@ -26,6 +29,9 @@ class Regrouper {
   std::shared_ptr<const GroupMembers> regroup(const std::string& name, int min_size);
 
   void receive(const std::string& name, const ProcessId& sender, const RegroupMessage& message);
+
+  /// The caller on that session wants the message that renews this group as a call.
+  void receive_ask(const std::string& name, const GroupSequence& sequence, Session& session);
 
   /// Call after the worker's view has changed. It does not block.
   void note_view();
@@ -42,10 +48,17 @@ class Regrouper {
     Future<void> call;
     TimePoint failing_since = kNever;
   };
+  /// A worker that exchanges a renewal's messages with this one.
+  struct Neighbour {
+    std::weak_ptr<Session> session;  ///< Where its last ask came from, and so where messages are sent ahead.
+    GroupSequence asked{};
+    std::optional<RegroupMessage> sent_ahead;  ///< The latest.
+  };
   struct Series {
     RegroupMachine machine;
     bool has_waiter = false;
-    std::map<int, Repeat> repeats{};  // By rank, during this worker's wait or as the coordinator.
+    std::map<int, Repeat> repeats{};        // By rank, during this worker's wait or as the coordinator.
+    std::map<int, Neighbour> neighbours{};  // By rank.
   };
   using Entry = std::pair<const std::string, Series>;
   using Lock = std::unique_lock<std::mutex>;
@@ -56,6 +69,12 @@ class Regrouper {
   /// Sends what the machine has to say, and wakes the waiter. It releases the lock for a while.
   void flush(Entry& entry, Lock& lock) ROLLCALL_REQUIRES(mutex_);
   void flush_all(bool entering_shutdown);
+
+  /// False if the message must go as a call. It releases the lock for a while.
+  bool send_ahead(Entry& entry, const RegroupSend& send, Lock& lock) ROLLCALL_REQUIRES(mutex_);
+
+  /// Gives the machine what is sent ahead, for as long as that comes at once.
+  void receive_ahead(Entry& entry, Lock& lock) ROLLCALL_REQUIRES(mutex_);
 
   /// Returns when the machine no longer waits, and throws if it never will.
   void await_outcome(Entry& entry, Lock& lock) ROLLCALL_REQUIRES(mutex_);

@@ -22,9 +22,6 @@ constexpr int kQuickYieldsToReset = 20;
 // One long wait is often only a pause between two bursts.
 constexpr int kLongWaitsToStop = 2;
 
-// Under a smaller quota, a thread that polls uses up the time of the one that works.
-constexpr double kFewestCoresToPoll = 2;
-
 struct SpinHistory {
   int long_waits = 0;  // In a row.
   TimePoint last_start{};

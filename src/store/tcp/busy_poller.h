@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "base/cpu.h"
+#include "base/settings.h"
 #include "net/loop.h"
 #include "store/core/timings.h"
 
@@ -18,12 +20,21 @@ class BusyPoller {
  public:
   explicit BusyPoller(Loop& loop) : loop_(loop) {}
 
+  /// As for a worker's threads, ROLLCALL_SPIN limits the polling, and without it a small CPU quota forbids
+  /// it.
+  static Duration longest_poll() {
+    if (const std::optional<Setting> spin = read_variable("ROLLCALL_SPIN"))
+      return std::min<Duration>(spin->as_duration(), kStoreBusyPollTime);
+    return read_cpu_quota() < kFewestCoresToPoll ? Duration(0) : kStoreBusyPollTime;
+  }
+
   void note_request() {
+    if (longest_ <= Duration(0)) return;
     if (requests_to_skip_ > 0) {
       --requests_to_skip_;
       return;
     }
-    until_ = Clock::now() + kStoreBusyPollTime;
+    until_ = deadline_after(longest_);
     if (std::exchange(is_polling_, true)) {
       next_skip_ /= 2;
     } else {
@@ -47,6 +58,7 @@ class BusyPoller {
   }
 
   Loop& loop_;
+  const Duration longest_ = longest_poll();
   TimePoint until_{};
   bool is_polling_ = false;
   int requests_to_skip_ = 0;
