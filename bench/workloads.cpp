@@ -155,7 +155,7 @@ void measure_all_reduce(const Cell& cell, int rank, const std::function<void(std
 
 void measure_small_collective(const Cell& cell, int rank,
                               const std::function<void(std::span<float>)>& collective) {
-  constexpr std::size_t kCalls = 2000;  // A number, not a time, since all workers must make equally many.
+  constexpr std::size_t kCalls = 20000;  // A number, not a time, since all workers must make equally many.
   std::vector<float> array(cell.bytes / sizeof(float));
   const auto step = [&](int i) {
     std::ranges::fill(array, static_cast<float>(i + rank));

@@ -89,8 +89,15 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
   void tell_children(Exchange& exchange);
   Future<void> run_ring(Blocks blocks);
 
+  /// Two members need no tree. Each takes the other for its parent and merges both messages itself, so the
+  /// messages cross instead of following each other.
+  bool is_pair() const { return members_->size() == 2; }
+
+  int parent_rank() const;  ///< -1 for the root.
+  std::pair<int, int> child_positions() const;
+
   CollectiveMessage make_first_message() const;
-  void merge(CollectiveMessage& into, CollectiveMessage&& from, int rank) const;
+  void merge(CollectiveMessage& into, int into_rank, CollectiveMessage&& from, int rank) const;
   Blocks unpack(const CollectiveMessage& outcome);
   bool reduces_in_tree() const;
   Buffer<std::byte> add_piece(std::span<std::byte> own, const Buffer<std::byte>& received, std::int64_t hop);
