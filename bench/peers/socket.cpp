@@ -49,8 +49,21 @@ class Stream {
   int flags_;
 };
 
+// Memory to receive into, half a page further on than a vector's. The kernel's buffers and a large vector
+// both start near a page's start, and on AMD's processors such a copy is three times as slow.
+class ReceiveBuffer {
+ public:
+  explicit ReceiveBuffer(const Cell& cell) : storage_(cell.words() + kSkew) {}
+  std::span<Word> words() { return std::span(storage_).subspan(kSkew); }
+
+ private:
+  static constexpr std::size_t kSkew = 2048 / sizeof(Word);
+  std::vector<Word> storage_;
+};
+
 void serve(const Stream& stream, const Cell& cell) {
-  std::vector<Word> argument(cell.words());
+  ReceiveBuffer buffer(cell);
+  const std::span<Word> argument = buffer.words();
   for (Request request{}; stream.read(&request, sizeof request);) {
     if (request.operation == Request::get) {
       stream.write(result_array(cell, request.a).data(), cell.bytes);
@@ -64,7 +77,7 @@ void serve(const Stream& stream, const Cell& cell) {
 
 class SocketClient : public Client {
  public:
-  SocketClient(int port, const Cell& cell) : stream_(connect_to(port), cell), result_(cell.words()) {}
+  SocketClient(int port, const Cell& cell) : stream_(connect_to(port), cell), buffer_(cell) {}
 
   int add(int a, int b) override {
     send_request({Request::add, a, b});
@@ -100,7 +113,8 @@ class SocketClient : public Client {
   }
 
   Stream stream_;
-  std::vector<Word> result_;
+  ReceiveBuffer buffer_;
+  const std::span<Word> result_ = buffer_.words();
 };
 
 void run(const Cell& cell) {
