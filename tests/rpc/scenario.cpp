@@ -216,13 +216,20 @@ void stay_flat(int calls) {
     return std::vector{usage(), rpc_sync(1, usage)};
   };
   const auto before = measure_after(calls / 20);
-  const auto after = measure_after(calls);
+  auto after = measure_after(calls);
+  constexpr std::int64_t kMostHeapGrowth = 1'000'000;
   for (const int worker : {0, 1}) {
+    // Each pool thread keeps spare calls until it ends, after a second without work, and a loaded machine has
+    // more of those threads. A leak stays however long this waits.
+    for (int tries = 0; tries < 5 && after[worker].heap - before[worker].heap >= kMostHeapGrowth; ++tries) {
+      std::this_thread::sleep_for(1500ms);
+      after = measure_after(0);
+    }
     const std::int64_t heap = after[worker].heap - before[worker].heap;
     const std::int64_t resident = after[worker].resident - before[worker].resident;
     say("the heap grew by " + std::to_string(heap) + ", and all memory by " + std::to_string(resident));
     // One call in twenty leaking the smallest block would show as more, and so would each large one.
-    require(heap < 1'000'000 && resident < 16'000'000, "memory grew");
+    require(heap < kMostHeapGrowth && resident < 16'000'000, "memory grew");
     require(after[worker].descriptors == before[worker].descriptors, "descriptors were left open");
   }
   rpc_sync(1, let_leave);
