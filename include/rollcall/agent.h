@@ -274,6 +274,7 @@ class Agent {
 
   /// For the library's own use.
   detail::AgentCore& core() const;
+  void add_handler(const detail::FunctionName& name, std::shared_ptr<detail::Handler> handler);
 
  private:
   friend class detail::AgentCore;
@@ -282,7 +283,6 @@ class Agent {
   explicit Agent(detail::AgentCore* core) : core_(core) {}
 
   CallbackId add_callback(detail::WorkerChange change, detail::WorkerCallback callback);
-  void add_handler(const detail::FunctionName& name, std::shared_ptr<detail::Handler> handler);
   void remove_handler(const detail::FunctionName& name);
 
   /// With `wait`, the state is done on return and the arguments are no longer in use.

@@ -38,6 +38,9 @@ class CallContext {
   /// The agent that runs the handler. The reference is valid for as long as this context is.
   Agent& agent() const;
 
+  /// For the library's own use.
+  const detail::IncomingCall& call() const { return *call_; }
+
  private:
   std::shared_ptr<const detail::IncomingCall> call_;
 };

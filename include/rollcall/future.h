@@ -128,16 +128,14 @@ class Future {
   /// never inside then() or set_value().
   template <class Continuation>
   auto then(Continuation continuation) const {
-    auto compute = [source = *this, continuation = std::move(continuation)]() mutable {
+    return when_ready([continuation = std::move(continuation)](const Future& source) mutable {
       if constexpr (std::is_void_v<T>) {
         source.wait();
         return std::invoke(continuation);
       } else {
         return std::invoke(continuation, detail::value_of(source));
       }
-    };
-    return follow_with<detail::Unwrapped<decltype(compute())>>(
-        [compute = std::move(compute)](const auto& next) mutable { detail::complete_with(next, compute); });
+    });
   }
 
   /// The counterpart of then(): on a failure, gives what `recovery` makes of it, a T or a future of one; a
@@ -153,6 +151,19 @@ class Future {
       }
     });
   }
+
+  /// Like then(), but `continuation` takes this future, and runs whether or not it has failed.
+  template <class Continuation>
+  auto when_ready(Continuation continuation) const {
+    auto compute = [source = *this, continuation = std::move(continuation)]() mutable {
+      return std::invoke(continuation, std::as_const(source));
+    };
+    return follow_with<detail::Unwrapped<decltype(compute())>>(
+        [compute = std::move(compute)](const auto& next) mutable { detail::complete_with(next, compute); });
+  }
+
+  /// Another handle to this future, which has its failure but not its value.
+  Future<void> without_value() const { return Future<void>(state_); }
 
   /// Says that a failure does not matter, so that it is not logged. It changes nothing else.
   void ignore() const { state().observe(); }

@@ -51,6 +51,10 @@ class ObjectCall {
     }
   }
 
+  /// The two steps of send().
+  Payload& arguments() { return arguments_; }
+  std::shared_ptr<FutureState> send_encoded(const FunctionName& name, const Signature& signature, bool wait);
+
   const std::shared_ptr<ObjectProxy>& proxy() const { return proxy_; }
 
  private:
@@ -58,8 +62,6 @@ class ObjectCall {
       : proxy_(std::move(proxy)), owner_(std::move(owner)) {}
 
   static ObjectCall to_constructor(ProxyTable& proxies, const Target& owner);
-
-  std::shared_ptr<FutureState> send_encoded(const FunctionName& name, const Signature& signature, bool wait);
 
   std::shared_ptr<ObjectProxy> proxy_;
   Target owner_;

@@ -16,13 +16,17 @@
 #include "base/settings.h"
 #include "base/timings.h"
 
-namespace rollcall::detail {
+namespace rollcall {
+namespace detail {
 namespace {
 
 constexpr const char* kLoggerName = "rollcall";
 
 // The logger's level when it was last used, for threads that must not block and so cannot look it up.
 constinit std::atomic<spdlog::level::level_enum> known_level{spdlog::level::debug};
+
+constinit std::atomic<LogHandler> log_handler{nullptr};
+constinit std::atomic<LogLevel> lowest_for_handler{LogLevel::warn};
 
 // Held across fork(), so that a child never finds spdlog's registry locked by one of the library's threads.
 constinit std::mutex lookup_mutex;
@@ -81,6 +85,13 @@ void write_line(spdlog::level::level_enum level, std::string_view line) noexcept
   // There is nowhere left to report a failure to log.
 }
 
+void write_queued_line(LogLevel level, std::string_view line) noexcept try {
+  const LogHandler handler = log_handler;
+  if (handler == nullptr || !handler(level, escape(line))) write_line(to_spdlog(level), line);
+} catch (const std::bad_alloc&) {
+  // There is nowhere left to report a failure to log.
+}
+
 class LogQueue {
  public:
   void add(LogLevel level, std::string_view line) {
@@ -115,10 +126,10 @@ class LogQueue {
       lines_.pop_front();
       const std::uint64_t dropped = lines_.empty() ? std::exchange(dropped_, 0) : 0;
       lock.unlock();
-      write_line(to_spdlog(level), line);
+      write_queued_line(level, line);
       if (dropped != 0) {
-        write_line(spdlog::level::warn,
-                   concat(dropped, " log lines were dropped, because the log was not being read"));
+        write_queued_line(LogLevel::warn,
+                          concat(dropped, " log lines were dropped, because the log was not being read"));
       }
       lock.lock();
     }
@@ -136,20 +147,30 @@ class LogQueue {
 }  // namespace
 
 void log_line(LogLevel level, std::string_view line) noexcept {
-  if (NeverBlock::applies_here()) return log_without_blocking(level, line);
+  if (NeverBlock::applies_here() || log_handler != nullptr) return log_without_blocking(level, line);
   write_line(to_spdlog(level), line);
 }
 
 void log_without_blocking(LogLevel level, std::string_view line) noexcept try {
-  // Warnings are always queued, since the level may have changed.
-  if (level < LogLevel::warn && to_spdlog(level) < known_level.load(std::memory_order_relaxed)) return;
-  per_process<LogQueue>().add(level, line);
+  // For spdlog, warnings are always queued, since its level may have changed.
+  const bool is_wanted =
+      log_handler != nullptr
+          ? level >= lowest_for_handler
+          : level >= LogLevel::warn || to_spdlog(level) >= known_level.load(std::memory_order_relaxed);
+  if (is_wanted) per_process<LogQueue>().add(level, line);
 } catch (const std::bad_alloc&) {
   // There is nowhere left to report a failure to log.
 }
 
-void flush_log() noexcept { per_process<LogQueue>().flush(); }
-
 void open_log() noexcept { write_line(spdlog::level::off, ""); }
 
-}  // namespace rollcall::detail
+}  // namespace detail
+
+void set_log_handler(LogHandler handler, LogLevel lowest) {
+  detail::lowest_for_handler = lowest;
+  detail::log_handler = handler;
+}
+
+void flush_log() noexcept { detail::per_process<detail::LogQueue>().flush(); }
+
+}  // namespace rollcall

@@ -1,24 +1,24 @@
 #pragma once
 
+#include <rollcall/log.h>
+
 #include <string_view>
 
 #include "base/text.h"
 
 namespace rollcall::detail {
 
-enum class LogLevel { debug, info, warn, error };
+using rollcall::flush_log;
+using rollcall::LogLevel;
 
 /// Writes one line to the spdlog logger named "rollcall". Control characters are escaped here, so text from
-/// peers can be passed as it came. It blocks for as long as the logger's sink does, except under NeverBlock,
-/// where it is log_without_blocking(). Never throws.
+/// peers can be passed as it came. It blocks for as long as the logger's sink does, except under NeverBlock
+/// or with a LogHandler, where it is log_without_blocking(). Never throws.
 void log_line(LogLevel level, std::string_view line) noexcept;
 
 /// Leaves the line for a background thread to write. If too many are waiting it is dropped, and a later line
 /// gives the count.
 void log_without_blocking(LogLevel level, std::string_view line) noexcept;
-
-/// Waits, for a second at most, until the queued lines have been written.
-void flush_log() noexcept;
 
 /// Looks up the logger's level, which threads that may not block cannot do. Call it before starting one.
 void open_log() noexcept;

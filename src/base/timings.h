@@ -25,4 +25,7 @@ inline constexpr std::chrono::seconds kLongestLogFlush{1};
 /// seldom wait longer, and somebody who watches a stuck one has not given up yet.
 inline constexpr std::chrono::seconds kDefaultWaitWarning{10};
 
+/// How often a wait asks its thread's InterruptCheck. A person who presses Ctrl-C notices no such delay.
+inline constexpr std::chrono::milliseconds kInterruptCheckInterval{100};
+
 }  // namespace rollcall::detail

@@ -1,14 +1,21 @@
 #include "base/wait.h"
 
+#include <rollcall/error.h>
+#include <rollcall/interrupt.h>
+
+#include <utility>
+
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/timings.h"
 
-namespace rollcall::detail {
+namespace rollcall {
+namespace detail {
 namespace {
 
 thread_local WaitList* default_wait_list = nullptr;
+thread_local bool (*interrupt_check)() = nullptr;
 
 Duration read_first_warning() {
   const auto setting = read_variable("ROLLCALL_WAIT_WARNING");
@@ -21,6 +28,18 @@ WaitList& choose_wait_list(WaitList* given) {
 }
 
 }  // namespace
+
+TimePoint next_interrupt_check() {
+  return interrupt_check != nullptr ? Clock::now() + kInterruptCheckInterval : kNever;
+}
+
+bool is_interrupted() {
+  const auto check = interrupt_check;
+  const InterruptCheck none(nullptr);  // The function may wait too.
+  return check != nullptr && check();
+}
+
+void throw_interrupted() { throw Error(ErrorCode::cancelled, "the wait was interrupted"); }
 
 WaitList::WaitList(std::string who) : first_warning_(read_first_warning()), who_(std::move(who)) {}
 
@@ -93,4 +112,11 @@ void BlockingWait::log_as(std::string text) {
   log_without_blocking(LogLevel::warn, concat(who, " has waited ", Duration(waited), ' ', text));
 }
 
-}  // namespace rollcall::detail
+}  // namespace detail
+
+InterruptCheck::InterruptCheck(bool (*is_interrupted)())
+    : previous_(std::exchange(detail::interrupt_check, is_interrupted)) {}
+
+InterruptCheck::~InterruptCheck() { detail::interrupt_check = previous_; }
+
+}  // namespace rollcall

@@ -13,6 +13,24 @@
 // The one way in which the library blocks a user's thread on somebody else, so that no such wait is silent.
 namespace rollcall::detail {
 
+/// When a wait that begins now must call is_interrupted(). kNever on a thread without an InterruptCheck.
+TimePoint next_interrupt_check();
+
+/// Asks this thread's InterruptCheck, if it has one. No lock may be held.
+bool is_interrupted();
+
+[[noreturn]] void throw_interrupted();
+
+/// Does both, and releases the lock while it asks.
+template <class Lock>
+void throw_if_interrupted(Lock& lock) ROLLCALL_NO_LOCK_ANALYSIS {
+  if (next_interrupt_check() == kNever) return;
+  lock.unlock();
+  const bool must_stop = is_interrupted();
+  lock.lock();
+  if (must_stop) throw_interrupted();
+}
+
 /// What a thread waits for.
 struct Awaited {
   std::string kind{};           ///< As in Stats::Wait.
@@ -98,6 +116,16 @@ class BlockingWait {
     while (!changed.wait_until(lock, waitable(std::min(deadline, next_line_)), is_ready)) {
       if (Clock::now() >= deadline) return false;
       log_if_due();
+    }
+    return true;
+  }
+
+  /// The same for a wait that an InterruptCheck may end.
+  template <class Condition, class Lock, class Predicate>
+  bool interruptibly_until(Condition& changed, Lock& lock, Predicate is_ready, TimePoint deadline = kNever) {
+    while (!until(changed, lock, is_ready, std::min(deadline, next_interrupt_check()))) {
+      throw_if_interrupted(lock);
+      if (Clock::now() >= deadline) return is_ready();
     }
     return true;
   }

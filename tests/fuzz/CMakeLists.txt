@@ -53,6 +53,8 @@ rollcall_add_fuzzer(store_request SOURCES store/c10d/protocol.cpp store/c10d/ser
                     LIBRARIES rollcall_fuzz_store_reply)
 rollcall_add_fuzzer(values SOURCES rpc/values/blocks.cpp rpc/values/codec.cpp rpc/values/payload.cpp
                     rpc/values/tensor.cpp rpc/values/shared_blocks.cpp base/memory_file.cpp)
+rollcall_add_fuzzer(dynamic SOURCES rpc/dynamic/any.cpp rpc/dynamic/read_value.cpp rpc/dynamic/type.cpp
+                    rpc/dynamic/write_value.cpp LIBRARIES rollcall_fuzz_values)
 rollcall_add_fuzzer(records SCHEMAS job stats worker_info
                     SOURCES cli/run/elastic_records.cpp cli/run/node_records.cpp membership/records.cpp
                     membership/roster.cpp membership/wire.cpp rpc/control/stats_wire.cpp)

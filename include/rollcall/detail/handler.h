@@ -29,10 +29,14 @@ class DeferredResult {
 
 class Handler {
  public:
-  explicit Handler(const Signature& signature) : signature_(signature) {}
+  explicit Handler(const Signature& signature, const Signature* second_signature = nullptr)
+      : signature_(signature), second_signature_(second_signature) {}
   virtual ~Handler() = default;
 
   const Signature& signature() const { return signature_; }
+
+  /// Null unless callers have a choice, as they have for a Python function with annotations.
+  const Signature* second_signature() const { return second_signature_; }
 
   /// Either fills the empty `result` and returns null, or returns the result to come. Throws what the
   /// function throws, and `result` must then be dropped unread.
@@ -40,6 +44,7 @@ class Handler {
 
  private:
   const Signature& signature_;
+  const Signature* const second_signature_;
 };
 
 /// Such a result is copied, by its lane or by Payload::flatten_if_small(), before its handler's thread goes

@@ -9,6 +9,7 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 // What ROLLCALL_REGISTER_CLASS makes of a class: one registered function for its constructor, and one for
 // each method.
@@ -44,7 +45,7 @@ class ClassNames;
 /// `functions` are the constructor, to_here() if there is one, and the methods. `identity` tells two classes
 /// of one name apart.
 const ClassNames& add_class(std::string_view name, std::string_view method_names, FunctionAddress identity,
-                            std::initializer_list<ClassFunction> functions);
+                            const std::vector<ClassFunction>& functions);
 
 inline constexpr std::size_t kConstructor = 0, kToHere = 1, kFirstMethod = 2;
 

@@ -231,6 +231,12 @@ void Runtime::leave() {
   flush_log();
 }
 
+// Draining waits for such a call, so it cannot end before the calls that are made for it.
+bool Runtime::works_for_open_call() const {
+  const IncomingCall* const call = IncomingCall::current();
+  return call != nullptr && &call->session().dispatcher() == dispatcher_.get() && !call->is_unwanted();
+}
+
 std::shared_ptr<FutureState> Runtime::call(const Target& target, const FunctionName& name,
                                            const Signature& signature, Payload&& arguments, bool wait,
                                            std::optional<int> incarnation) {
@@ -241,7 +247,7 @@ std::shared_ptr<FutureState> Runtime::call(const Target& target, const FunctionN
 
   // The call is counted before takes_new_work_ is read, so draining either sees it or refuses it.
   Activity::Unit unit(pool_->activity());
-  if (!takes_new_work_ && Pool::current() != pool_.get()) {
+  if (!takes_new_work_ && Pool::current() != pool_.get() && !works_for_open_call()) {
     throw Error(ErrorCode::not_initialized,
                 concat("cannot call ", quote(name.text),
                        ": every worker has entered shutdown(), or this one has left"));

@@ -85,6 +85,7 @@ class Runtime final : public LocalWorker {
   std::shared_ptr<Mailbox> mailbox() { return {shared_from_this(), mailbox_.get()}; }
   Regrouper& regrouper() { return *regrouper_; }
   ProxyTable& proxies() { return *proxies_; }
+  ObjectTable& objects() { return *objects_; }
 
  private:
   class RequestTurn;
@@ -104,6 +105,7 @@ class Runtime final : public LocalWorker {
 
   void tell_launcher(WorkerStage stage) const;
   void refuse_new_work();
+  bool works_for_open_call() const;
   void throw_if_cannot_come(const View& view, const Target& worker) const;
   void finish_own_work();
   void await_delivery();

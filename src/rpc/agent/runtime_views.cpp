@@ -156,7 +156,7 @@ WorkerInfo Runtime::wait_for_worker(const Target& worker) {
     }
     if (deadline == kNever) Pool::throw_if_starved();
     MutexLock lock(view_mutex_);
-    wait->until(
+    wait->interruptibly_until(
         view_changed_, lock,
         [&]() ROLLCALL_REQUIRES(view_mutex_) { return view_ != seen || !takes_new_work_; },
         std::min(deadline, Clock::now() + kStarvationCheckInterval));

@@ -48,7 +48,7 @@ void WorkerCallbacks::remove(CallbackId id, WaitList* waits) {
   removed = subscribers_.extract(id);
   // A callback that removes itself does not wait, or two of its runs could wait for each other.
   if (running_.contains({id, std::this_thread::get_id()})) return;
-  wait.until(returned_, lock, [&]() ROLLCALL_REQUIRES(mutex_) {
+  wait.interruptibly_until(returned_, lock, [&]() ROLLCALL_REQUIRES(mutex_) {
     return std::ranges::none_of(running_, [id](auto& run) { return run.first == id; });
   });
 }

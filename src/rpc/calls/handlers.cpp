@@ -45,7 +45,7 @@ void Handlers::unserve(const FunctionName& name, WaitList* waits) {
                 concat("unserve of ", quote(name.text), " from its own handler would wait for itself"));
   }
   entry->removed = true;
-  wait.until(finished_, lock, [&] { return entry->running == 0; });
+  wait.interruptibly_until(finished_, lock, [&] { return entry->running == 0; });
   last_found_ = {};
   std::erase_if(entries_, [&](const auto& listed) { return listed.second == entry; });
 }
@@ -115,6 +115,15 @@ std::vector<FunctionStats> Handlers::stats() {
     all.push_back({entry->name, entry->calls, static_cast<std::uint64_t>(entry->running), entry->errors,
                    entry->argument_bytes, entry->result_bytes, entry->times.quantile(0.5),
                    entry->times.quantile(0.99)});
+  }
+  return all;
+}
+
+std::map<std::string, std::shared_ptr<Handler>> Handlers::served() {
+  std::map<std::string, std::shared_ptr<Handler>> all;
+  const SpinMutexLock lock(mutex_);
+  for (const auto& [hash, entry] : entries_) {
+    if (!entry->removed && find_registration(hash) == nullptr) all.emplace(entry->name, entry->handler);
   }
   return all;
 }

@@ -4,6 +4,7 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -80,6 +81,9 @@ class Handlers {
   void add_unwanted_bytes(const Lease& lease, std::int64_t bytes);
 
   std::vector<FunctionStats> stats();
+
+  /// By name, without the registered ones.
+  std::map<std::string, std::shared_ptr<Handler>> served();
 
   /// Empty if there is no such function.
   std::string name_of(std::uint64_t name_hash);

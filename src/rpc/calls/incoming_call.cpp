@@ -139,7 +139,8 @@ std::optional<Reply> IncomingCall::check_admission() {
                advice_on_copies()));
   }
   const Signature& signature = lease_.entry->handler->signature();
-  if (signature.hash != header_.signature) {
+  const Signature* const second = lease_.entry->handler->second_signature();
+  if (signature.hash != header_.signature && (second == nullptr || second->hash != header_.signature)) {
     lease_.weight = 0;
     return Reply::failure(ErrorCode::signature_mismatch, concat("its signature there is ", signature.text));
   }

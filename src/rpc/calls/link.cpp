@@ -44,7 +44,8 @@ std::shared_ptr<FutureState> Link::call(int incarnation, const FunctionName& nam
     // Even if the call is done already, since Urgency::sender_waits has promised that this thread polls.
     if (wait) call->wait_until(kNever);
   } catch (const Error& refusal) {
-    abort(*call, ErrorCode::unavailable, concat("it may still run or have run, but ", refusal.what()));
+    abort(*call, refusal.code() == ErrorCode::cancelled ? ErrorCode::cancelled : ErrorCode::unavailable,
+          concat("it may still run or have run, but ", refusal.what()));
   }
   if (borrowed) {
     SpinMutexLock lock(mutex_);

@@ -36,8 +36,9 @@ std::optional<Error> Link::await_room(const OutgoingCall& call, int incarnation,
   };
   std::optional<Error> refusal;
   try {
-    while (!wait.until(self->woken, lock, is_over,
-                       std::min(call.header.deadline, Clock::now() + kStarvationCheckInterval))) {
+    while (
+        !wait.interruptibly_until(self->woken, lock, is_over,
+                                  std::min(call.header.deadline, Clock::now() + kStarvationCheckInterval))) {
       if (call.header.is_late()) {
         throw Error(ErrorCode::timeout, "it timed out behind earlier calls, before it was sent");
       }

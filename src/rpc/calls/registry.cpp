@@ -24,6 +24,14 @@ class RegistrationIndex {
     return nullptr;
   }
 
+  std::vector<const Registration*> list() const {
+    std::vector<const Registration*> all;
+    for (const std::atomic<const Node*>& bucket : buckets_) {
+      for (const Node* node = bucket; node != nullptr; node = node->next) all.push_back(node->registration);
+    }
+    return all;
+  }
+
   void add(std::uint64_t key, const Registration* registration) ROLLCALL_REQUIRES(registration_mutex) {
     std::atomic<const Node*>& bucket = buckets_[bucket_of(key)];
     bucket = new Node{key, registration, bucket};
@@ -63,6 +71,8 @@ void add_registration(std::string_view name, FunctionAddress address, std::share
 const Registration* find_registration(std::uint64_t name_hash) {
   return registrations_by_name.find(name_hash);
 }
+
+std::vector<const Registration*> list_registrations() { return registrations_by_name.list(); }
 
 const FunctionName& registered_name(FunctionAddress address) {
   if (const Registration* const found =

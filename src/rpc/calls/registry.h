@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "rpc/calls/call.h"
 
@@ -34,6 +35,8 @@ struct Registration {
 
 /// Null if no function has a name with this hash.
 const Registration* find_registration(std::uint64_t name_hash);
+
+std::vector<const Registration*> list_registrations();
 
 /// Throws invalid_argument if two functions were registered under one name. That cannot be said at the time,
 /// which is before main().

@@ -107,6 +107,7 @@ void Group::broadcast_numbers(const detail::NumberArray& array, int root) const 
                       detail::describe_number(array.type), describe_shape(array), " from rank ", root, ')'),
            .fault = fault ? fault : check_root(*members_, root),
            .array = array.bytes,
+           .array_owner = array.owner,
            .contributes = is_self(root)});
 }
 

@@ -1,6 +1,7 @@
 #include "rpc/collectives/operation.h"
 
 #include <rollcall/coroutine.h>
+#include <rollcall/interrupt.h>
 
 #include <algorithm>
 #include <cstring>
@@ -50,6 +51,7 @@ Operation::Operation(std::shared_ptr<Mailbox> mailbox, std::shared_ptr<const Gro
     : FutureState(true),
       pool_(mailbox->worker().pool()),
       members_(std::move(members)),
+      borrows_array_(request.array && request.array_owner.use_count() == 0),
       mailbox_(std::move(mailbox)),
       request_(std::move(request)) {}
 
@@ -75,7 +77,15 @@ void Operation::start(bool caller_waits) {
 }
 
 void Operation::finish() {
-  wait();
+  try {
+    wait();
+  } catch (const Error&) {  // Only an InterruptCheck ends this wait early.
+    observe();
+    cancel();
+    const InterruptCheck none(nullptr);
+    if (borrows_array_) wait();
+    throw;
+  }
   throw_failure();
 }
 

@@ -117,6 +117,7 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
 
   const std::shared_ptr<Pool> pool_;
   const std::shared_ptr<const GroupMembers> members_;
+  const bool borrows_array_;  // Whether only the caller keeps the request's array alive.
 
   // These belong to the step that is running.
   std::shared_ptr<Mailbox> mailbox_;

@@ -128,7 +128,9 @@ void Regrouper::await_outcome(Entry& entry, Lock& lock) {
       listed->update(describe_regroup(name, machine));
       listed->log_if_due();
     }
-    changed_.wait_until(lock, listed ? std::min(next_repeat, listed->next_line()) : next_repeat);
+    changed_.wait_until(
+        lock, std::min({next_repeat, listed ? listed->next_line() : kNever, next_interrupt_check()}));
+    if (machine.state() == RegroupState::waiting) throw_if_interrupted(lock);
   }
 }
 

@@ -119,7 +119,8 @@ bool FutureState::sleep_until(TimePoint deadline, std::span<FutureState* const> 
     const TimePoint now = Clock::now();
     if (now >= deadline) return false;
     if (now >= listed.next_refresh()) listed.refresh(now);
-    sleep_while_equal(flags_, flags, std::min(deadline, listed.next_refresh()));
+    sleep_while_equal(flags_, flags, std::min({deadline, listed.next_refresh(), next_interrupt_check()}));
+    if (!is_done() && is_interrupted()) throw_interrupted();
   }
 }
 

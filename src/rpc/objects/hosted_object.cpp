@@ -50,6 +50,11 @@ void HostedObject::set_value(std::shared_ptr<void> value) {
   value_ = std::move(value);
 }
 
+std::shared_ptr<void> HostedObject::value() {
+  const MutexLock lock(mutex_);
+  return value_;
+}
+
 void HostedObject::enqueue(const StreamPosition& position, std::shared_ptr<IncomingCall> call) {
   MutexLock lock(mutex_);
   // A lost caller's calls are cancelled before its streams end, so none is left waiting here.

@@ -22,10 +22,11 @@ class HostedObject : public std::enable_shared_from_this<HostedObject> {
 
   ~HostedObject();
 
-  const ClassNames& type() const { return type_; }
+  const std::string& type_name() const;
 
   /// Before any call.
   void set_value(std::shared_ptr<void> value);
+  std::shared_ptr<void> value();
 
   /// Starts a call in its turn: on this thread if that is now, and otherwise later on the pool. It refuses
   /// one whose caller has given the turn up.

@@ -33,7 +33,9 @@ ProcessId worker_calling() {
 class ConstructorHandler final : public Handler {
  public:
   ConstructorHandler(const ClassNames& type, const ClassFunction& function)
-      : Handler(*function.signature), type_(type), constructor_(function.handler) {}
+      : Handler(*function.signature, function.handler->second_signature()),
+        type_(type),
+        constructor_(function.handler) {}
 
   std::unique_ptr<DeferredResult> run(Reader& arguments, Payload& result) override {
     const auto [id, hold] = arguments.read<ConstructorHeader>();
@@ -52,7 +54,9 @@ class ConstructorHandler final : public Handler {
 class MethodHandler final : public OrderedHandler {
  public:
   MethodHandler(const ClassNames& type, const ClassFunction& function)
-      : OrderedHandler(*function.signature), type_(type), method_(function.handler) {}
+      : OrderedHandler(*function.signature, function.handler->second_signature()),
+        type_(type),
+        method_(function.handler) {}
 
   bool enqueue(const std::shared_ptr<IncomingCall>& call) override {
     const std::optional<MethodHeader> header = call->session().peek_header(*call);
@@ -60,7 +64,7 @@ class MethodHandler final : public OrderedHandler {
     const StreamPosition position = StreamPosition::decode(*header);
     const std::shared_ptr<HostedObject> object =
         call->session().dispatcher().service<ObjectTable>().find(position.object);
-    if (!object || object->type().name != type_.name) return false;
+    if (!object || object->type_name() != type_.name) return false;
     object->enqueue(position, call);
     return true;
   }
@@ -79,7 +83,7 @@ class MethodHandler final : public OrderedHandler {
 }  // namespace
 
 const ClassNames& add_class(std::string_view name, std::string_view method_names, FunctionAddress identity,
-                            std::initializer_list<ClassFunction> functions) {
+                            const std::vector<ClassFunction>& functions) {
   auto* const names = new ClassNames{std::string(name), {}};
   std::vector<std::string_view> words = split(method_names, ',');
   words.insert(words.begin(), {"new", "this"});  // Keywords, which no method can be named.
@@ -103,6 +107,8 @@ const FunctionName& name_in_class(const ClassNames& names, std::size_t index) {
       ErrorCode::unknown_function,
       concat("the method that was called is not listed in the ROLLCALL_REGISTER_CLASS of ", names.name));
 }
+
+const std::string& HostedObject::type_name() const { return type_.name; }
 
 bool ObjectTable::is_lost(ProcessId holder) const {
   const std::shared_ptr<const View> view = worker_.view();

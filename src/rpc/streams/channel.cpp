@@ -61,7 +61,7 @@ class ChannelQueue final : public ItemQueue {
     const Pool::Blocked blocked(false);
     BlockingWait wait(std::move(awaited), pool ? &pool->waits() : nullptr);
     MutexLock waiting(mutex_);
-    while (!wait.until(
+    while (!wait.interruptibly_until(
         changed_, waiting, [this]() ROLLCALL_REQUIRES(mutex_) { return may_push(); },
         Clock::now() + kStarvationCheckInterval)) {
       Pool::throw_if_starved();
