@@ -48,6 +48,7 @@ add_subdirectory(collectives)
 add_subdirectory(tensors)
 add_subdirectory(streams)
 add_subdirectory(objects)
+add_subdirectory(dynamic)
 add_subdirectory(careless)
 add_subdirectory(launchers)
 

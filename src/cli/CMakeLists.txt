@@ -12,7 +12,8 @@ if(NOT ROLLCALL_JSON_INCLUDE_DIR)
 endif()
 
 add_executable(rollcall_cli main.cpp
-  common/process_setup.cpp common/token_server.cpp
+  call/command.cpp call/json_values.cpp
+  common/outside_client.cpp common/process_setup.cpp common/token_server.cpp
   run/added_node.cpp run/attempt.cpp run/cluster.cpp run/command.cpp run/elastic_cluster.cpp run/elastic_node.cpp
   run/elastic_records.cpp run/elastic_supervisor.cpp run/elastic_worker.cpp run/event_log.cpp run/job_store.cpp
   run/job_watch.cpp run/node_admission.cpp run/node_heartbeats.cpp run/node_join.cpp run/node_protocol.cpp

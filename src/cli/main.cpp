@@ -7,6 +7,7 @@
 #include <functional>
 #include <iostream>
 
+#include "cli/call/command.h"
 #include "cli/run/command.h"
 #include "cli/status/command.h"
 #include "cli/store/command.h"
@@ -54,6 +55,8 @@ void add_run(CLI::App& app, RunArguments& arguments, Action& action) {
   run->add_option("--grace", arguments.grace, "How long a worker gets to stop before it is killed (10s)")
       ->type_name("TIME");
   run->add_flag("--no-prefix", arguments.no_prefix, "Do not put the rank before each line of output");
+  run->add_flag("--multi-prog", arguments.multi_prog,
+                "Start several programs, with ranks in this order: -n 1 -- SERVER : -n 2 -- TRAINER");
   run->prefix_command();
   run->callback([&, run] {
     const std::vector<std::string> words = run->remaining();
@@ -117,6 +120,28 @@ void add_status(CLI::App& app, StatusArguments& arguments, Action& action) {
   status->callback([&] { action = [&] { return status_command(arguments); }; });
 }
 
+void add_call(CLI::App& app, CallArguments& arguments, Action& action) {
+  CLI::App* call = app.add_subcommand("call", "Call a worker's function, and print its result as JSON");
+  CLI::App* functions = app.add_subcommand("functions", "List a worker's functions and their signatures");
+  for (CLI::App* command : {call, functions}) {
+    command->add_option("worker", arguments.worker, "Its name or rank")->required();
+    command
+        ->add_option("--master", arguments.master,
+                     "HOST:PORT or a rendezvous URL (ROLLCALL_MASTER, or your one job here)")
+        ->type_name("URL");
+  }
+  call->add_option("function", arguments.function)->required();
+  call->add_option("--timeout", arguments.timeout, "How long the call may take (no limit)")
+      ->type_name("TIME");
+  // As an option's values, CLI11 would take a JSON list apart.
+  call->allow_extras()->footer("The function's arguments follow its name, each as JSON.");
+  call->callback([&, call] {
+    arguments.values = call->remaining();
+    action = [&] { return call_command(arguments); };
+  });
+  functions->callback([&] { action = [&] { return functions_command(arguments); }; });
+}
+
 int parse_and_run(std::vector<std::string> words) {
   CLI::App app("Starts rollcall jobs and looks into them. A token is read from ROLLCALL_TOKEN.", "rollcall");
   app.set_version_flag("--version", "rollcall " ROLLCALL_VERSION);
@@ -128,6 +153,8 @@ int parse_and_run(std::vector<std::string> words) {
   add_store(app, store, action);
   StatusArguments status;
   add_status(app, status, action);
+  CallArguments call;
+  add_call(app, call, action);
 
   // The program's own arguments must reach it untouched, so CLI11 never sees them.
   const auto dashes = std::find(words.begin(), words.end(), "--");

@@ -95,4 +95,16 @@ std::vector<std::string> list_local_jobs() {
   return {masters.begin(), masters.end()};
 }
 
+Setting choose_master(const std::string& flag) {
+  if (!flag.empty()) return {"--master", flag};
+  if (auto variable = read_variable("ROLLCALL_MASTER")) return *variable;
+  const std::vector<std::string> masters = list_local_jobs();
+  if (masters.size() == 1) return {"the master", masters[0]};
+  std::string message = "say which job, with --master or ROLLCALL_MASTER";
+  for (const std::string& master : masters) {
+    message += concat(master == masters[0] ? "; yours on this host are at " : ", ", escape(master));
+  }
+  throw Error(ErrorCode::invalid_argument, message);
+}
+
 }  // namespace rollcall::detail

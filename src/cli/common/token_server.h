@@ -40,4 +40,8 @@ std::string find_token(const std::optional<Setting>& master, Duration timeout);
 /// The HOST:PORT of the master of each job that this user has started here with `rollcall run`.
 std::vector<std::string> list_local_jobs();
 
+/// The job that a command means: that of its --master flag, of ROLLCALL_MASTER, or the user's only one on
+/// this host. Throws invalid_argument if there is none of those.
+Setting choose_master(const std::string& flag);
+
 }  // namespace rollcall::detail

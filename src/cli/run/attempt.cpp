@@ -33,8 +33,8 @@ void Attempt::start() {
     const std::string prefix = job_.prefix_output ? concat('[', rank, "] ") : "";
     const Fd output = output_.open(STDOUT_FILENO, prefix);
     const Fd errors = output_.open(STDERR_FILENO, prefix);
-    workers_.push_back(
-        {rank, spawn(job_.command, variables, rank == 0 ? STDIN_FILENO : -1, output.get(), errors.get())});
+    workers_.push_back({rank, spawn(job_.command_of(local_rank), variables, rank == 0 ? STDIN_FILENO : -1,
+                                    output.get(), errors.get())});
     ++running_;
   }
 }

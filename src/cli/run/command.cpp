@@ -2,6 +2,7 @@
 
 #include <rollcall/launch_info.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "base/system.h"
@@ -97,13 +98,30 @@ void read_store_and_token(const RunArguments& arguments, Job& job) {
   if (job.token_is_random) job.token = to_hex(random_bytes(16));
 }
 
+// Without --multi-prog, a ':' is one of the program's own arguments.
+void read_programs(const RunArguments& arguments, Job& job) {
+  const std::vector<std::string>& words = arguments.command;
+  std::string count = arguments.workers;
+  job.workers = 0;
+  for (auto first = words.begin();;) {
+    const auto last = arguments.multi_prog ? std::find(first, words.end(), ":") : words.end();
+    if (first == last)
+      throw Error(ErrorCode::invalid_argument, "say what to run, as in: rollcall run -n 2 -- ./app");
+    const auto workers = static_cast<int>(Setting{"-n", count}.as_integer(1, kMaxWorldSize - job.workers));
+    job.programs.push_back({workers, {first, last}});
+    job.workers += workers;
+    if (last == words.end()) return;
+    if (words.end() - last < 4 || last[1] != "-n" || last[3] != "--")
+      throw Error(ErrorCode::invalid_argument,
+                  "with --multi-prog, each ':' must be followed by -n N -- PROGRAM");
+    count = last[2];
+    first = last + 4;
+  }
+}
+
 Job read_job(const RunArguments& arguments) {
   Job job;
-  job.command = arguments.command;
-  if (job.command.empty()) {
-    throw Error(ErrorCode::invalid_argument, "say what to run, as in: rollcall run -n 2 -- ./app");
-  }
-  job.workers = static_cast<int>(Setting{"-n", arguments.workers}.as_integer(1, kMaxWorldSize));
+  read_programs(arguments, job);
   job.nodes = static_cast<int>(Setting{"--nnodes", arguments.nodes}.as_integer(1, kMaxWorldSize));
   job.node_rank = read_node_rank(arguments, job.nodes);
   job.is_elastic = arguments.elastic || arguments.join;

@@ -18,6 +18,7 @@ struct RunArguments {
   bool elastic = false;
   bool keep_going = false;
   bool no_prefix = false;
+  bool multi_prog = false;
   std::vector<std::string> command;
 };
 

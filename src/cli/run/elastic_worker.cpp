@@ -17,8 +17,8 @@ ElasticWorker::ElasticWorker(const Job& job, Launch launch, OutputRelay& output)
   const std::string prefix = job.prefix_output ? concat('[', launch.label, "] ") : "";
   const Fd lines = output.open(STDOUT_FILENO, prefix);
   const Fd errors = output.open(STDERR_FILENO, prefix);
-  pid_ =
-      spawn(job.command, launch.variables, launch.reads_input ? STDIN_FILENO : -1, lines.get(), errors.get());
+  pid_ = spawn(launch.command, launch.variables, launch.reads_input ? STDIN_FILENO : -1, lines.get(),
+               errors.get());
 }
 
 int ElasticWorker::update(const View* view) {

@@ -24,6 +24,7 @@ class ElasticWorker {
   struct Launch {
     std::string title;  ///< "rank 2", for messages.
     std::string label;  ///< What stands in brackets before its lines.
+    std::vector<std::string> command;
     std::map<std::string, std::string> variables;
     bool reads_input = false;
   };

@@ -14,8 +14,19 @@ namespace rollcall::detail {
 
 /// The arguments and variables of `rollcall run` on this host, parsed and checked.
 struct Job {
-  std::vector<std::string> command;
-  int workers = 1;
+  struct Program {
+    int workers = 1;
+    std::vector<std::string> command;
+  };
+
+  const std::vector<std::string>& command_of(int local_rank) const {
+    auto program = programs.begin();
+    for (; local_rank >= program->workers; ++program) local_rank -= program->workers;
+    return program->command;
+  }
+
+  std::vector<Program> programs;
+  int workers = 1;  ///< Of all the programs together.
   int nodes = 1;
   int node_rank = 0;
   int max_restarts = 0;

@@ -38,7 +38,8 @@ void WorkerSlot::start() {
   const int number = placement_.layout.first_rank + local_rank_;
   worker_ = std::make_unique<ElasticWorker>(
       job_,
-      ElasticWorker::Launch{title(), concat(job_.adds_workers ? "+" : "", number), variables(), number == 0},
+      ElasticWorker::Launch{title(), concat(job_.adds_workers ? "+" : "", number),
+                            job_.command_of(local_rank_), variables(), number == 0},
       output_);
 }
 

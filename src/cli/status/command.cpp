@@ -14,24 +14,12 @@
 namespace rollcall::detail {
 namespace {
 
-Setting choose_master(const StatusArguments& arguments) {
-  if (!arguments.master.empty()) return {"--master", arguments.master};
-  if (auto variable = read_variable("ROLLCALL_MASTER")) return *variable;
-  const std::vector<std::string> masters = list_local_jobs();
-  if (masters.size() == 1) return {"the master", masters[0]};
-  std::string message = "say which job, with --master or ROLLCALL_MASTER";
-  for (const std::string& master : masters) {
-    message += concat(master == masters[0] ? "; yours on this host are at " : ", ", escape(master));
-  }
-  throw Error(ErrorCode::invalid_argument, message);
-}
-
 // Takes snapshots of one job. If the store stops answering, it goes on with the last list of workers.
 class JobInspector {
  public:
   explicit JobInspector(const StatusArguments& arguments) {
     if (arguments.worker.empty()) {
-      master_ = choose_master(arguments);
+      master_ = choose_master(arguments.master);
     } else {
       worker_ = parse_endpoint({"--worker", arguments.worker});
     }

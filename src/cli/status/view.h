@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/common/outside_client.h"
 #include "net/endpoint.h"
 
 // A job as `rollcall status` sees it, and the steps that fill that in and print it.
@@ -76,12 +77,6 @@ struct JobView {
 
   /// "'ps' (rank 0)" for one, and "ranks 1-7" for more.
   std::string describe(const std::vector<int>& ranks) const;
-};
-
-/// How to reach a job.
-struct Access {
-  std::string token;
-  Duration timeout;
 };
 
 /// Lists the workers from the job's store. Throws as open_store_as_observer() does, and invalid_argument if
