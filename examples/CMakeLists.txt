@@ -11,6 +11,7 @@ rollcall_add_example(hello hello.cpp)
 rollcall_add_example(shutdown_coordination shutdown_coordination.cpp)
 rollcall_add_example(actor_learner actor_learner.cpp)
 rollcall_add_example(batched_inference batched_inference.cpp)
+rollcall_add_example(tensor_server tensor_server.cpp)
 
 # The data set and the model that the training examples share. They know nothing of rollcall.
 add_library(example_common STATIC common/dataset.cpp common/model.cpp)

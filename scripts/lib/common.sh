@@ -31,6 +31,21 @@ build() {
   cmake --build --preset "$preset" --parallel "$jobs" "$@" >&2
 }
 
+# Builds the wheel, and installs it in two environments in build-python: `clean`, which has nothing else, and
+# `with-torch`, which sees the packages of $ROLLCALL_TORCH_PREFIX.
+build_wheel() {
+  say "Building the wheel"
+  rm -rf build-python/{dist,clean,with-torch}
+  "$wheel_python" -m pip wheel --quiet --no-build-isolation --no-index --wheel-dir build-python/dist \
+    -Cbuild-dir=build-python -Ccmake.define.ROLLCALL_WERROR="${ROLLCALL_WERROR:-OFF}" .
+  "$wheel_python" -m venv --without-pip build-python/clean
+  "$ROLLCALL_TORCH_PREFIX/bin/python" -m venv --without-pip --system-site-packages build-python/with-torch
+  local environment
+  for environment in clean with-torch; do
+    "$wheel_python" -m pip --python "build-python/$environment" install --quiet --no-index build-python/dist/*.whl
+  done
+}
+
 # timed NAME COMMAND...: runs the command, then says how long it took, also in the file $ROLLCALL_TIMES if set.
 timed() {
   local TIMEFORMAT

@@ -5,9 +5,10 @@ build_packages=(g++ cmake ninja-build mold pkgconf capnproto libcapnp-dev libspd
   libcurl4-openssl-dev nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev)
 demo_packages=(dataset-fashion-mnist)
 test_packages=("${demo_packages[@]}" git dpkg-dev file iproute2 nftables libdlpack-dev)
+python_packages=(ccache)
 integration_packages=(etcd-server openssl openmpi-bin libopenmpi-dev mpich slurmctld slurmd slurm-client munge)
 fuzz_packages=(clang libclang-rt-dev)
-bench_packages=(python3 libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc openmpi-bin
+bench_packages=(python3 iproute2 libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc openmpi-bin
   libopenmpi-dev)
 lint_packages=("${fuzz_packages[@]}" "${bench_packages[@]}" libdlpack-dev git clang-format clang-tidy shellcheck
   mypy)
@@ -79,6 +80,10 @@ install_conda() {
 # Sets ROLLCALL_TORCH_PREFIX to an environment with PyTorch and libtorch, unless it names one already.
 install_torch() {
   [[ -z ${ROLLCALL_TORCH_PREFIX:-} ]] || return 0
-  install_conda torch torchrun pytorch-cpu numpy
+  install_conda torch pytest pytorch-cpu numpy pytest
   export ROLLCALL_TORCH_PREFIX=$cache/torch
 }
+
+# The oldest Python whose wheel serves all later ones. It has neither NumPy nor PyTorch.
+wheel_python=$cache/python-build/bin/python
+install_wheel_python() { install_conda python-build pip python=3.12 pip nanobind scikit-build-core; }
