@@ -27,7 +27,7 @@ def panel(row: Row, left: int, top: int) -> list[str]:
     parts = [text(left, top, row["title"], 'font-weight="bold"'), text(left, top + LINE, measure, GREY)]
     for place, name in enumerate(sorted(medians, key=medians.__getitem__, reverse=higher), 2):
         x, y, width = left + LABEL_WIDTH, top + place * LINE, max(medians[name] * scale, 1)
-        colour = "#1f6feb" if name.startswith("rollcall") else "#afb8c1"
+        colour = "#1f6feb" if name.startswith(("rollcall", "python", "store-rollcall")) else "#afb8c1"
         parts += [
             text(x - 6, y, name, 'text-anchor="end"'),
             f'<rect x="{x}" y="{y - 11}" width="{width:.1f}" height="13" fill="{colour}"/>',

@@ -14,6 +14,8 @@ KIB, MIB = 1 << 10, 1 << 20
 CORES = len(os.sched_getaffinity(0))
 PEERS = Path(__file__).parent.parent / "peers"
 TORCH_PYTHON = f"{os.environ.get('ROLLCALL_TORCH_PREFIX', '$ROLLCALL_TORCH_PREFIX')}/bin/python"
+RAY_PYTHON = f"{os.environ.get('ROLLCALL_RAY_PREFIX', '$ROLLCALL_RAY_PREFIX')}/bin/python"
+WHEEL_PYTHON = str(PEERS.parent.parent / "build-python/with-torch/bin/python")
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,13 @@ def mpirun(transport: str) -> Callable[[Workload], list[str]]:
     return command
 
 
+def in_python(name: str, variant: str, *python: str) -> System:
+    """The script has no use for the program, which is only one of its arguments."""
+    return System(name, "bench_rollcall", variant, lambda _: [*python, str(PEERS / "python_rpc.py")])
+
+
+ONLY_LOOPBACK = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+
 SYSTEMS = [
     System("rollcall-shm", "bench_rollcall", "shm"),
     System("rollcall-tcp", "bench_rollcall", "tcp"),
@@ -92,6 +101,12 @@ SYSTEMS = [
     System(
         "store-pytorch", "bench_c10d", "external", lambda _: [TORCH_PYTHON, str(PEERS / "torch_store.py")]
     ),
+    in_python("python-shm", "rollcall-shm", WHEEL_PYTHON),
+    in_python("python-tcp", "rollcall-tcp", WHEEL_PYTHON),
+    in_python("python-compat", "compat-shm", WHEEL_PYTHON),
+    in_python("pytorch-shm", "torch-shm", TORCH_PYTHON),
+    in_python("pytorch-tcp", "torch-tcp", TORCH_PYTHON),
+    *([in_python("ray", "ray", *ONLY_LOOPBACK, RAY_PYTHON)] if os.path.exists(RAY_PYTHON) else []),
     System("rollcall-run", "bench_startup", "run"),
     System("rollcall-forked", "bench_startup", "forked"),
     # The script has no use for the program, which is only one of its arguments.
@@ -109,6 +124,8 @@ OUR_STORE, TORCH_STORE = STORES = ("store-rollcall", "store-pytorch")
 STARTS = ("rollcall-run", "rollcall-forked")
 FLAT, TIERED = TIERS = ("rollcall-flat", "rollcall-tiered")
 ELASTIC = "rollcall-elastic"
+PYTORCH = ("pytorch-shm", "pytorch-tcp")
+PYTHON = ("python-shm", "python-tcp", "python-compat", *PYTORCH, "ray")
 RPC = (*LANES, "rollcall-capnp", *GRPC, "capnp")
 EVERY = (*RPC, *SOCKET, "socket-polled", *MPI)
 
@@ -248,6 +265,11 @@ WORKLOADS = [
         LANES,
         most_rounds=1,
     ),
+    Workload("python_round_trip", "From Python: round trip", "round_trip", (P50,), PYTHON),
+    Workload("python_pipelined", "From Python: 128 calls pipelined", "pipelined", (RATE,), PYTHON),
+    Workload(
+        "python_tensor", "From Python: a tensor of 64 MiB", f"argument bytes={64 * MIB}", (BANDWIDTH,), PYTHON
+    ),
     Workload("c10d_round_trip", "PyTorch's store protocol: add", "round_trip", (P50,), STORES),
     Workload("c10d_pipelined", "PyTorch's store protocol: 128 adds pipelined", "pipelined", (RATE,), STORES),
     Workload("c10d_joining", "PyTorch's store protocol: 10,240 join", "joining", (TIME,), STORES),
@@ -302,6 +324,11 @@ TARGETS = [
     *(Target("idle", "resident", lane, 16) for lane in LANES),
     *(Target("idle", "threads", lane, 8) for lane in LANES),
     *(Target("peak_memory", side, lane, 1.1) for side in ("sender", "receiver") for lane in LANES),
+    Target("python_round_trip", "p50", "python-shm", 50, PYTORCH),
+    Target("python_round_trip", "p50", "python-compat", 30, PYTORCH),
+    Target("python_round_trip", "p50", "python-tcp", 12, ("pytorch-tcp",)),
+    Target("python_pipelined", "rate", "python-shm", 100, PYTORCH),
+    Target("python_tensor", "bandwidth", "python-shm", 4, PYTORCH),
     Target("c10d_round_trip", "p50", OUR_STORE, 1, (TORCH_STORE,)),
     Target("c10d_pipelined", "rate", OUR_STORE, 5, (TORCH_STORE,)),
     Target("c10d_joining", "time", OUR_STORE, 1, (TORCH_STORE,)),
