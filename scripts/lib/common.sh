@@ -36,7 +36,8 @@ build() {
 build_wheel() {
   say "Building the wheel"
   rm -rf build-python/{dist,clean,with-torch}
-  "$wheel_python" -m pip wheel --quiet --no-build-isolation --no-index --wheel-dir build-python/dist \
+  # Left to itself, pip names the compiler otherwise than CMake does, and ccache takes it for another.
+  CXX=${CXX:-c++} "$wheel_python" -m pip wheel --quiet --no-build-isolation --no-index --wheel-dir build-python/dist \
     -Cbuild-dir=build-python -Ccmake.define.ROLLCALL_WERROR="${ROLLCALL_WERROR:-OFF}" .
   "$wheel_python" -m venv --without-pip build-python/clean
   "$ROLLCALL_TORCH_PREFIX/bin/python" -m venv --without-pip --system-site-packages build-python/with-torch

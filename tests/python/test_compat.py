@@ -64,7 +64,7 @@ def test_it_meets_on_the_port_of_a_process_group():
 def test_a_program_for_paddle_runs_without_pytorch():
     """Paddle itself is not installed. This follows its documented interface and its launcher's variables."""
     script = """
-        import operator, os
+        import json, operator, os
         from rollcall.compat import rpc
         rank = int(os.environ["PADDLE_TRAINER_ID"])
         rpc.init_rpc(f"w{rank}")
@@ -73,6 +73,10 @@ def test_a_program_for_paddle_runs_without_pytorch():
         print(rpc.rpc_sync("w1", operator.add, args=(2, 3), timeout=-1), rpc.rpc_async("w1", fn=int, args=("ff",), kwargs={"base": 16}).wait())
         rpc.shutdown()
         rpc.init_rpc("alone", 0, 1, "127.0.0.1:0")
+        try:
+            rpc.rpc_sync("alone", json.loads, ("{",))
+        except json.JSONDecodeError as error:
+            print(isinstance(error, RuntimeError))
         rpc.shutdown()
     """
 
@@ -84,7 +88,7 @@ def test_a_program_for_paddle_runs_without_pytorch():
         }
 
     output = run_by_hand(2, CLEAN_PYTHON, "-c", textwrap.dedent(script), variables=variables)
-    assert output == "w0 0 127.0.0.1 ['w0', 'w1'] 1\n5 255\n"
+    assert output == "w0 0 127.0.0.1 ['w0', 'w1'] 1\n5 255\nTrue\n"
 
 
 def test_what_is_not_supported_says_so():

@@ -92,7 +92,8 @@ def outcome(action):
     try:
         return action()
     except (ValueError, Trouble, RuntimeError) as error:
-        return next(kind.__name__ for kind in (ValueError, RuntimeError, Trouble) if isinstance(error, kind))
+        # PyTorch raises a program's own class from to_here(), but RuntimeError from a future.
+        return "ValueError" if isinstance(error, ValueError) else "Trouble or RuntimeError"
 
 
 def lead():
