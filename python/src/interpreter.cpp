@@ -28,7 +28,8 @@ template <class Step>
 [[gnu::noinline]] auto or_sleep_for_ever(Step step) {
   struct Sleeper {
     ~Sleeper() {
-      for (const bool must_sleep = is_unwinding; must_sleep;) ::pause();
+      if (!is_unwinding) return;
+      for (;;) ::pause();
     }
     bool is_unwinding = true;
   } sleeper;

@@ -122,7 +122,8 @@ class BlockingWait {
 
   /// The same for a wait that an InterruptCheck may end.
   template <class Condition, class Lock, class Predicate>
-  bool interruptibly_until(Condition& changed, Lock& lock, Predicate is_ready, TimePoint deadline = kNever) {
+  bool interruptibly_until(Condition& changed, Lock& lock, Predicate is_ready,
+                           TimePoint deadline = kNever) ROLLCALL_NO_LOCK_ANALYSIS {
     while (!until(changed, lock, is_ready, std::min(deadline, next_interrupt_check()))) {
       throw_if_interrupted(lock);
       if (Clock::now() >= deadline) return is_ready();
