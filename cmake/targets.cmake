@@ -25,6 +25,13 @@ function(rollcall_set_options target)
   endif()
 endfunction()
 
+# For a program whose own code is never hot. Under a sanitizer, optimising it only lengthens the build.
+function(rollcall_build_quickly_if_sanitized target)
+  if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+    target_compile_options(${target} PRIVATE -O0)
+  endif()
+endfunction()
+
 # Lets a target include the private headers, as "layer/file.h" and "schema/file.capnp.h".
 function(rollcall_use_internals target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)

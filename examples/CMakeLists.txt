@@ -12,6 +12,9 @@ rollcall_add_example(shutdown_coordination shutdown_coordination.cpp)
 rollcall_add_example(actor_learner actor_learner.cpp)
 rollcall_add_example(batched_inference batched_inference.cpp)
 rollcall_add_example(tensor_server tensor_server.cpp)
+foreach(name IN ITEMS hello shutdown_coordination actor_learner tensor_server)
+  rollcall_build_quickly_if_sanitized(${name})
+endforeach()
 
 # The data set and the model that the training examples share. They know nothing of rollcall.
 add_library(example_common STATIC common/dataset.cpp common/model.cpp)

@@ -26,6 +26,7 @@ add_executable(rollcall_cli main.cpp
 add_executable(rollcall::cli ALIAS rollcall_cli)
 set_target_properties(rollcall_cli PROPERTIES OUTPUT_NAME rollcall)
 rollcall_set_options(rollcall_cli)
+rollcall_build_quickly_if_sanitized(rollcall_cli)
 rollcall_use_internals(rollcall_cli)
 target_compile_definitions(rollcall_cli PRIVATE ROLLCALL_VERSION="${PROJECT_VERSION}")
 target_include_directories(rollcall_cli SYSTEM PRIVATE ${ROLLCALL_JSON_INCLUDE_DIR})
