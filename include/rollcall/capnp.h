@@ -16,6 +16,10 @@
 // header.
 namespace rollcall {
 
+/// How deep the structs and lists of a Message may nest. A deeper one fails to decode, as invalid_argument.
+/// The limit keeps a malformed message from overflowing the receiver's stack.
+inline constexpr int kMaxMessageDepth = 1024;
+
 /// Owns a message whose root is the generated struct `Root`. Copies share it. Fill it through builder() on
 /// one thread, then leave it alone. Its readers and builders throw kj exceptions, as Cap'n Proto's always do.
 template <class Root>
@@ -52,6 +56,7 @@ struct Codec<Message<Root>> {
     const std::span<const std::byte> bytes = in.read_array(count, sizeof(capnp::word));
     capnp::ReaderOptions options;
     options.traversalLimitInWords = 8 * count + 1024;
+    options.nestingLimit = kMaxMessageDepth;
     try {
       capnp::FlatArrayMessageReader message({reinterpret_cast<const capnp::word*>(bytes.data()), count},
                                             options);
