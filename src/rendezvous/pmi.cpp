@@ -46,14 +46,22 @@ struct PmiSession {
   pid_t process;
 };
 
-// Runs at exit. The launcher ends the job if a process that has used PMI exits without `finalize`, so a
-// process that has failed leaves it out on purpose. Sending it before exit would break a later MPI_Init. If
-// MPI_Finalize has sent it already, the launcher has closed the socket, and the error is ignored.
-void finalize_pmi(int exit_status, void* argument) {
-  const std::unique_ptr<PmiSession> session(static_cast<PmiSession*>(argument));
-  if (exit_status != 0 || session->process != ::getpid()) return;
+// Set by exit(), if it is to send `finalize`. The launcher ends the job if a process that has used PMI exits
+// without that, so a process that has failed leaves it out on purpose.
+PmiSession* session_to_finalize = nullptr;
+
+void note_exit_status(int status, void* argument) {
+  auto* const session = static_cast<PmiSession*>(argument);
+  if (status == 0 && session->process == ::getpid()) session_to_finalize = session;
+}
+
+// Runs after every atexit() handler, because MPICH 4.2 and later send their own `finalize` from one, and die
+// of SIGPIPE if the launcher has closed the socket by then. After theirs, this one fails, which is ignored.
+[[gnu::destructor]] void finalize_pmi() {
+  if (session_to_finalize == nullptr) return;
   try {
-    ask_pmi(session->socket.get(), "finalize", "finalize_ack", deadline_after(kPmiFinalizeTimeout));
+    ask_pmi(session_to_finalize->socket.get(), "finalize", "finalize_ack",
+            deadline_after(kPmiFinalizeTimeout));
   } catch (const Error&) {
     return;
   }
@@ -85,7 +93,9 @@ std::string exchange_through_pmi(const std::optional<std::string>& text) {
   if (text) ask_pmi(fd, concat("put ", key, " value=", *text), "put_result");
   ask_pmi(fd, "barrier_in", "barrier_out");
   std::string value = ask_pmi(fd, concat("get ", key), "get_result")["value"];
-  ::on_exit(finalize_pmi, new PmiSession{std::move(socket), ::getpid()});
+  static auto* const session =
+      new PmiSession{std::move(socket), ::getpid()};  // There is one exchange in a process.
+  ::on_exit(note_exit_status, session);
   return value;
 }
 

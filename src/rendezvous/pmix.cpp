@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "base/settings.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "rendezvous/announce.h"
@@ -17,7 +18,14 @@ constexpr const char* kPmixKey = "rollcall.master";
 
 void* load_pmix() {
   // Global, because its plug-ins look up its symbols there. It is never unloaded, since it runs a thread.
-  void* library = ::dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL);
+  constexpr int kFlags = RTLD_NOW | RTLD_GLOBAL;
+  constexpr const char* kName = "libpmix.so.2";
+  void* library = ::dlopen(kName, kFlags | RTLD_NOLOAD);
+  // An Open MPI 5 that is loaded later would be given this library too, so its own is preferred to the
+  // system's.
+  if (const auto folder = read_variable("OMPI_LIBDIR_LOC"); folder && library == nullptr)
+    library = ::dlopen(concat(folder->value, '/', kName).c_str(), kFlags);
+  if (library == nullptr) library = ::dlopen(kName, kFlags);
   if (library == nullptr) throw Error(ErrorCode::unavailable, ::dlerror());
   return library;
 }
@@ -36,9 +44,10 @@ void call_pmix(const char* name, Arguments... arguments) {
 constexpr const void* kPmixNoList = nullptr;
 constexpr std::size_t kPmixNoItems = 0;
 
-// mpirun reports an error for a process that exits without PMIx_Finalize. But MPI_Init fails once that has
-// been called, so the call is put off until exit.
-void finalize_pmix_at_exit() {
+// mpirun reports an error for a process that exits without PMIx_Finalize. A later MPI_Init decides when to
+// call it: Open MPI 5 fails if PMIx is still initialised, and Open MPI 4 if it has been finalized.
+void finalize_pmix() {
+  if (read_variable("PRTE_LAUNCHED")) return call_pmix("PMIx_Finalize", kPmixNoList, kPmixNoItems);
   static const pid_t process = ::getpid();
   std::atexit([] {
     try {
@@ -47,6 +56,19 @@ void finalize_pmix_at_exit() {
       return;
     }
   });
+}
+
+std::string get_text_of_rank_zero(PmixProcess process) {
+  process.rank = 0;
+  PmixValue* value = nullptr;
+  call_pmix("PMIx_Get", &process, kPmixKey, kPmixNoList, kPmixNoItems, &value);
+  if (value == nullptr || value->type != kPmixString || value->string == nullptr) {
+    throw Error(ErrorCode::unavailable, "PMIx_Get returned no text");
+  }
+  std::string result = value->string;
+  std::free(value->string);
+  std::free(value);
+  return result;
 }
 
 }  // namespace
@@ -61,18 +83,8 @@ std::string exchange_through_pmix(const std::optional<std::string>& text) {
     call_pmix("PMIx_Commit");
   }
   call_pmix("PMIx_Fence", kPmixNoList, kPmixNoItems, kPmixNoList, kPmixNoItems);
-  finalize_pmix_at_exit();
-  if (text) return *text;
-
-  process.rank = 0;
-  PmixValue* value = nullptr;
-  call_pmix("PMIx_Get", &process, kPmixKey, kPmixNoList, kPmixNoItems, &value);
-  if (value == nullptr || value->type != kPmixString || value->string == nullptr) {
-    throw Error(ErrorCode::unavailable, "PMIx_Get returned no text");
-  }
-  std::string result = value->string;
-  std::free(value->string);
-  std::free(value);
+  std::string result = text ? *text : get_text_of_rank_zero(process);
+  finalize_pmix();
   return result;
 }
 
