@@ -28,11 +28,16 @@ Store::Keys c10d_keys(StringSpan keys) {
   return wire_keys;
 }
 
-// Calls `action(first, count)` for runs of keys that the server takes in one request.
+// Calls `action(first, count)` for runs of keys that make a short request. PyTorch's server starts over on a
+// request after each read of 64 KiB, and for a multi_get it copies all the values again each time.
 template <class Action>
-void for_c10d_batches(std::size_t keys, Action action) {
-  constexpr std::size_t kBatch = 16384;
-  for (std::size_t first = 0; first < keys; first += kBatch) action(first, std::min(kBatch, keys - first));
+void for_c10d_batches(const Store::Keys& keys, Action action) {
+  constexpr std::size_t kBatchBytes = 32 << 10;
+  for (std::size_t first = 0, last = 0; first < keys.size(); first = last) {
+    for (std::size_t bytes = 0; last < keys.size() && bytes < kBatchBytes; ++last)
+      bytes += sizeof(std::uint64_t) + keys[last].size();
+    action(first, last - first);
+  }
 }
 
 }  // namespace
@@ -131,7 +136,7 @@ struct C10dStore::State {
   void await(Store& store, const Keys& keys, Values* values, Duration timeout, const std::stop_token& stop) {
     const detail::TimePoint deadline = detail::deadline_after(timeout);
     const Keys wire_keys = c10d_keys(keys);
-    for_c10d_batches(keys.size(), [&](std::size_t first, std::size_t count) {
+    for_c10d_batches(wire_keys, [&](std::size_t first, std::size_t count) {
       for (;;) {
         const C10dConnection::Waited waited = with_connection([&](C10dConnection& connection) {
           return fetch(connection, StringSpan(wire_keys).subspan(first, count), values, deadline, stop);
@@ -187,10 +192,10 @@ const std::string& C10dStore::local_ip() const { return state_->local_ip; }
 void C10dStore::do_set(const Keys& keys, const Values& values) {
   const Keys wire_keys = c10d_keys(keys);
   state().with_connection([&](C10dConnection& connection) {
-    for_c10d_batches(keys.size(), [&](std::size_t first, std::size_t count) {
-      connection.request(C10dOperation::multi_set, StringSpan(wire_keys).subspan(first, count),
-                         StringSpan(values).subspan(first, count));
-    });
+    // Not multi_set: PyTorch's server applies the pairs of that as they come, and starts over after each
+    // read. That takes quadratic time, and undoes what other clients have written meanwhile.
+    for (std::size_t i = 0; i < keys.size(); ++i)
+      connection.request(C10dOperation::set, {&wire_keys[i], 1}, {&values[i], 1});
     connection.confirm();
   });
 }
