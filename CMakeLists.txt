@@ -29,14 +29,14 @@ if(NOT TARGET CapnProto::capnp)  # Its package cannot be loaded twice, and a par
   find_package(CapnProto CONFIG REQUIRED)
 endif()
 find_package(spdlog CONFIG REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
 
 include(GNUInstallDirs)
 include(cmake/targets.cmake)
 
 rollcall_add_library(rollcall_store store)
 target_link_libraries(rollcall_store PUBLIC Threads::Threads
-                      PRIVATE CapnProto::capnp CapnProto::kj-async spdlog::spdlog OpenSSL::Crypto)
+                      PRIVATE CapnProto::capnp CapnProto::kj-async spdlog::spdlog OpenSSL::SSL OpenSSL::Crypto)
 rollcall_add_library(rollcall rollcall)
 target_link_libraries(rollcall PUBLIC rollcall_store PRIVATE CapnProto::capnp-rpc)
 

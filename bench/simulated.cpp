@@ -90,7 +90,7 @@ class Host {
     const std::string ip = concat("127.100.", host / 250, '.', host % 250 + 1);
     const rollcall::WorkerInfo info{concat("worker", rank), rank, ip, 30000 + rank % kWorkersPerHost};
     // No peer timeout, since the machine gets no events while this thread is in the store.
-    MembershipSettings settings{.self = describe_this_process(info, world_size_, "a token"),
+    MembershipSettings settings{.self = describe_this_process(info, world_size_, {"a token"}),
                                 .peer_timeout = rollcall::forever,
                                 .join_timeout = kPatience,
                                 .value_bytes = store->limits().value_bytes};

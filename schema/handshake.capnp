@@ -26,6 +26,7 @@ struct HandshakeStep {
   # Steps 1 (client) and 2 (server).
   nonce @1 :Data;
   hasToken @2 :Bool;
+  hasTls @9 :Bool;  # Also over a Unix socket, which is not encrypted: a proxy must agree with its clients.
 
   # Step 1.
   purpose @3 :Purpose;

@@ -25,7 +25,8 @@ struct Member {
   # Rank 0's only: the prefix of this job's keys.
   generation @7 :Text;
 
-  # Equal among workers with one token, and otherwise most likely not. It is too short to test a guess against.
+  # Equal among workers with one token and TLS setting, and otherwise most likely not. It is too short to test a
+  # guess against.
   tokenTag @8 :UInt16;
 
   # In rank 0's announcement: the job is over, and the next may take its place without asking.
@@ -33,6 +34,9 @@ struct Member {
 
   isElastic @10 :Bool;
   hostsStore @11 :Bool;  # In rank 0's announcement: the store runs in that process.
+
+  # Further addresses or names under which the port may be reached, with commas between them.
+  otherIps @12 :Text;
 }
 
 # In rank order, and in columns: every worker gets all of it, so each byte here counts many times over.
@@ -43,6 +47,7 @@ struct Table {
   hosts @3 :List(UInt32);  # Numbered from 0, in order of appearance.
   nonces @4 :List(UInt64);
   hostHashes @5 :List(UInt64);  # Only in an elastic job: by the host's number, as in Latecomer.
+  otherIps @6 :Data;  # As `ips`, with "," for none. Null if no worker has any.
 }
 
 # How joining ended. The first to be written stands.
@@ -85,6 +90,9 @@ struct Arrival {
 
   # While draining: how many futures its handlers have returned to calls that nobody wants any more.
   unwanted @2 :UInt64;
+
+  # At the first barrier: why the worker cannot reach one of its neighbours in the watch tree.
+  unreached @3 :Text;
 }
 
 # The answer to a round, from the worker that opens it.
@@ -94,10 +102,12 @@ struct Release {
     mismatch @1;  # Some were in a barrier, and those in `leavers` were leaving.
     drain @2;     # All are leaving, and another round follows.
     depart @3;    # Nothing is left to do.
+    unreached @4; # Joining has failed, as the field of that name says.
   }
 
   step @0 :Step;
   leavers @1 :List(Int32);
   losses @2 :List(Loss);  # Protocol version 1 only.
   logIndex @3 :UInt64;    # A worker has the log up to here before it acts on the release.
+  unreached @4 :Text;    # From one of the arrivals.
 }

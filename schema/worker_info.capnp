@@ -30,6 +30,7 @@ struct Latecomer {
   port @2 :UInt16;
   host @3 :UInt64;  # The 64-bit FNV-1a hash of its host's id.
   nonce @4 :UInt64;
+  otherIps @5 :Text;  # As in job.capnp's Member.
 }
 
 # One change to who is in a job.

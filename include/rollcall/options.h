@@ -25,8 +25,9 @@ struct Options {
   /// ROLLCALL_MASTER. Where the job meets: host:port, [v6]:port or a rendezvous URL. Default: the launcher's.
   std::string master_endpoint{};
 
-  /// ROLLCALL_WORKER_ENDPOINT. Where to listen. Default: PADDLE_WORKER_ENDPOINT, else a free port on the
-  /// local address of the store connection.
+  /// ROLLCALL_WORKER_ENDPOINT. Where to listen: host:port, or host:first-last for the first free port of a
+  /// range. Default: PADDLE_WORKER_ENDPOINT, else a free port on the local address of the store connection,
+  /// or on every interface if that does not show which network the job uses.
   std::string worker_endpoint{};
 
   /// ROLLCALL_ADVERTISE. What the others dial; port 0 stands for the listening port. Default: where it
@@ -85,6 +86,10 @@ struct Options {
   /// to 200 us while the thread's recent waits have been short, and not at all under a CPU quota of less than
   /// two cores.
   std::optional<Duration> spin{};
+
+  /// ROLLCALL_TLS. Whether to encrypt every TCP connection between workers and to rollcall's store. It needs
+  /// a token, and all processes must agree on it. Default: off.
+  std::optional<bool> tls{};
 };
 
 struct ShutdownOptions {

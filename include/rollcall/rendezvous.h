@@ -63,6 +63,9 @@ struct RendezvousRequest {
   /// The handler should give up when this has passed, or when a stop is requested.
   Duration timeout = forever;
   std::stop_token stop;
+
+  /// Whether the job encrypts its connections.
+  bool tls = false;
 };
 
 /// Opens the store that a URL names. It runs on the joining thread, may block, and is called again if a join

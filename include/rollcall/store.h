@@ -207,6 +207,10 @@ struct TcpStoreOptions {
 
   /// Makes the constructor throw `unavailable` if the server's descriptor limit is too low for this many.
   std::size_t expected_clients = 0;
+
+  /// Whether to encrypt, with a key that is derived from the token. The server and its clients must agree on
+  /// it, and such a server admits none of PyTorch's clients.
+  bool tls = false;
 };
 
 /// What a server has counted since it started.
@@ -327,6 +331,10 @@ struct EtcdStoreOptions {
 
   /// A value's is lowered to 1 MiB, to fit etcd's own.
   StoreLimits limits = StoreLimits::from_environment();
+
+  /// For a cluster with `auth enable`. The environment is not consulted.
+  std::string user{};
+  std::string password{};
 };
 
 /// A store in an etcd cluster. Calls move on to another member when one fails, and each write is applied once

@@ -99,9 +99,10 @@ class TcpStore(Store):
         run_id: str | None = None,
         connect_timeout: float = 300,
         silence_timeout: float = 30,
+        tls: bool = False,
     ) -> None:
         super().__init__(
-            _core.tcp_store(endpoint, is_master, token, run_id, connect_timeout, silence_timeout)
+            _core.tcp_store(endpoint, is_master, token, run_id, connect_timeout, silence_timeout, tls)
         )
 
     def endpoint(self) -> str:
@@ -129,8 +130,11 @@ class EtcdStore(Store):
         lease_ttl: float = 60,
         connect_timeout: float = 300,
         silence_timeout: float = 30,
+        user: str = "",
+        password: str = "",
     ) -> None:
-        texts, times = [prefix, ca_file, cert_file, key_file], [lease_ttl, connect_timeout, silence_timeout]
+        texts = [prefix, ca_file, cert_file, key_file, user, password]
+        times = [lease_ttl, connect_timeout, silence_timeout]
         super().__init__(_core.etcd_store(endpoints, texts, times))
 
 

@@ -88,6 +88,7 @@ void bind_options(nb::module_& module) {
       .def_rw("elastic", &Options::elastic)
       .def_rw("rejoin_timeout", &Options::rejoin_timeout)
       .def_rw("spin", &Options::spin)
+      .def_rw("tls", &Options::tls)
       .def_prop_rw(
           "store", [](const Options& self) { return PythonStore{self.store}; },
           [](Options& self, const PythonStore& given) { self.store = given.store; });

@@ -133,11 +133,13 @@ void bind_stores(nb::module_& module) {
   module.def(
       "tcp_store",
       [](const std::string& endpoint, bool is_master, const std::string& token,
-         const std::optional<std::string>& run_id, Duration connect_timeout, Duration silence_timeout) {
-        return connect<TcpStore>(
-            TcpStoreOptions{endpoint, is_master, token, run_id, connect_timeout, {}, silence_timeout});
+         const std::optional<std::string>& run_id, Duration connect_timeout, Duration silence_timeout,
+         bool tls) {
+        TcpStoreOptions options{endpoint, is_master, token, run_id, connect_timeout, {}, silence_timeout};
+        options.tls = tls;
+        return connect<TcpStore>(std::move(options));
       },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
   module.def("c10d_store",
              [](const std::string& endpoint, Duration connect_timeout, Duration silence_timeout) {
                return connect<C10dStore>(C10dStoreOptions{endpoint, connect_timeout, {}, silence_timeout});
@@ -147,15 +149,16 @@ void bind_stores(nb::module_& module) {
                 [[maybe_unused]] const std::vector<std::string>& texts,
                 [[maybe_unused]] const std::vector<Duration>& times) -> PythonStore {
 #ifdef ROLLCALL_HAS_ETCD
-               return connect<EtcdStore>(EtcdStoreOptions{endpoints,
-                                                          texts.at(0),
-                                                          texts.at(1),
-                                                          texts.at(2),
-                                                          texts.at(3),
-                                                          times.at(0),
-                                                          times.at(1),
-                                                          {},
-                                                          times.at(2)});
+               return connect<EtcdStore>(EtcdStoreOptions{.endpoints = endpoints,
+                                                          .prefix = texts.at(0),
+                                                          .ca_file = texts.at(1),
+                                                          .cert_file = texts.at(2),
+                                                          .key_file = texts.at(3),
+                                                          .lease_ttl = times.at(0),
+                                                          .connect_timeout = times.at(1),
+                                                          .silence_timeout = times.at(2),
+                                                          .user = texts.at(4),
+                                                          .password = texts.at(5)});
 #else
     throw Error(ErrorCode::unavailable, "this build of rollcall has no EtcdStore; it needs libcurl's headers");
 #endif

@@ -58,6 +58,8 @@ void stop_user_code_before_present_statics() {
 
 void protect_from_exit() { std::atexit(exit_hook<ExitStage::close_gate>); }
 
+void close_exit_gate() { exit_hook<ExitStage::close_gate>(); }
+
 ExitGate::ExitGate() {
   ++threads_inside_gate;
   open_ = !gate_closed;

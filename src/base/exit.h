@@ -5,8 +5,9 @@
 //
 // First, before the application's statics are destroyed, no more handlers or continuations start.
 //
-// Second, before the statics of a library that we use (spdlog, libcurl) are destroyed, the ExitGate closes.
-// That comes as late as it can, because the application's destructors may still log, or call shutdown().
+// Second, before the statics of a library that we use (spdlog, libcurl, OpenSSL) are destroyed, the ExitGate
+// closes. That comes as late as it can, because the application's destructors may still log, or call
+// shutdown().
 namespace rollcall::detail {
 
 /// Sets what the first stage does. `stop` may be called many times, and must not wait for long.
@@ -19,6 +20,9 @@ void stop_user_code_before_present_statics();
 /// Makes both stages run before the destructor of any static that exists now. Call it once after a library
 /// has set up its statics, and hold an ExitGate around each use of that library.
 void protect_from_exit();
+
+/// Runs both stages now. It is for a library that calls back just before it destroys its statics.
+void close_exit_gate();
 
 /// While an open one lives, the second stage waits.
 class ExitGate {

@@ -17,7 +17,8 @@ add_executable(rollcall_cli main.cpp
   run/added_node.cpp run/attempt.cpp run/cluster.cpp run/command.cpp run/elastic_cluster.cpp run/elastic_node.cpp
   run/elastic_records.cpp run/elastic_supervisor.cpp run/elastic_worker.cpp run/event_log.cpp run/job_store.cpp
   run/job_watch.cpp run/node_admission.cpp run/node_heartbeats.cpp run/node_join.cpp run/node_protocol.cpp
-  run/node_records.cpp run/node_table.cpp run/output_relay.cpp run/output_sink.cpp run/processes.cpp
+  run/node_records.cpp run/node_table.cpp run/output_relay.cpp run/output_sink.cpp run/pass_on.cpp
+  run/process_table.cpp run/processes.cpp run/stopper.cpp run/worker_launch.cpp
   run/redialling_store.cpp run/report_socket.cpp run/status_offer.cpp run/supervisor.cpp run/supervisor_inputs.cpp
   run/watchdog.cpp run/worker_slot.cpp
   status/ask.cpp status/command.cpp status/find.cpp status/json.cpp status/prometheus.cpp status/text.cpp

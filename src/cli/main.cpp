@@ -1,8 +1,8 @@
 // Parses the command line and calls a subcommand. No other file includes CLI11, which is slow to compile.
 
 #include <rollcall/error.h>
-
 #include <CLI/CLI.hpp>
+
 #include <algorithm>
 #include <functional>
 #include <iostream>
@@ -54,6 +54,8 @@ void add_run(CLI::App& app, RunArguments& arguments, Action& action) {
       "up its restarts");
   run->add_option("--grace", arguments.grace, "How long a worker gets to stop before it is killed (10s)")
       ->type_name("TIME");
+  run->add_option("--log-dir", arguments.log_dir, "Also append each worker's output to DIR/rank-N.log")
+      ->type_name("DIR");
   run->add_flag("--no-prefix", arguments.no_prefix, "Do not put the rank before each line of output");
   run->add_flag("--multi-prog", arguments.multi_prog,
                 "Start several programs, with ranks in this order: -n 1 -- SERVER : -n 2 -- TRAINER");
@@ -143,7 +145,8 @@ void add_call(CLI::App& app, CallArguments& arguments, Action& action) {
 }
 
 int parse_and_run(std::vector<std::string> words) {
-  CLI::App app("Starts rollcall jobs and looks into them. A token is read from ROLLCALL_TOKEN.", "rollcall");
+  CLI::App app("Starts rollcall jobs and looks into them. It reads ROLLCALL_TOKEN and ROLLCALL_TLS.",
+               "rollcall");
   app.set_version_flag("--version", "rollcall " ROLLCALL_VERSION);
   app.require_subcommand(0, 1);
   Action action;

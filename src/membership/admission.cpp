@@ -26,19 +26,23 @@ void Admission::report_missing(const std::vector<int>& missing) {
 Error Admission::timeout_error(const std::vector<int>& missing) const {
   return {ErrorCode::timeout,
           concat("cannot join the job: ", describe_founders(missing, self()), " did not arrive within ",
-                 job.settings.join_timeout, "; start the rest, or raise ROLLCALL_JOIN_TIMEOUT")};
+                 job.settings.join_timeout, "; start the rest, or raise ROLLCALL_JOIN_TIMEOUT",
+                 request.advice.empty() ? "" : ". Note that ", request.advice)};
 }
 
 PingTarget target_of_member(const Member& member, int rank, std::string generation) {
   WorkerInfo worker = member.info;
   worker.rank = rank;  // Whatever its record says.
-  return {std::move(worker), 0, std::move(generation), member.is_elastic ? member.nonce : 0};
+  return {std::move(worker), 0, std::move(generation), member.is_elastic ? member.nonce : 0,
+          member.other_ips};
 }
 
 Error other_token_error(const Member& master) {
-  return {ErrorCode::unauthenticated,
-          concat("cannot join the job: the store is in use by a job with another token, under ",
-                 master.describe(), "; give all workers one token, or each job a run_id of its own")};
+  return {
+      ErrorCode::unauthenticated,
+      concat("cannot join the job: the store is in use by a job with another token or TLS setting, under ",
+             master.describe(),
+             "; give all workers the same ROLLCALL_TOKEN and ROLLCALL_TLS, or each job a run_id of its own")};
 }
 
 Error join_conflict(const std::string& problem, const Member& culprit) {

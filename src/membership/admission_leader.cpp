@@ -86,6 +86,7 @@ class Founding {
         std::max<Duration>(kShortestArrivalInterval, members_.size() * kArrivalIntervalPerWorker);
     const std::vector<Loss>& gone = admission_.detector.gone();
     std::vector<int> unwatched;
+    TimePoint advise_at = admission_.request.advice.empty() ? kNever : scheduler_.after(kTimeBeforeAdvice);
     for (RankKeys awaited = member_keys(ranks_after_master(members_[0].world_size));;) {
       const bool is_complete =
           co_await store_.wait(awaited.keys(), scheduler_.after(interval), [&] { return !gone.empty(); });
@@ -100,6 +101,11 @@ class Founding {
       const bool has_outcome = co_await store_.has(keys_.outcome());
       if (has_outcome || admission_.is_overdue()) co_return admission_.timeout_error(missing);
       if (admission_.reminder.is_due()) admission_.report_missing(missing);
+      if (scheduler_.now() >= advise_at) {
+        advise_at = kNever;
+        scheduler_.log(LogLevel::warn, concat("waiting for ", format_ranks(missing), " to join; ",
+                                              admission_.request.advice));
+      }
       // While workers stream in, the watch tree will soon cover them more cheaply.
       unwatched.insert(unwatched.end(), arrived.begin(), arrived.end());
       if (arrived.empty()) watch(std::exchange(unwatched, {}));

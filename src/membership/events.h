@@ -52,10 +52,13 @@ struct PingTarget {
   /// Not 0 for an elastic process. Its port goes by this number, as it may be pinged before it knows its
   /// rank.
   std::uint64_t nonce = 0;
+
+  std::string other_ips{};  ///< As in Member.
 };
 
 inline PingTarget ping_target(const View& view, int rank, std::string generation) {
-  return {(*view.roster)[rank], view.incarnation(rank), std::move(generation), view.roster->nonce(rank)};
+  return {(*view.roster)[rank], view.incarnation(rank), std::move(generation), view.roster->nonce(rank),
+          view.roster->other_ips(rank)};
 }
 
 /// What a latecomer calls itself in handshakes until it has been admitted. No worker is that process.
@@ -127,6 +130,7 @@ struct JoinRequested {
   TimePoint deadline = kNever;
   bool hosts_store = false;         ///< The store ends when this process gives up.
   bool leader_hosts_store = false;  ///< Losing the store means losing rank 0.
+  std::string advice{};             ///< What rank 0 says if others are slow to come.
 };
 
 /// The application's other requests. One request runs at a time, and each ends in RequestEnded.

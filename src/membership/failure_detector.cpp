@@ -102,6 +102,24 @@ bool FailureDetector::always_watches(int rank) const {
   return peer != nullptr && Heartbeats::is_always_watched(*peer);
 }
 
+Procedure<std::string> FailureDetector::reach_neighbours() {
+  std::vector<int> neighbours = children_;
+  neighbours.push_back(parent_);
+  for (const int rank : neighbours) {
+    co_await scheduler_.until([&] {
+      const Peer* const peer = heartbeats_.find(rank);
+      return peer == nullptr || peer->monitor.last_answer() || peer->calls_failed_at || job_.is_over() ||
+             job_.view().founder_loss || peer->has_logged_shortage;
+    });
+    const Peer* const peer = heartbeats_.find(rank);
+    if (peer == nullptr || !peer->calls_failed_at || heartbeats_.has_reached(peer->monitor.target()))
+      continue;
+    co_return concat(job_.roster().describe(job_.own_rank()), " cannot connect to ",
+                     job_.roster().describe(rank), ": ", peer->monitor.describe_unreached());
+  }
+  co_return "";
+}
+
 Procedure<> FailureDetector::check_leader() {
   const int leader = job_.view().leader;
   if (watch_member(leader) == nullptr) co_return;
@@ -224,7 +242,7 @@ void FailureDetector::review(int rank, Peer& peer) {
   const auto watched = watched_.find(rank);
   if (watched == watched_.end() || !peer.monitor.is_gone(now)) return;
   if (!watched->second && !peer.monitor.last_answer()) return;
-  gone_.push_back({rank, peer.monitor.describe_failure()});
+  gone_.push_back({rank, describe_loss(peer.monitor)});
   watched_.erase(watched);
 }
 
@@ -263,11 +281,19 @@ void FailureDetector::update_suspects(int rank, const Peer& peer) {
   }
 }
 
+std::string FailureDetector::describe_loss(const Monitor& monitor) const {
+  // A latecomer has come into a job that was running, and has itself been heard by the leader.
+  const bool was_reached = heartbeats_.has_reached(monitor.target()) || job_.were_founders_reached ||
+                           (has_tree_ && (job_.view().joined_late(job_.own_rank()) ||
+                                          job_.view().joined_late(monitor.target().worker.rank)));
+  return was_reached ? monitor.describe_failure() : monitor.describe_unreached();
+}
+
 void FailureDetector::judge(int rank, Peer& peer) {
   const Monitor& monitor = peer.monitor;
   const View& view = job_.view();
   if (!monitor.is_gone(heartbeats_.now())) return fail_calls_if_alive(rank, peer);
-  if (job_.is_leader()) declare_(rank, monitor.describe_failure());
+  if (job_.is_leader()) declare_(rank, describe_loss(monitor));
   if (view.can_elect && job_.lacks_store) {
     if (peer.calls_failed_at && peer.check_min_ping_id == 0) return;
     peer.calls_failed_at = heartbeats_.now();
@@ -281,7 +307,7 @@ void FailureDetector::judge(int rank, Peer& peer) {
   if (rank == view.leader) {
     lost_leader_ = {job_.process_of(rank), monitor.silence(heartbeats_.now()), monitor.is_proven_gone()};
   }
-  job_.give_up_on(rank, monitor.describe_failure());
+  job_.give_up_on(rank, describe_loss(monitor));
 }
 
 // Calls to an unreachable worker wait until it is either lost or known to be alive, so that they fail with
@@ -303,7 +329,9 @@ void FailureDetector::fail_calls_if_alive(int rank, Peer& peer) {
   heartbeats_.fail_check(
       rank, concat("that worker cannot be reached from here, though ",
                    is_leaders_word ? concat("rank ", job_.view().leader, " reaches it") : "it is alive",
-                   "; from here, ", monitor.describe_failure()));
+                   "; from here, ",
+                   heartbeats_.has_reached(monitor.target()) ? monitor.describe_failure()
+                                                             : monitor.describe_unreached()));
 }
 
 }  // namespace rollcall::detail

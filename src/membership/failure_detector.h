@@ -56,6 +56,10 @@ class FailureDetector {
 
   void start();
 
+  /// Ends once the parent and each child has answered or is lost, and gives "". If one that is alive cannot
+  /// be reached, it gives the reason instead.
+  Procedure<std::string> reach_neighbours();
+
   /// Ends once the leader has answered a new ping, cannot be reached, or is lost.
   Procedure<> check_leader();
 
@@ -112,6 +116,7 @@ class FailureDetector {
   void update_suspects(int rank, const Peer& peer);
   void cover_for(int rank);
   void judge(int rank, Peer& peer);
+  std::string describe_loss(const Monitor& monitor) const;
   void fail_calls_if_alive(int rank, Peer& peer);
   void follow_view();
   void choose_neighbours();

@@ -16,7 +16,8 @@ constexpr std::size_t kMostEntriesInFirstPing = 32;
 }  // namespace
 
 void FailureDetector::set_applicant(const Member& self) {
-  applicant_ = {self.info.rank, {self.info.name, self.info.ip, self.info.port, self.host_hash(), self.nonce}};
+  applicant_ = {self.info.rank,
+                {self.info.name, self.info.ip, self.info.port, self.host_hash(), self.nonce, self.other_ips}};
   applied_at_ = scheduler_.now();
 }
 

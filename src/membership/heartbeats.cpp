@@ -87,6 +87,7 @@ std::optional<Heartbeats::Time> Heartbeats::note_answer(const event::PingAnswere
   Peer* const peer = find(answered.rank);
   if (peer == nullptr) return std::nullopt;
   if (!peer->monitor.last_answer()) {
+    reached_.emplace(answered.rank, peer->monitor.target().nonce);
     scheduler_.log(LogLevel::debug, concat("rank ", answered.rank, " has answered for the first time"));
   }
   const std::optional<Time> sent = peer->monitor.note_answer(answered.id, now());

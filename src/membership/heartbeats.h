@@ -64,6 +64,11 @@ class Heartbeats {
   Peer* find(int rank);
   const Peer* find(int rank) const;
   const std::map<int, Peer>& peers() const { return peers_; }
+  /// Whether that process has ever answered this one, even if it has been forgotten since.
+  bool has_reached(const PingTarget& target) const {
+    return reached_.contains({target.worker.rank, target.nonce});
+  }
+
   static bool is_always_watched(const Peer& peer) { return peer.watched_until == Time::max(); }
 
   /// Call the first after changing a peer's evidence, and the second after moving only its next ping.
@@ -101,7 +106,8 @@ class Heartbeats {
   RunningClock clock_;
   Time planned_sleep_{};
   std::map<int, Peer> peers_;
-  std::set<std::pair<Time, int>> reviews_;  // One for each peer, by time.
+  std::set<std::pair<int, std::uint64_t>> reached_;  // Ranks, with their nonces.
+  std::set<std::pair<Time, int>> reviews_;           // One for each peer, by time.
 };
 
 }  // namespace rollcall::detail

@@ -58,6 +58,9 @@ class JobState {
   /// Whether the application has called leave(), which pings then tell the leader.
   bool is_leaving = false;
 
+  /// Whether the first barrier has opened, which shows that every founder has been reached by some other.
+  bool were_founders_reached = false;
+
   /// Whether losing the store means losing the leader.
   bool leader_hosts_store = false;
 

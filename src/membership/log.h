@@ -21,6 +21,7 @@ struct Latecomer {
   int port = 0;
   std::uint64_t host = 0;  ///< The hash of its host's id.
   std::uint64_t nonce = 0;
+  std::string other_ips{};  ///< As in Member.
 
   bool operator==(const Latecomer&) const = default;
 };

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "membership/timings.h"
+#include "net/endpoint.h"
 
 namespace rollcall::detail {
 namespace {
@@ -79,6 +80,7 @@ void Monitor::forget_failures() {
 void Monitor::note_failure(const event::PingFailed& failure, Time now) {
   std::erase_if(pings_, [&](const OpenPing& ping) { return ping.id == failure.id; });
   last_failure_ = failure.cause;
+  failure_text_ = failure.text;
   next_ping_ = std::min(next_ping_, last_ping_ + interval_);
   switch (failure.cause) {
     case PingFailure::closed:
@@ -174,8 +176,20 @@ bool Monitor::is_gone(Time now) const {
 std::string Monitor::describe_failure() const {
   if (is_proven_gone()) return proof_;
   if (has_refused_for_long()) return describe_death(refusal_text_);
-  return concat("it has been silent for ", timeout_,
-                ": it is frozen or cut off (ROLLCALL_PEER_TIMEOUT sets this limit)");
+  return concat(
+      "it has been silent for ", timeout_,
+      ": it is frozen or cut off (ROLLCALL_PEER_TIMEOUT sets this limit; to hold a worker in a debugger, "
+      "start the job with ROLLCALL_PEER_TIMEOUT=0)");
+}
+
+std::string Monitor::describe_unreached() const {
+  const std::string& others = target_.other_ips;
+  return concat(
+      "it was never reached at ", Endpoint{target_.worker.ip, target_.worker.port}.to_string(),
+      others.empty() ? "" : " or at ", others, " (",
+      last_failure_ ? failure_text_ : concat("no answer in ", timeout_),
+      "). If it is running, give it ports that the firewall admits with ROLLCALL_WORKER_ENDPOINT, an "
+      "interface with ROLLCALL_INTERFACE, or its address outside a NAT with ROLLCALL_ADVERTISE");
 }
 
 }  // namespace rollcall::detail

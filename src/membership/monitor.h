@@ -91,6 +91,9 @@ class Monitor {
   /// Why it is unreachable, for a message.
   std::string describe_failure() const;
 
+  /// The same for a peer that has never answered, which therefore cannot be called dead or frozen.
+  std::string describe_unreached() const;
+
  private:
   bool has_timeout() const { return has_limit(timeout_); }
   bool has_refused_for_long() const;
@@ -123,6 +126,7 @@ class Monitor {
   Time first_refusal_{};
   Time last_refusal_{};
   std::string refusal_text_;
+  std::string failure_text_;
   std::optional<PingFailure> last_failure_;
   std::string proof_;
 };

@@ -1,5 +1,6 @@
 #include "membership/records.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "membership/wire.h"
@@ -17,6 +18,18 @@ std::string build_record(Write write) {
   capnp::MallocMessageBuilder message(64);
   write(message.initRoot<Root>());
   return to_frame(message);
+}
+
+constexpr std::string_view kNoOtherIps = ",";
+
+std::string other_ips_column(const std::vector<Member>& members) {
+  std::string column;
+  for (std::size_t rank = 0; rank < members.size(); ++rank) {
+    const std::string& own = members[rank].other_ips;
+    if (rank == 0 || own != members[rank - 1].other_ips) column += own.empty() ? kNoOtherIps : own;
+    column += '\0';
+  }
+  return column;
 }
 
 }  // namespace
@@ -50,6 +63,7 @@ std::string Member::encode() const {
     out.setHasEnded(has_ended);
     out.setIsElastic(is_elastic);
     out.setHostsStore(hosts_store);
+    if (!other_ips.empty()) out.setOtherIps(other_ips);
   });
 }
 
@@ -66,7 +80,8 @@ Member Member::decode(std::string_view bytes) {
                   in.getTokenTag(),
                   in.getHasEnded(),
                   in.getIsElastic(),
-                  in.getHostsStore()};
+                  in.getHostsStore(),
+                  in.getOtherIps().cStr()};
   });
 }
 
@@ -110,6 +125,8 @@ std::string encode_table(const std::vector<Member>& members) {
     }
     out.setNames(as_data(names));
     out.setIps(as_data(ips));
+    if (!std::ranges::all_of(members, &std::string::empty, &Member::other_ips))
+      out.setOtherIps(as_data(other_ips_column(members)));
     if (members.empty() || !members[0].is_elastic) return;
     auto hashes = out.initHostHashes(host_numbers.size());
     for (unsigned rank = 0; rank < members.size(); ++rank) hashes.set(hosts[rank], members[rank].host_hash());
@@ -140,7 +157,7 @@ std::shared_ptr<const Roster> decode_table(std::string_view table, int own_rank)
     if (numbers.size() != ports.size() || std::cmp_greater_equal(std::max(own_rank, 0), ports.size()))
       throw malformed();
     Roster::Founders founders;
-    auto& [workers, hosts, nonces, host_hashes] = founders;
+    auto& [workers, hosts, nonces, host_hashes, other_ips] = founders;
     for (unsigned rank = 0; rank < ports.size(); ++rank) {
       WorkerInfo info{take_text(names), static_cast<int>(rank), take_text(ips), ports[rank]};
       if (info.name.empty()) info.name = concat("worker", rank);
@@ -148,6 +165,11 @@ std::shared_ptr<const Roster> decode_table(std::string_view table, int own_rank)
       if (numbers[rank] > rank) throw malformed();
       workers.push_back(std::move(info));
       hosts.push_back(static_cast<int>(numbers[rank]));
+    }
+    std::string_view others = as_view(in.getOtherIps());
+    for (unsigned rank = 0; in.hasOtherIps() && rank < ports.size(); ++rank) {
+      const std::string text = take_text(others);
+      if (!text.empty()) other_ips[static_cast<int>(rank)] = text == kNoOtherIps ? "" : text;
     }
     if (in.hasHostHashes()) {
       if (in.getNonces().size() != ports.size() || in.getHostHashes().size() > ports.size())
@@ -209,12 +231,13 @@ std::string Arrival::encode() const {
     out.setLeaving(leaving);
     out.setActivity(activity);
     out.setUnwanted(unwanted);
+    if (!unreached.empty()) out.setUnreached(unreached);
   });
 }
 
 Arrival Arrival::decode(std::string_view bytes) {
   return read_message<wire::Arrival>(bytes, "an arrival at a barrier", [](wire::Arrival::Reader in) {
-    return Arrival{in.getLeaving(), in.getActivity(), in.getUnwanted()};
+    return Arrival{in.getLeaving(), in.getActivity(), in.getUnwanted(), in.getUnreached().cStr()};
   });
 }
 
@@ -223,12 +246,15 @@ std::string Release::encode() const {
     out.setStep(static_cast<wire::Release::Step>(step));
     out.setLeavers({leavers.data(), leavers.size()});
     out.setLogIndex(log_index);
+    if (!unreached.empty()) out.setUnreached(unreached);
   });
 }
 
 Release Release::decode(std::string_view bytes) {
   return read_message<wire::Release>(bytes, "the release of a barrier", [](wire::Release::Reader in) {
-    Release release{.step = static_cast<Step>(in.getStep()), .log_index = in.getLogIndex()};
+    Release release{.step = static_cast<Step>(in.getStep()),
+                    .log_index = in.getLogIndex(),
+                    .unreached = in.getUnreached().cStr()};
     for (const int rank : in.getLeavers()) release.leavers.push_back(rank);
     return release;
   });

@@ -33,6 +33,7 @@ struct Member {
   bool has_ended = false;
   bool is_elastic = false;
   bool hosts_store = false;
+  std::string other_ips{};
 
   /// Stands for the host's id in an elastic job's table and log.
   std::uint64_t host_hash() const;
@@ -85,17 +86,19 @@ struct Arrival {
   bool leaving = false;
   std::uint64_t activity = 0;
   std::uint64_t unwanted = 0;
+  std::string unreached{};
 
   std::string encode() const;
   static Arrival decode(std::string_view bytes);
 };
 
 struct Release {
-  enum class Step { pass, mismatch, drain, depart };
+  enum class Step { pass, mismatch, drain, depart, unreached };
 
   Step step = Step::pass;
   std::vector<int> leavers{};
   std::uint64_t log_index = 0;
+  std::string unreached{};
 
   std::string encode() const;
   static Release decode(std::string_view bytes);

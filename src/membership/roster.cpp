@@ -12,7 +12,8 @@ namespace rollcall::detail {
 Roster::Roster(Founders founders, int own_rank)
     : workers_(std::move(founders.workers)),
       hosts_(std::move(founders.hosts)),
-      host_hashes_(std::move(founders.host_hashes)) {
+      host_hashes_(std::move(founders.host_hashes)),
+      other_ips_(std::move(founders.other_ips)) {
   ranks_by_name_.reserve(workers_.size());
   for (int rank = 0; rank < size(); ++rank) {
     ranks_by_name_.emplace(workers_[rank].name, rank);
@@ -31,6 +32,10 @@ void Roster::admit(const LogEntry& joined) {
   workers_[rank] = {process.name, rank, process.ip, process.port};
   holders_[rank] = {joined.process.incarnation, joined.index, process.nonce};
   ranks_by_name_.emplace(process.name, rank);
+  if (process.other_ips != other_ips(rank)) {
+    other_ips_.emplace(rank + 1, other_ips(rank + 1));
+    other_ips_[rank] = process.other_ips;
+  }
   hosts_[rank] = static_cast<int>(std::ranges::find(host_hashes_, process.host) - host_hashes_.begin());
   if (std::cmp_equal(hosts_[rank], host_hashes_.size())) host_hashes_.push_back(process.host);
   num_hosts_ = std::max(num_hosts_, hosts_[rank] + 1);
@@ -47,17 +52,25 @@ void Roster::set_own_rank(int rank) {
   }
 }
 
+std::string Roster::other_ips(int rank) const {
+  const auto next = other_ips_.upper_bound(rank);
+  return next == other_ips_.begin() ? "" : std::prev(next)->second;
+}
+
 int Roster::rank_of(const std::string& name) const {
   const auto found = ranks_by_name_.find(name);
   return found == ranks_by_name_.end() ? -1 : found->second;
 }
 
 const WorkerInfo& Roster::find(const Target& worker) const {
+  const char* const advice =
+      size() == 1 ? ". This process is alone; start it with `rollcall run -n 2 -- PROGRAM` for more workers"
+                  : "";
   if (const auto& rank = worker.rank()) {
     if (has_rank(*rank)) return workers_[*rank];
     throw Error(ErrorCode::unknown_worker,
                 concat("no worker has rank ", *rank, *rank >= 0 && *rank < size() ? ", though" : ";",
-                       " the ranks are 0 to ", size() - 1));
+                       " the ranks are 0 to ", size() - 1, advice));
   }
   if (const int rank = rank_of(worker.name()); rank >= 0) return workers_[rank];
   constexpr std::size_t kMostListed = 8;
@@ -68,7 +81,8 @@ const WorkerInfo& Roster::find(const Target& worker) const {
   if (ranks_by_name_.size() > kMostListed)
     names += concat(" and ", ranks_by_name_.size() - kMostListed, " more");
   throw Error(ErrorCode::unknown_worker,
-              concat("no worker is named ", quote(worker.name()), "; the job has ", names), worker.name());
+              concat("no worker is named ", quote(worker.name()), "; the job has ", names, advice),
+              worker.name());
 }
 
 std::string Roster::describe(int rank) const { return describe_worker(workers_[rank].name, rank); }

@@ -2,6 +2,7 @@
 
 #include <rollcall/worker_info.h>
 
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -25,6 +26,9 @@ class Roster {
     // Empty in a fixed job.
     std::vector<std::uint64_t> nonces{};
     std::vector<std::uint64_t> host_hashes{};  ///< By the host's number.
+
+    /// As in Member. An entry holds from its rank up to that of the next.
+    std::map<int, std::string> other_ips{};
   };
 
   /// `own_rank` is -1 for a process that is not in the job.
@@ -54,6 +58,9 @@ class Roster {
   /// 0 in a fixed job.
   std::uint64_t nonce(int rank) const { return holders_.empty() ? 0 : holders_[rank].nonce; }
 
+  /// As in Member.
+  std::string other_ips(int rank) const;
+
   /// Throws unknown_worker.
   const WorkerInfo& find(const Target& worker) const;
 
@@ -82,6 +89,7 @@ class Roster {
   std::vector<int> hosts_;
   std::vector<Holder> holders_;  // Empty in a fixed job.
   std::vector<std::uint64_t> host_hashes_;
+  std::map<int, std::string> other_ips_;  // As in Founders.
   std::unordered_map<std::string, int> ranks_by_name_;
   int num_hosts_ = 0;
   int own_rank_ = -1;

@@ -23,8 +23,18 @@ Procedure<> Rounds::pass_barrier() {
         ErrorCode::invalid_argument,
         "barrier() is for the workers that started the job, and this one joined later; use regroup()");
   }
-  const std::optional<Release> release = co_await run(Purpose::barrier, Arrival());
-  if (release && release->step == Release::Step::pass) co_return;
+  Arrival own;
+  // A firewall or a NAT between workers would otherwise show only in some later call.
+  if (round_ == 0) own.unreached = co_await detector_.reach_neighbours();
+  const std::optional<Release> release = co_await run(Purpose::barrier, std::move(own));
+  if (release && release->step == Release::Step::pass) {
+    job_.were_founders_reached = true;
+    co_return;
+  }
+  if (release && release->step == Release::Step::unreached) {
+    throw Error(ErrorCode::unavailable, concat("cannot join the job: ", release->unreached),
+                job_.roster().self().name);
+  }
   job_.throw_if_over();
   const View& view = job_.view();
   if (view.founder_loss)
@@ -131,15 +141,19 @@ Procedure<std::optional<Release>> Rounds::lead(Purpose purpose, Arrival own) {
   }
   co_await store_.set(keys.release(round_), release.encode());
   if (release.step == Release::Step::depart) co_return release;  // All keys are about to go.
+  if (release.step == Release::Step::unreached) {
+    // The store may end with this worker, and the others must read the reason first.
+    co_await scheduler_.sleep(membership::kTimeToServeFailure);
+  }
   StoreClient::Strings spent = awaited->keys();
   if (round_ > 0) spent.push_back(keys.release(round_ - 1));
   co_await store_.erase(std::move(spent));
   co_return release;
 }
 
-Release Rounds::decide(Purpose purpose, Arrival own, const RankKeys& awaited,
+Release Rounds::decide(Purpose purpose, const Arrival& own, const RankKeys& awaited,
                        const StoreClient::Strings& arrivals) {
-  Release release{.log_index = job_.view().epoch};
+  Release release{.log_index = job_.view().epoch, .unreached = own.unreached};
   if (own.leaving) release.leavers.push_back(job_.own_rank());
   Arrival sum = own;
   for (std::size_t i = 0; i < arrivals.size(); ++i) {
@@ -147,12 +161,15 @@ Release Rounds::decide(Purpose purpose, Arrival own, const RankKeys& awaited,
     if (arrival.leaving) release.leavers.push_back(awaited.ranks()[i]);
     sum.activity += arrival.activity;
     sum.unwanted += arrival.unwanted;
+    if (release.unreached.empty()) release.unreached = arrival.unreached;
   }
   if (release.leavers.size() == arrivals.size() + 1) {
     release.leavers.clear();
     release.step = Release::Step::drain;
   } else if (!release.leavers.empty()) {
     release.step = Release::Step::mismatch;
+  } else if (!release.unreached.empty()) {
+    release.step = Release::Step::unreached;
   }
   if (purpose == Purpose::draining && may_depart(sum)) release.step = Release::Step::depart;
   return release;

@@ -21,8 +21,8 @@ class Rounds {
   Rounds(Scheduler& scheduler, JobState& job, StoreClient& store, StoredLog& log, FailureDetector& detector,
          Leadership& leadership);
 
-  /// Throws worker_lost once a founder is lost; `unavailable` if a worker has entered shutdown() instead; or
-  /// invalid_argument on a latecomer.
+  /// Throws worker_lost once a founder is lost; `unavailable` if a worker has entered shutdown() instead, or
+  /// at the first barrier if one cannot reach another; or invalid_argument on a latecomer.
   Procedure<> pass_barrier();
 
   /// Gives nothing if the round can no longer end: for a barrier, or in an elastic job before draining, once
@@ -41,7 +41,8 @@ class Rounds {
  private:
   Procedure<std::optional<Release>> follow(Purpose purpose, Arrival own);
   Procedure<std::optional<Release>> lead(Purpose purpose, Arrival own);
-  Release decide(Purpose purpose, Arrival own, const RankKeys& awaited, const StoreClient::Strings& arrivals);
+  Release decide(Purpose purpose, const Arrival& own, const RankKeys& awaited,
+                 const StoreClient::Strings& arrivals);
   bool may_depart(const Arrival& sum);
 
   bool is_broken(Purpose purpose) const;

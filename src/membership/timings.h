@@ -102,6 +102,10 @@ inline constexpr std::chrono::microseconds kArrivalIntervalPerWorker{50};
 /// way.
 inline constexpr seconds kTimeForTable{1};
 
+/// How long rank 0 waits for the others before it says what may keep them out. Workers that one script starts
+/// on one host have come by then.
+inline constexpr seconds kTimeBeforeAdvice{2};
+
 /// Before a worker whose store has failed starts to join again.
 inline constexpr milliseconds kPauseBeforeJoiningAgain{5};
 

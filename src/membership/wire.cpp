@@ -8,10 +8,12 @@ void write_latecomer(wire::Latecomer::Builder out, const Latecomer& process) {
   out.setPort(static_cast<std::uint16_t>(process.port));
   out.setHost(process.host);
   out.setNonce(process.nonce);
+  if (!process.other_ips.empty()) out.setOtherIps(process.other_ips);
 }
 
 Latecomer read_latecomer(wire::Latecomer::Reader in) {
-  return {in.getName().cStr(), in.getIp().cStr(), in.getPort(), in.getHost(), in.getNonce()};
+  return {in.getName().cStr(), in.getIp().cStr(), in.getPort(),
+          in.getHost(),        in.getNonce(),     in.getOtherIps().cStr()};
 }
 
 void write_entry_list(capnp::List<wire::LogEntry>::Builder list, const LogEntries& entries) {

@@ -3,6 +3,8 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <utility>
 
 #include "base/log.h"
@@ -82,6 +84,10 @@ net::Connection AsyncSocket::release() {
   return std::move(connection_);
 }
 
+kj::Promise<void> AsyncSocket::when_readable() {
+  return connection_.holds_input() ? kj::evalLater([] {}) : observer_->whenBecomesReadable();
+}
+
 kj::Promise<std::size_t> AsyncSocket::read_some(std::span<std::byte> space) {
   return catch_errors([&]() -> kj::Promise<std::size_t> {
     const std::size_t got = connection_.receive(space.data(), space.size());
@@ -111,6 +117,54 @@ kj::Promise<char> AsyncSocket::peek() {
   return catch_errors([this]() -> kj::Promise<char> {
     if (char first = 0; connection_.peek(&first, 1) > 0) return first;
     return when_readable().then([this] { return peek(); });
+  });
+}
+
+kj::Promise<void> AsyncSocket::greet(const Credentials& credentials, const Greeting& greeting) {
+  auto handshake = kj::heap(Handshake::client(credentials, greeting));
+  auto shaken = start_tls(credentials).then([this, &steps = *handshake] { return shake_hands(steps); });
+  return shaken.attach(kj::mv(handshake));
+}
+
+kj::Promise<void> AsyncSocket::start_tls(const Credentials& credentials) {
+  return catch_errors([&]() -> kj::Promise<void> {
+    if (!credentials.tls || connection_.is_unix()) return kj::READY_NOW;
+    connection_.start_tls(TlsSession::Role::client, credentials.token);
+    return negotiate();
+  });
+}
+
+kj::Promise<char> AsyncSocket::await_client(const Credentials& credentials) {
+  return peek().then([this, &credentials](char first) {
+    return catch_errors([&]() -> kj::Promise<char> {
+      const bool needs_tls = credentials.tls && !connection_.is_unix();
+      if (needs_tls != (first == kTlsOpening)) return refuse(first);
+      if (!needs_tls) return first;
+      connection_.start_tls(TlsSession::Role::server, credentials.token);
+      return negotiate().then([this] { return peek(); });
+    });
+  });
+}
+
+// Only rollcall's own clients can read the reason, so the server logs it too.
+kj::Exception AsyncSocket::refuse(char first_byte) {
+  static std::atomic<bool> has_warned{false};
+  const Error error = tls_mismatch(first_byte == kTlsOpening);
+  if (!has_warned.exchange(true)) log_warn("refused ", describe_peer(fd()), ": ", error.what());
+  std::array<char, 4096> opening;  // Closing with input unread would reset the connection.
+  connection_.receive(opening.data(), opening.size());
+  if (first_byte == kTlsOpening || first_byte == kHandshakeMagic[0]) {
+    const std::string refusal = Handshake::refusal(error);
+    connection_.send(refusal.data(), refusal.size());
+  }
+  return to_kj(error);
+}
+
+kj::Promise<void> AsyncSocket::negotiate() {
+  return catch_errors([this]() -> kj::Promise<void> {
+    const short awaited = connection_.negotiate();
+    if (awaited == 0) return kj::READY_NOW;
+    return (awaited == POLLIN ? when_readable() : when_writable()).then([this] { return negotiate(); });
   });
 }
 

@@ -35,7 +35,7 @@ class AsyncSocket {
   net::Connection release();
 
   /// Edge-triggered: wait only after an attempt has said that it would block.
-  kj::Promise<void> when_readable() { return observer_->whenBecomesReadable(); }
+  kj::Promise<void> when_readable();
   kj::Promise<void> when_writable() { return observer_->whenBecomesWritable(); }
 
   /// Whether the loop has been told that the peer has closed. If the close arrives together with the last
@@ -49,10 +49,22 @@ class AsyncSocket {
   /// The first byte to arrive, which is left to be read.
   kj::Promise<char> peek();
 
+  /// A client's first step: goes through TLS if the credentials ask for it, and then through the handshake.
+  kj::Promise<void> greet(const Credentials& credentials, const Greeting& greeting);
+
+  /// A client's TLS handshake alone. It does nothing without `tls`, or on a Unix socket.
+  kj::Promise<void> start_tls(const Credentials& credentials);
+
+  /// A server's first step: goes through TLS if the credentials ask for it, and then peeks. It turns away a
+  /// client that does not agree on TLS. The credentials must outlive the promise.
+  kj::Promise<char> await_client(const Credentials& credentials);
+
   /// Drives a handshake, which must outlive the promise, to its end. Fails with the handshake's failure.
   kj::Promise<void> shake_hands(Handshake& handshake);
 
  private:
+  kj::Promise<void> negotiate();
+  kj::Exception refuse(char first_byte);
   kj::Promise<void> write_from(std::string bytes, std::size_t offset);
 
   Loop& loop_;

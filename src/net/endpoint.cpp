@@ -38,4 +38,30 @@ Endpoint parse_endpoint(const Setting& setting) {
   return endpoint;
 }
 
+PortRange parse_port_range(const Setting& setting) {
+  const std::string_view text = trim(setting.value);
+  const auto ends = split(text, '-');
+  const auto read_port = [](std::string_view digits, int& port) {
+    const char* const end = digits.data() + digits.size();
+    return std::from_chars(digits.data(), end, port).ptr == end && port >= 1 && port <= 65535;
+  };
+  PortRange range;
+  if (ends.size() > 2 || !read_port(ends.front(), range.first) || !read_port(ends.back(), range.last) ||
+      range.first > range.last) {
+    setting.reject("has no valid range of ports; write it as 40000-40009, with ports from 1 to 65535");
+  }
+  return range;
+}
+
+EndpointRange parse_endpoint_range(const Setting& setting) {
+  const std::size_t colon = setting.value.rfind(':');
+  if (colon == std::string::npos || setting.value.find('-', colon + 2) == std::string::npos) {
+    const Endpoint endpoint = parse_endpoint(setting);
+    return {endpoint.host, {endpoint.port, endpoint.port}};
+  }
+  const PortRange ports = parse_port_range({setting.name, setting.value.substr(colon + 1)});
+  return {parse_endpoint({setting.name, concat(setting.value.substr(0, colon + 1), ports.first)}).host,
+          ports};
+}
+
 }  // namespace rollcall::detail

@@ -1,32 +1,14 @@
 #include "net/handshake.h"
 
-#define OPENSSL_SUPPRESS_DEPRECATED
-#include <openssl/crypto.h>
-#include <openssl/sha.h>
-
 #include <array>
 #include <utility>
 
 #include "base/settings.h"
 #include "base/system.h"
 #include "net/message.h"
+#include "net/tls.h"
 
 namespace rollcall::detail {
-namespace {
-
-// libcrypto's newer interfaces, HMAC() among them, first load its configuration and providers. That would be
-// a third of all the instructions of a short-lived worker, and would make state for exit() to destroy.
-std::string sha256(std::string_view bytes) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256_CTX state;
-  ::SHA256_Init(&state);
-  ::SHA256_Update(&state, bytes.data(), bytes.size());
-  ::SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), &state);
-  return digest;
-}
-
-}  // namespace
-
 HandshakeLimits HandshakeLimits::from_environment() {
   HandshakeLimits limits;
   if (const auto setting = read_variable("ROLLCALL_HANDSHAKE_BYTES")) {
@@ -37,32 +19,17 @@ HandshakeLimits HandshakeLimits::from_environment() {
   return limits;
 }
 
-// RFC 2104.
-std::string token_proof(std::string_view token, std::string_view role, std::string_view transcript) {
-  std::string key = token.size() > SHA256_CBLOCK ? sha256(token) : std::string(token);
-  key.resize(SHA256_CBLOCK);
-  const auto padded = [&key](char pad) {
-    std::string block = key;
-    for (char& byte : block) byte = static_cast<char>(byte ^ pad);
-    return block;
-  };
-  return sha256(padded(0x5c) + sha256(concat(padded(0x36), role, transcript)));
-}
-
-bool proofs_match(std::string_view expected, std::string_view given) {
-  return expected.size() == given.size() && ::CRYPTO_memcmp(expected.data(), given.data(), given.size()) == 0;
-}
-
 struct Handshake::Step {
   std::uint32_t version = wire::HANDSHAKE_VERSION;
   std::string nonce{};
   bool has_token = false;
+  bool has_tls = false;
   Greeting greeting{};
   std::string proof{};
   std::optional<Error> refusal{};
 
   static Step read(wire::HandshakeStep::Reader in) {
-    Step step{in.getVersion(), std::string(as_view(in.getNonce())), in.getHasToken()};
+    Step step{in.getVersion(), std::string(as_view(in.getNonce())), in.getHasToken(), in.getHasTls()};
     step.greeting = {.purpose = static_cast<Purpose>(in.getPurpose()),
                      .rank = in.getRank(),
                      .incarnation = in.getIncarnation()};
@@ -76,6 +43,7 @@ struct Handshake::Step {
     out.setVersion(version);
     out.setNonce(as_data(nonce));
     out.setHasToken(has_token);
+    out.setHasTls(has_tls);
     out.setPurpose(static_cast<wire::Purpose>(greeting.purpose));
     out.setRank(greeting.rank);
     out.setIncarnation(greeting.incarnation);
@@ -85,21 +53,29 @@ struct Handshake::Step {
   }
 };
 
-Handshake::Handshake(std::string token, Awaiting awaiting, std::size_t byte_limit)
-    : token_(std::move(token)), awaiting_(awaiting), bytes_left_(byte_limit) {}
+Handshake::Handshake(Credentials credentials, Awaiting awaiting, std::size_t byte_limit)
+    : credentials_(std::move(credentials)), awaiting_(awaiting), bytes_left_(byte_limit) {}
 
-Handshake Handshake::client(std::string token, const Greeting& greeting) {
-  Handshake handshake(std::move(token), Awaiting::challenge, HandshakeLimits().bytes);
+Handshake Handshake::client(Credentials credentials, const Greeting& greeting) {
+  Handshake handshake(std::move(credentials), Awaiting::challenge, HandshakeLimits().bytes);
   handshake.greeting_ = greeting;
-  handshake.send(
-      {.nonce = random_bytes(kNonceSize), .has_token = !handshake.token_.empty(), .greeting = greeting});
+  handshake.send({.nonce = random_bytes(kNonceSize),
+                  .has_token = !handshake.credentials_.token.empty(),
+                  .has_tls = handshake.credentials_.tls,
+                  .greeting = greeting});
   return handshake;
 }
 
-Handshake Handshake::server(std::string token, Admit admit, std::size_t byte_limit) {
-  Handshake handshake(std::move(token), Awaiting::greeting, byte_limit);
+Handshake Handshake::server(Credentials credentials, Admit admit, std::size_t byte_limit) {
+  Handshake handshake(std::move(credentials), Awaiting::greeting, byte_limit);
   handshake.admit_ = std::move(admit);
   return handshake;
+}
+
+std::string Handshake::refusal(const Error& error) {
+  Handshake handshake({}, Awaiting::nothing, 0);
+  handshake.send({.refusal = error});
+  return handshake.take_output();
 }
 
 std::optional<std::size_t> Handshake::message_size() const {
@@ -144,27 +120,27 @@ void Handshake::feed(std::string_view bytes) {
 
 void Handshake::receive(const Step& step) {
   if (step.refusal && !admit_) throw Error(*step.refusal);
-  const bool has_token = !token_.empty();
+  const bool has_token = !credentials_.token.empty();
   Awaiting next = Awaiting::nothing;
   switch (awaiting_) {
     case Awaiting::greeting:
       check_first_step(step);
       greeting_ = step.greeting;
       if (!has_token) admit_(greeting_);
-      send({.nonce = random_bytes(kNonceSize), .has_token = has_token});
+      send({.nonce = random_bytes(kNonceSize), .has_token = has_token, .has_tls = credentials_.tls});
       if (has_token) next = Awaiting::client_proof;
       break;
     case Awaiting::challenge:
       check_first_step(step);
       if (!has_token) break;
       // The client proves first, so a stranger who connects gets nothing to guess the token against.
-      send({.proof = token_proof(token_, "client", transcript_)});
+      send({.proof = token_proof(credentials_.token, "client", transcript_)});
       next = Awaiting::server_proof;
       break;
     case Awaiting::client_proof:
       check_proof(step, "client");
       admit_(greeting_);
-      send({.proof = token_proof(token_, "server", transcript_)});
+      send({.proof = token_proof(credentials_.token, "server", transcript_)});
       break;
     case Awaiting::server_proof:
       check_proof(step, "server");
@@ -181,7 +157,8 @@ void Handshake::check_first_step(const Step& step) const {
                 concat("the two sides speak handshake versions ", step.version, " and ",
                        wire::HANDSHAKE_VERSION, "; use one release of rollcall"));
   }
-  if (step.has_token == token_.empty()) {
+  if (step.has_tls != credentials_.tls) throw tls_mismatch(step.has_tls == static_cast<bool>(admit_));
+  if (step.has_token == credentials_.token.empty()) {
     const bool client_has_it = step.has_token == static_cast<bool>(admit_);
     throw Error(ErrorCode::unauthenticated, concat("only the ", client_has_it ? "client" : "server",
                                                    " has a token; give both the same ROLLCALL_TOKEN"));
@@ -189,7 +166,7 @@ void Handshake::check_first_step(const Step& step) const {
 }
 
 void Handshake::check_proof(const Step& step, std::string_view role) const {
-  if (!proofs_match(token_proof(token_, role, transcript_), step.proof)) {
+  if (!proofs_match(token_proof(credentials_.token, role, transcript_), step.proof)) {
     throw Error(ErrorCode::unauthenticated,
                 concat("the ", role, " has the wrong token; give both sides the same ROLLCALL_TOKEN"));
   }

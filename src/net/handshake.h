@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "net/credentials.h"
+
 namespace rollcall::detail {
 
 /// Starts every handshake message. Neither Cap'n Proto RPC nor PyTorch's store protocol opens with its first
@@ -35,12 +37,6 @@ struct Greeting {
   int incarnation = 0;
 };
 
-/// HMAC-SHA256, keyed with the token, of the role ("client" or "server") followed by the transcript.
-std::string token_proof(std::string_view token, std::string_view role, std::string_view transcript);
-
-/// Compares in constant time.
-bool proofs_match(std::string_view expected, std::string_view given);
-
 /// One side of the handshake. It does no I/O: send take_output(), then feed() it up to wanted() bytes, and
 /// repeat until it wants none. Then look at failure(). It never asks for a byte beyond the handshake.
 class Handshake {
@@ -48,14 +44,18 @@ class Handshake {
   /// Runs once the client has proved the token. Throws an Error to turn it away with that error.
   using Admit = std::function<void(const Greeting&)>;
 
-  static Handshake client(std::string token, const Greeting& greeting);
-  static Handshake server(std::string token, Admit admit, std::size_t byte_limit = HandshakeLimits().bytes);
+  static Handshake client(Credentials credentials, const Greeting& greeting);
+  static Handshake server(Credentials credentials, Admit admit,
+                          std::size_t byte_limit = HandshakeLimits().bytes);
+
+  /// The message with which a server turns a client away, whatever that has sent.
+  static std::string refusal(const Error& error);
 
   std::size_t wanted() const;
   void feed(std::string_view bytes);
   std::string take_output();
 
-  /// `unauthenticated` if the tokens differ, join_conflict if the versions do, the server's refusal, or
+  /// `unauthenticated` if the credentials differ, join_conflict if the versions do, the server's refusal, or
   /// `unavailable` if the other side does not speak the protocol.
   const std::optional<Error>& failure() const { return failure_; }
 
@@ -68,14 +68,14 @@ class Handshake {
   enum class Awaiting { greeting, challenge, client_proof, server_proof, nothing };
   struct Step;
 
-  Handshake(std::string token, Awaiting awaiting, std::size_t byte_limit);
+  Handshake(Credentials credentials, Awaiting awaiting, std::size_t byte_limit);
   std::optional<std::size_t> message_size() const;
   void receive(const Step& step);
   void check_first_step(const Step& step) const;
   void check_proof(const Step& step, std::string_view role) const;
   void send(const Step& step);
 
-  std::string token_;
+  Credentials credentials_;
   Awaiting awaiting_;
   std::size_t bytes_left_;
   Admit admit_;  // Set on the server only.

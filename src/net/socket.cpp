@@ -152,6 +152,28 @@ Fd listen_on(const Endpoint& endpoint) {
   }
 }
 
+Fd listen_on(const EndpointRange& range) {
+  for (int port = range.ports.first;; ++port) {
+    try {
+      return listen_on(Endpoint{range.host, port});
+    } catch (const SystemError& error) {
+      if (error.number() != EADDRINUSE || range.ports.first == range.ports.last) throw;
+      if (port < range.ports.last) continue;
+      throw SystemError(concat("cannot listen on ", Endpoint{range.host, range.ports.first}.to_string(), '-',
+                               port, ", every port of the range is taken; each worker of a host needs one"),
+                        EADDRINUSE);
+    }
+  }
+}
+
+Fd reserve_port() {
+  const Address any = resolve({"0.0.0.0", 0}).front();
+  Fd fd = open_socket(any);
+  set_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  if (::bind(fd.get(), any.get(), any.length) != 0) throw SystemError("cannot reserve a port");
+  return fd;
+}
+
 void warn_if_unprotected(int listener, std::string_view token) {
   static std::atomic<bool> warned{false};
   const Address address = local_address(listener);

@@ -53,6 +53,13 @@ Fd listen_on(const Address& address);
 /// Listens on the first of the endpoint's addresses that this host has.
 Fd listen_on(const Endpoint& endpoint);
 
+/// Listens on the first port of the range that is free.
+Fd listen_on(const EndpointRange& range);
+
+/// Binds a free port without listening. Nobody else is given it, and a server that sets SO_REUSEADDR can
+/// listen on it.
+Fd reserve_port();
+
 /// Logs, once per process, that a port is open to other hosts without a token.
 void warn_if_unprotected(int listener, std::string_view token);
 

@@ -19,6 +19,12 @@ inline constexpr std::chrono::seconds kTcpCheckInterval{1};
 /// unreachable host breaks up to this much later than a busy one.
 inline constexpr std::chrono::seconds kLongestWorkerKeepalive{5};
 
+/// How long one of a peer's addresses is tried alone. RFC 8305 recommends this value.
+inline constexpr std::chrono::milliseconds kConnectHeadStart{250};
+
+/// How long the other addresses are tried after the likeliest has failed. It allows for one lost SYN.
+inline constexpr std::chrono::milliseconds kTimeForOtherAddresses{3000};
+
 /// How soon a listener looks again whether its owner has room for another connection.
 inline constexpr std::chrono::milliseconds kAcceptPauseWithoutRoom{10};
 

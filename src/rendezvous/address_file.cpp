@@ -14,7 +14,24 @@ namespace rollcall::detail {
 namespace {
 
 constexpr std::string_view kAddressFileMagic = "rollcall-rendezvous";
-constexpr std::string_view kAddressFileVersion = "1";
+
+// Version 2 differs only in listing several endpoints, and is written only then.
+constexpr std::string_view kVersionWithOneEndpoint = "1";
+constexpr std::string_view kVersionWithSeveralEndpoints = "2";
+
+std::string list_endpoints(const AddressRecord& record) {
+  std::string list;
+  for (const Endpoint& endpoint : record.endpoints)
+    list += concat(list.empty() ? "" : ",", endpoint.to_string());
+  return list;
+}
+
+AddressRecord make_address_record(const std::string& origin, std::string_view list, std::string_view nonce) {
+  AddressRecord record{{}, std::string(nonce)};
+  for (const std::string_view endpoint : split(list, ','))
+    record.endpoints.push_back(parse_endpoint({origin, std::string(endpoint)}));
+  return record;
+}
 
 [[noreturn]] void reject_address_file(const std::string& path, std::string_view problem) {
   throw Error(ErrorCode::invalid_argument, concat("the rendezvous file ", quote(path), ' ', problem));
@@ -28,12 +45,18 @@ std::optional<AddressRecord> parse_address_file(std::string_view text, const std
   if (words.size() < 2 || words[0] != kAddressFileMagic) {
     reject_address_file(path, "holds something else, and is left alone; name a file that does not exist");
   }
-  if (words[1] != kAddressFileVersion) {
+  if (words[1] != kVersionWithOneEndpoint && words[1] != kVersionWithSeveralEndpoints) {
     reject_address_file(path, concat("has version ", quote(words[1]), ", which this build cannot read"));
   }
   if (words.size() != 4) reject_address_file(path, "is damaged; remove it");
-  return AddressRecord{parse_endpoint({concat("the address in ", quote(path)), std::string(words[2])}),
-                       std::string(words[3])};
+  return make_address_record(concat("the address in ", quote(path)), words[2], words[3]);
+}
+
+std::string to_word(const AddressRecord& record) { return concat(record.nonce, '@', list_endpoints(record)); }
+
+AddressRecord parse_address_word(std::string_view word) {
+  const std::size_t at = word.find('@');
+  return make_address_record("rank 0's address", word.substr(at + 1), word.substr(0, at));
 }
 
 std::optional<AddressRecord> read_address_file(const std::string& path) {
@@ -51,8 +74,10 @@ std::optional<AddressRecord> read_address_file(const std::string& path) {
 }
 
 void write_address_file(const std::string& path, const AddressRecord& record) {
-  const std::string text = concat(kAddressFileMagic, ' ', kAddressFileVersion, ' ',
-                                  record.endpoint.to_string(), ' ', record.nonce, '\n');
+  const std::string text =
+      concat(kAddressFileMagic, ' ',
+             record.endpoints.size() == 1 ? kVersionWithOneEndpoint : kVersionWithSeveralEndpoints, ' ',
+             list_endpoints(record), ' ', record.nonce, '\n');
   const std::string draft = concat(path, '.', record.nonce);
   const std::string action = concat("cannot write the rendezvous file ", quote(path));
   const Fd file = checked_fd(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666), action);

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "net/endpoint.h"
 
@@ -10,13 +11,18 @@
 namespace rollcall::detail {
 
 struct AddressRecord {
-  Endpoint endpoint;
+  /// Never empty. Rank 0 cannot know which of its addresses the other hosts reach.
+  std::vector<Endpoint> endpoints;
 
-  /// A random word that is also a key in the store. If the store at `endpoint` lacks it, the file is stale.
+  /// A random word that is also a key in the store. A store that lacks it is some other job's.
   std::string nonce;
 
   bool operator==(const AddressRecord&) const = default;
 };
+
+/// A record as one word, for launchers that pass it on, and back. Parsing throws invalid_argument.
+std::string to_word(const AddressRecord& record);
+AddressRecord parse_address_word(std::string_view word);
 
 /// Nothing if the text is blank. Throws invalid_argument if it is anything else but a record.
 std::optional<AddressRecord> parse_address_file(std::string_view text, const std::string& path);

@@ -21,8 +21,8 @@ std::optional<std::string> past_announcement();
 std::string announce(MasterSource source, const std::optional<std::string>& text, TimePoint deadline,
                      const std::stop_token& stop);
 
-/// That broadcast in each protocol. Both block until every rank has arrived, and finalize the protocol when
-/// the process exits.
+/// That broadcast in each protocol. Both block until every rank has arrived, and finalize the protocol in a
+/// way that leaves it usable for an MPI library.
 std::string exchange_through_pmi(const std::optional<std::string>& text);
 std::string exchange_through_pmix(const std::optional<std::string>& text);
 

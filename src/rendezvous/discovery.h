@@ -14,8 +14,8 @@ Opener through_file(const Participant& self, const std::string& path);
 /// Rank 0 takes `port`, or a free one if that is taken, and announces it through the MPI launcher.
 Opener through_mpi(const Participant& self, MasterSource source, int port);
 
-/// All ranks compute the same few ports from the run id. Rank 0 takes the first that is free, and the others
-/// try each.
-Opener through_derived_port(const Participant& self, const std::string& host);
+/// All ranks compute the same few ports on the step's first host. Rank 0 takes the first that is free, and
+/// the others try each. If rank 0 is on another host, a task on the first one passes its address on.
+Opener through_slurm(const Participant& self, SlurmStep step);
 
 }  // namespace rollcall::detail

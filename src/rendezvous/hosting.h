@@ -2,7 +2,9 @@
 
 #include <rollcall/store.h>
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "net/endpoint.h"
 #include "rendezvous/participant.h"
@@ -28,6 +30,12 @@ OpenedStore join_store(const Participant& self, const Endpoint& endpoint, TimePo
 /// Tries once to connect, briefly.
 OpenedStore probe_store(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
                         const std::stop_token& stop);
+
+/// Tries once to find, at any of the endpoints, the store that holds the key `marker`. Anything may listen at
+/// a guessed or remembered address, which is why rank 0 sets such a key. Sets `reason` if there is none.
+std::optional<OpenedStore> find_marked_store(const Participant& self, const std::vector<Endpoint>& endpoints,
+                                             const std::string& marker, TimePoint deadline,
+                                             const std::stop_token& stop, Error& reason);
 
 /// Rank 0 hosts the store and the others connect. If the job's store is there already, rank 0 connects too.
 OpenedStore open_store_at(const Participant& self, const Endpoint& endpoint, TimePoint deadline,

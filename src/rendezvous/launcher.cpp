@@ -1,6 +1,9 @@
 #include "rendezvous/launcher.h"
 
 #include <rollcall/error.h>
+#include <unistd.h>
+
+#include <array>
 
 #include "base/text.h"
 
@@ -13,6 +16,10 @@ std::string variable_text(const char* name) { return read_variable(name).value_o
 
 bool variables_agree(const char* one, const char* other) {
   return read_variable(one) && variable_text(one) == variable_text(other);
+}
+
+bool variables_differ(const char* one, const char* other) {
+  return read_variable(one) && read_variable(other) && !variables_agree(one, other);
 }
 
 // Any launcher's processes can be handed MASTER_ADDR, which then replaces its own way to find the master.
@@ -36,6 +43,7 @@ Launcher plain_variables() {
           .rank = read_variable("RANK"),
           .world_size = read_variable("WORLD_SIZE"),
           .single_host = variables_agree("LOCAL_WORLD_SIZE", "WORLD_SIZE"),
+          .spans_hosts = variables_differ("LOCAL_WORLD_SIZE", "WORLD_SIZE"),
           .master_source = given_master_or(MasterSource::none)};
 }
 
@@ -73,6 +81,7 @@ std::optional<Launcher> detect_open_mpi() {
                   .world_size = read_variable("OMPI_COMM_WORLD_SIZE"),
                   .run_id = variable_text("PMIX_NAMESPACE"),
                   .single_host = variables_agree("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"),
+                  .spans_hosts = variables_differ("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"),
                   .master_source = given_master_or(read_variable("PMIX_NAMESPACE") ? MasterSource::pmix
                                                                                    : MasterSource::none)};
 }
@@ -90,20 +99,50 @@ std::optional<Launcher> detect_mpich() {
       .rank = read_variable("PMI_RANK"),
       .world_size = read_variable("PMI_SIZE"),
       .single_host = variables_agree("MPI_LOCALNRANKS", "PMI_SIZE"),
+      .spans_hosts = variables_differ("MPI_LOCALNRANKS", "PMI_SIZE"),
       .master_source = given_master_or(read_variable("PMI_FD") ? MasterSource::pmi : MasterSource::none)};
+}
+
+// Whether somebody has started this process in the shell of `srun --pty`, whose other tasks will never join.
+// A step that is started from that shell inherits SLURM_PTY_PORT too, but its tasks do not read from a
+// terminal.
+bool is_in_interactive_shell() {
+  if (!read_variable("SLURM_PTY_PORT") || variable_text("SLURM_PROCID") != "0") return false;
+  const std::string task = variable_text("SLURM_TASK_PID");
+  if (task == concat(::getpid())) return false;
+  std::array<char, 64> input{};
+  const ssize_t size = ::readlink(concat("/proc/", task, "/fd/0").c_str(), input.data(), input.size() - 1);
+  return task.empty() || size < 0 || std::string_view(input.data()).starts_with("/dev/pts/");
+}
+
+// The last two of SLURM_STEP_RESV_PORTS, such as "12000-12004". Cray's PMI takes the first, so that is left
+// out.
+std::vector<int> last_reserved_ports(const Setting& reserved) {
+  std::vector<int> ports;
+  for (const std::string_view part : split(reserved.value, ',')) {
+    const PortRange range = parse_port_range({reserved.name, std::string(part)});
+    for (int port = range.first; port <= range.last; ++port) ports.push_back(port);
+  }
+  const auto count = std::min<std::ptrdiff_t>(std::ssize(ports) - 1, 2);
+  return {ports.rbegin(), ports.rbegin() + count};
 }
 
 std::optional<Launcher> detect_slurm() {
   // A batch script has SLURM_PROCID too. Only what srun starts has a step.
   if (!read_variable("SLURM_PROCID") || !read_variable("SLURM_STEP_NODELIST")) return std::nullopt;
+  if (is_in_interactive_shell()) return std::nullopt;
   const auto tasks = read_variable("SLURM_STEP_NUM_TASKS");
+  // In a heterogeneous step, the count of nodes may be that of this task's component.
+  const bool has_one_host = variable_text("SLURM_STEP_NUM_NODES") == "1" &&
+                            variable_text("SLURM_STEP_NODELIST").find_first_of(",[") == std::string::npos;
   return Launcher{.name = "slurm",
                   .rank = read_variable("SLURM_PROCID"),
                   .world_size = tasks ? tasks : read_variable("SLURM_NTASKS"),
                   .attempt = read_variable("SLURM_RESTART_COUNT"),
                   .run_id = concat(variable_text("SLURM_JOB_ID"), '.', variable_text("SLURM_STEP_ID")),
-                  .single_host = variable_text("SLURM_STEP_NUM_NODES") == "1",
-                  .master_source = MasterSource::derived_port};
+                  .single_host = has_one_host,
+                  .spans_hosts = !has_one_host && read_variable("SLURM_STEP_NUM_NODES"),
+                  .master_source = MasterSource::slurm_step};
 }
 
 std::optional<Launcher> detect_kubernetes() {
@@ -137,19 +176,29 @@ Endpoint Launcher::master() const {
   if (const auto port = read_variable("MASTER_PORT")) {
     endpoint.port = static_cast<int>(port->as_integer(1, 65535));
   }
-  if (master_source == MasterSource::derived_port) {
-    if (!address)
-      endpoint.host = single_host ? "127.0.0.1" : first_host(*read_variable("SLURM_STEP_NODELIST"));
-    const auto reserved = read_variable("SLURM_STEP_RESV_PORTS");
-    if (endpoint.port == 0 && reserved) {
-      const Setting first{reserved->name, reserved->value.substr(0, reserved->value.find_first_of("-,"))};
-      endpoint.port = static_cast<int>(first.as_integer(1, 65535));
-    }
-  } else if (endpoint.port == 0) {
+  if (endpoint.port == 0 && master_source != MasterSource::slurm_step) {
     if (address && (name == "env" || name == "torchrun")) address->reject("is set, but MASTER_PORT is not");
     endpoint.port = kDefaultMasterPort;
   }
   return endpoint;
+}
+
+SlurmStep Launcher::slurm_step() const {
+  const Endpoint given = master();
+  SlurmStep step{.first_host = single_host && given.host.empty() ? "127.0.0.1" : given.host};
+  if (step.first_host.empty()) {
+    step.first_host = first_host(*read_variable("SLURM_STEP_NODELIST"));
+    const auto node = read_variable("SLURMD_NODENAME");
+    step.is_on_first_host = !node || node->value == step.first_host;
+    step.is_first_task_of_host = node && variable_text("SLURM_LOCALID") == "0";
+  }
+  if (given.port != 0) {
+    step.ports = {given.port};
+    step.may_derive_ports = false;
+  } else if (const auto reserved = read_variable("SLURM_STEP_RESV_PORTS")) {
+    step.ports = last_reserved_ports(*reserved);
+  }
+  return step;
 }
 
 Launcher detect_launcher() {

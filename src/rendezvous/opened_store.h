@@ -28,6 +28,12 @@ struct OpenedStore {
   /// The address or name that other workers dial to reach this one.
   std::string advertised_host;
 
+  /// Where the choice of address is open: the others that workers may try, with commas between them.
+  std::string other_hosts{};
+
+  /// Why workers may fail to come, if this process knows of a reason.
+  std::string advice{};
+
   /// Used within rendezvous only: the store applies the run's key prefix itself, and needs no PrefixStore.
   bool is_prefixed = false;
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/clock.h"
+#include "net/credentials.h"
 #include "rendezvous/opened_store.h"
 
 namespace rollcall::detail {
@@ -23,11 +24,17 @@ struct Participant {
 
   /// Keeps this attempt's keys apart from others in the same store. It may be empty.
   std::string key_prefix{};
-  std::string token{};
+  Credentials credentials{};
   Duration silence_timeout{30};
 
   /// Whether the job is known to have one host, so that it need not listen beyond loopback.
   bool single_host = false;
+
+  /// Whether the job is known to have several hosts, so that loopback is no address to give to others.
+  bool spans_hosts = false;
+
+  /// Whether to offer all of this host's addresses, because nobody has chosen the network that the job uses.
+  bool offers_every_address = false;
 
   /// How many connections the store must have room for, which rank 0 checks. 0 if it is not known.
   std::size_t store_clients = 0;

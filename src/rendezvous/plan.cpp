@@ -109,9 +109,10 @@ Opener opener_from_launcher(const Launcher& launcher, const Participant& self) {
     case MasterSource::pmi:
     case MasterSource::pmix:
       return through_mpi(self, launcher.master_source, launcher.master().port);
-    case MasterSource::derived_port: {
+    case MasterSource::slurm_step: {
       const Endpoint master = launcher.master();
-      return master.port != 0 ? at("tcp://", master) : through_derived_port(self, master.host);
+      if (!master.host.empty() && master.port != 0) return at("tcp://", master);
+      return through_slurm(self, launcher.slurm_step());
     }
     case MasterSource::none:
       break;
@@ -132,10 +133,6 @@ OpenedStore with_prefix(const std::string& prefix, OpenedStore opened) {
     };
   }
   return opened;
-}
-
-std::string token_or_variable(std::string token) {
-  return token.empty() ? read_variable("ROLLCALL_TOKEN").value_or(Setting{}).value : std::move(token);
 }
 
 }  // namespace
@@ -160,9 +157,10 @@ RendezvousPlan plan_rendezvous(const RendezvousSettings& request) {
   Participant self{.rank = place.rank,
                    .world_size = place.world_size,
                    .run_id = run_id ? run_id->value : (is_launchers_job ? launcher.run_id : ""),
-                   .token = token_or_variable(request.token),
+                   .credentials = Credentials::or_variables(request.token, request.tls).checked(),
                    .silence_timeout = request.silence_timeout,
                    .single_host = is_launchers_job && launcher.single_host && !elastic,
+                   .spans_hosts = launcher.spans_hosts,
                    .store_clients = static_cast<std::size_t>(place.world_size),
                    .is_elastic = elastic};
   const bool keys_per_attempt = is_launchers_job && launcher.attempts_agree && place.attempt > 0 && !elastic;
@@ -173,7 +171,7 @@ RendezvousPlan plan_rendezvous(const RendezvousSettings& request) {
   plan.world_size = self.world_size;
   plan.is_elastic = elastic;
   plan.launcher = launcher.name;
-  plan.token = self.token;
+  plan.credentials = self.credentials;
   plan.run_id = self.run_id;
   if (request.join_timeout) {
     plan.join_timeout = *request.join_timeout;
@@ -190,10 +188,13 @@ RendezvousPlan plan_rendezvous(const RendezvousSettings& request) {
   } else {
     opener = master.url ? opener_for(*master.url, self) : opener_from_launcher(launcher, self);
   }
-  const std::string chosen_host = read_variable("ROLLCALL_INTERFACE") ? outward_address() : "";
+  const std::string chosen_host = read_variable("ROLLCALL_INTERFACE") ? outward_addresses().front() : "";
   plan.open = [opener, prefix = self.key_prefix, chosen_host](TimePoint deadline, std::stop_token stop) {
     OpenedStore opened = with_prefix(prefix, opener(deadline, stop));
-    if (!chosen_host.empty()) opened.listen_host = opened.advertised_host = chosen_host;
+    if (!chosen_host.empty()) {
+      opened.listen_host = opened.advertised_host = chosen_host;
+      opened.other_hosts.clear();
+    }
     return opened;
   };
   log_info(self.rank < 0 ? "no rank yet" : concat("rank ", self.rank, " of ", self.world_size), ", launcher ",
@@ -202,14 +203,15 @@ RendezvousPlan plan_rendezvous(const RendezvousSettings& request) {
   return plan;
 }
 
-std::shared_ptr<Store> open_store_as_observer(const Setting& url, Duration timeout, std::string token) {
+std::shared_ptr<Store> open_store_as_observer(const Setting& url, Duration timeout,
+                                              const Credentials& credentials) {
   MasterSettings master;
   master.read(url);
   master.read(read_variable("ROLLCALL_MASTER"));
   if (!master.url) url.reject("names no store; give its address");
   const Participant self{.rank = -1,
                          .key_prefix = master.run_id.value_or(Setting{}).value,
-                         .token = token_or_variable(std::move(token)),
+                         .credentials = credentials.checked(),
                          .checks_run_id = false};
   if (master.timeout) timeout = master.timeout->as_duration();
   return with_prefix(self.key_prefix, opener_for(*master.url, self)(deadline_after(timeout), {})).store;

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/settings.h"
+#include "net/credentials.h"
 #include "rendezvous/opened_store.h"
 #include "rendezvous/timings.h"
 
@@ -34,6 +35,7 @@ struct RendezvousSettings {
   std::shared_ptr<Store> store{};
 
   std::optional<bool> elastic{};
+  std::optional<bool> tls{};
 };
 
 /// This process's place in its job, and how to reach the job's store.
@@ -42,7 +44,7 @@ struct RendezvousPlan {
   int world_size = 1;
   bool is_elastic = false;
   std::string launcher;
-  std::string token;
+  Credentials credentials;
   Duration join_timeout = kDefaultJoinTimeout;
 
   /// The run id from the settings, or else the launcher's. It may be empty.
@@ -58,7 +60,8 @@ struct RendezvousPlan {
 RendezvousPlan plan_rendezvous(const RendezvousSettings& request);
 
 /// Connects to a job's store from outside the job: it hosts nothing and ignores the launcher. The result sees
-/// every key, or one run's if the URL has a run_id. `token` defaults to ROLLCALL_TOKEN.
-std::shared_ptr<Store> open_store_as_observer(const Setting& url, Duration timeout, std::string token = {});
+/// every key, or one run's if the URL has a run_id.
+std::shared_ptr<Store> open_store_as_observer(const Setting& url, Duration timeout,
+                                              const Credentials& credentials = Credentials::or_variables());
 
 }  // namespace rollcall::detail

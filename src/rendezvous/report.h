@@ -6,6 +6,9 @@
 // ROLLCALL_REPORT_SOCKET names. Nothing here blocks.
 namespace rollcall::detail {
 
+/// `rollcall run` finds a worker among the processes of a wrapper script by a thread of this name.
+inline constexpr const char* kControlThreadName = "rollcall-ctrl";
+
 /// In a fixed job: a rank is lost. The launcher then blames that rank, not the workers that fail because of
 /// it. Call it before the application can see the loss. The report is "lost RANK".
 void report_lost_rank(int rank) noexcept;

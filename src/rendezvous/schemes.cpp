@@ -3,8 +3,10 @@
 #include <rollcall/rendezvous.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
+#include "base/log.h"
 #include "base/mutex.h"
 #include "base/text.h"
 #include "rendezvous/discovery.h"
@@ -21,9 +23,17 @@ Endpoint master_endpoint_in(const Url& url, const Participant& self, bool hosted
   return endpoint;
 }
 
-bool take_hosted(Url& url) {
-  const auto flag = url.take("hosted");
+bool take_switch(Url& url, const char* name) {
+  const auto flag = url.take(name);
   return flag && flag->as_bool();
+}
+
+// This process as a client of rollcall's store at that URL.
+Participant client_of(Url& url, Participant self, bool hosted) {
+  self.offers_every_address = take_switch(url, "every_address");
+  // A rank 0 that is reached over loopback listens nowhere else, so the others need not either.
+  self.spans_hosts = self.spans_hosts && (hosted || self.rank == 0);
+  return self;
 }
 
 Opener direct(const Participant& self, const Endpoint& endpoint, bool hosted) {
@@ -36,16 +46,16 @@ Opener direct(const Participant& self, const Endpoint& endpoint, bool hosted) {
 }
 
 Opener tcp_scheme(Url& url, const Participant& self) {
-  const bool hosted = take_hosted(url);
-  return direct(self, master_endpoint_in(url, self, hosted), hosted);
+  const bool hosted = take_switch(url, "hosted");
+  return direct(client_of(url, self, hosted), master_endpoint_in(url, self, hosted), hosted);
 }
 
 Opener parallel_scheme(Url& url, const Participant& given) {
-  Participant self = given;
+  const bool hosted = take_switch(url, "hosted");
+  Participant self = client_of(url, given, hosted);
   self.store_clients = 0;  // There is one for each host, and their number is not known yet.
 
   const auto proxy = url.take("proxy");
-  const bool hosted = take_hosted(url);
   const Endpoint endpoint = master_endpoint_in(url, self, hosted);
   // An observer must not become a job's proxy, and a rank 0 that hosts the store needs none.
   if (self.is_observer() || (self.rank == 0 && !hosted)) return direct(self, endpoint, hosted);
@@ -70,7 +80,14 @@ Opener file_scheme(Url& url, const Participant& self) {
   return through_file(self, std::string(path));
 }
 
+void warn_if_store_is_not_encrypted(const Participant& self, std::string_view store) {
+  if (!self.credentials.tls || self.rank != 0) return;
+  log_warn("ROLLCALL_TLS does not cover ", store,
+           ", so the workers' names and addresses reach it in the clear; calls are encrypted");
+}
+
 Opener c10d_scheme(Url& url, const Participant& self) {
+  warn_if_store_is_not_encrypted(self, "PyTorch's store");
   return
       [=, endpoint = master_endpoint_in(url, self, true)](TimePoint deadline, const std::stop_token& stop) {
         const auto store =
@@ -88,12 +105,18 @@ Opener etcd_scheme(Url& url, const Participant& self) {
   EtcdStoreOptions options{.ca_file = text_of("ca_file"),
                            .cert_file = text_of("cert_file"),
                            .key_file = text_of("key_file"),
-                           .silence_timeout = self.silence_timeout};
+                           .silence_timeout = self.silence_timeout,
+                           .user = read_variable("ROLLCALL_ETCD_USER").value_or(Setting{}).value};
+  // Not read_variable(), which would drop blanks around it.
+  if (const char* const password = std::getenv("ROLLCALL_ETCD_PASSWORD")) options.password = password;
   if (self.is_observer()) options.lease_ttl = forever;  // Keys that an observer sets must outlive it.
   if (const auto ttl = url.take("lease_ttl")) options.lease_ttl = ttl->as_duration();
   const auto tls = url.take("tls");
   const char* protocol = tls && tls->as_bool() ? "https://" : "";
 
+  if (*protocol == '\0' && (options.ca_file + options.cert_file + options.key_file).empty()) {
+    warn_if_store_is_not_encrypted(self, "etcd without ?tls=true or ?ca_file=");
+  }
   const std::size_t slash = std::min(url.location.find('/'), url.location.size());
   std::vector<Endpoint> members;
   for (const std::string_view member : split(std::string_view(url.location).substr(0, slash), ',')) {
@@ -163,8 +186,8 @@ Opener registered_scheme(const Url& url, const Participant& self) {
     const std::string who = concat("the handler of ", url.scheme, "://");
     std::shared_ptr<Store> store;
     try {
-      store = handler({url.source.value, url.location, url.parameters, self.rank, self.world_size, self.token,
-                       timeout_until(deadline), stop});
+      store = handler({url.source.value, url.location, url.parameters, self.rank, self.world_size,
+                       self.credentials.token, timeout_until(deadline), stop, self.credentials.tls});
     } catch (const Error&) {
       throw;
     } catch (const std::exception& error) {

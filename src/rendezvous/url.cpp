@@ -26,6 +26,22 @@ std::string decode_percents(std::string_view text) {
   return decoded;
 }
 
+// Every other error shows the URL, and so would show the password.
+void reject_etcd_login(const std::string& name, std::string_view url) {
+  constexpr std::string_view kEtcd = "etcd://";
+  const std::string lower = to_lower(url);
+  if (!lower.starts_with(kEtcd)) return;
+  // A password may hold a slash, and a prefix an at sign. Only a member's address has a colon after that.
+  const std::size_t at = lower.find('@');
+  const bool has_login =
+      at < lower.find_first_of("/?", kEtcd.size()) || lower.find(':', at) < lower.find_first_of("/?&", at);
+  if (!has_login && lower.find("password=") == std::string::npos) return;
+  throw Error(ErrorCode::invalid_argument,
+              concat(name,
+                     " must not hold a user or password, since URLs are logged; set "
+                     "ROLLCALL_ETCD_USER and ROLLCALL_ETCD_PASSWORD"));
+}
+
 }  // namespace
 
 std::optional<Setting> Url::take(const std::string& name) {
@@ -56,6 +72,7 @@ bool is_valid_scheme(std::string_view lower_case) {
 
 Url parse_url(const Setting& setting) {
   std::string_view text = trim(setting.value);
+  reject_etcd_login(setting.name, text);
   Url url{{setting.name, std::string(text)}, "tcp", {}, {}};
   const std::size_t mark = text.find('?');
   const std::string_view query = mark == std::string_view::npos ? "" : text.substr(mark + 1);

@@ -15,8 +15,8 @@ namespace {
 struct Exchange {
   Exchange(
       const char* client_token, const char* server_token, const Handshake::Admit& admit = [](auto&) {})
-      : client(Handshake::client(client_token, {Purpose::lane, "job", 3})),
-        server(Handshake::server(server_token, admit)) {
+      : client(Handshake::client({client_token}, {Purpose::lane, "job", 3})),
+        server(Handshake::server({server_token}, admit)) {
     while (pass(client, server) + pass(server, client) > 0) {
     }
   }
@@ -66,9 +66,9 @@ TEST(Handshake, BothSidesLearnOfAWrongOrMissingToken) {
 }
 
 TEST(Handshake, ARecordedServerDoesNotConvinceAnotherClient) {
-  Handshake first = Handshake::client("secret", {});
-  Handshake server = Handshake::server("secret", [](auto&) {});
-  Handshake second = Handshake::client("secret", {});
+  Handshake first = Handshake::client({"secret"}, {});
+  Handshake server = Handshake::server({"secret"}, [](auto&) {});
+  Handshake second = Handshake::client({"secret"}, {});
   for (int step = 0; step < 2; ++step) {
     server.feed(first.take_output());
     const std::string answer = server.take_output();
@@ -87,7 +87,7 @@ TEST(Handshake, ARefusalReachesTheClient) {
 TEST(Handshake, EndsAtTheFirstForeignByteOrOversizedMessage) {
   using namespace std::string_literals;
   for (const std::string& bytes : {"G"s, "ROLLCALL\0\0\0\0\xff\xff\xff\x0f"s}) {
-    Handshake server = Handshake::server("", [](auto&) {});
+    Handshake server = Handshake::server({""}, [](auto&) {});
     server.feed(bytes);
     EXPECT_TRUE(server.met_stranger());
     EXPECT_EQ(server.wanted(), 0U);

@@ -70,7 +70,7 @@ TEST_P(Joining, AnotherProtocolVersionFailsAll) {
   job.await_key("member/1");
   TcpStore store({.endpoint = concat("127.0.0.1:", job.master_port())});
   const detail::JobKeys keys(detail::Member::decode(store.get(detail::JobKeys::kMaster)).generation);
-  detail::Member newer = detail::describe_this_process({"newer", 2, "127.0.0.1", job.master_port()}, 3, "");
+  detail::Member newer = detail::describe_this_process({"newer", 2, "127.0.0.1", job.master_port()}, 3, {});
   ++newer.protocol;
   store.set(keys.member(2), newer.encode());
   const Stopwatch clock;

@@ -14,7 +14,7 @@ const Environment kWithToken{{"ROLLCALL_TOKEN", kToken}};
 // The failure with which a worker's port answers a handshake, as "code: text".
 std::string refusal_at(int port, const std::string& token, const detail::Greeting& greeting) {
   const detail::Fd connection = connect_to(port);
-  auto handshake = detail::Handshake::client(token, greeting);
+  auto handshake = detail::Handshake::client({token}, greeting);
   while (handshake.wanted() > 0) {
     const std::string output = handshake.take_output();
     if (!output.empty()) detail::send_some(connection.get(), output.data(), output.size());

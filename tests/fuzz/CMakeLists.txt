@@ -22,9 +22,10 @@ endfunction()
 
 rollcall_add_fuzzed_library(rollcall_fuzz_common SCHEMAS handshake SOURCES base/background.cpp base/error.cpp
                             base/exit.cpp base/fork.cpp base/log.cpp base/settings.cpp base/system.cpp base/text.cpp
-                            net/connection.cpp net/endpoint.cpp net/framing.cpp net/tcp_watchdog.cpp)
+                            net/connection.cpp net/credentials.cpp net/endpoint.cpp net/framing.cpp net/openssl.cpp
+                            net/socket.cpp net/tcp_watchdog.cpp net/tls.cpp)
 target_include_directories(rollcall_fuzz_common PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(rollcall_fuzz_common PUBLIC CapnProto::capnp spdlog::spdlog Threads::Threads)
+target_link_libraries(rollcall_fuzz_common PUBLIC CapnProto::capnp OpenSSL::SSL OpenSSL::Crypto spdlog::spdlog Threads::Threads)
 
 # rollcall_add_fuzzer(<name> [SOURCES ...] [SCHEMAS ...] [LIBRARIES ...]): what it needs beyond the above.
 function(rollcall_add_fuzzer name)
@@ -43,9 +44,9 @@ endfunction()
 
 rollcall_add_fuzzer(endpoint)
 rollcall_add_fuzzer(framing)
-rollcall_add_fuzzer(handshake SOURCES net/handshake.cpp LIBRARIES OpenSSL::Crypto)
+rollcall_add_fuzzer(handshake SOURCES net/handshake.cpp)
 rollcall_add_fuzzer(settings)
-rollcall_add_fuzzer(rendezvous SOURCES net/socket.cpp rendezvous/address_file.cpp rendezvous/launcher.cpp
+rollcall_add_fuzzer(rendezvous SOURCES rendezvous/address_file.cpp rendezvous/launcher.cpp
                     rendezvous/pmi.cpp rendezvous/url.cpp)
 rollcall_add_fuzzer(store_reply SCHEMAS store SOURCES store/core/output_queue.cpp store/tcp/protocol.cpp store/core/rules.cpp)
 rollcall_add_fuzzer(store_request SOURCES store/c10d/protocol.cpp store/c10d/service.cpp store/core/key_table.cpp
@@ -62,5 +63,5 @@ rollcall_add_fuzzer(lane SCHEMAS lane SOURCES rpc/calls/call.cpp base/spin_lock.
                     rpc/transports/lane_writer.cpp rpc/values/mapped_segment.cpp rpc/values/shared_transfer.cpp
                     LIBRARIES rollcall_fuzz_values)
 if(ROLLCALL_HAS_ETCD)
-  rollcall_add_fuzzer(etcd SOURCES store/etcd/messages.cpp LIBRARIES OpenSSL::Crypto)
+  rollcall_add_fuzzer(etcd SOURCES store/etcd/messages.cpp)
 endif()

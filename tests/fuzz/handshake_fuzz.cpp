@@ -14,8 +14,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string token = (data[0] & 2) != 0 ? "secret" : "";
   const bool opens_properly = (data[0] & 4) != 0;
 
-  Handshake client = Handshake::client(token, {Purpose::lane, "job", 1});
-  Handshake server = Handshake::server(token, [&](const Greeting&) { FUZZ_CHECK(token.empty()); });
+  Handshake client = Handshake::client({token}, {Purpose::lane, "job", 1});
+  Handshake server = Handshake::server({token}, [&](const Greeting&) { FUZZ_CHECK(token.empty()); });
   if (opens_properly) {  // So that the fuzzer reaches the proofs.
     server.feed(client.take_output());
     client.feed(server.take_output());

@@ -1,7 +1,5 @@
 // Hosting and finding the store, over real sockets.
 
-#include "rendezvous/plan.h"
-
 #include <poll.h>
 #include <rollcall/rendezvous.h>
 
@@ -11,6 +9,7 @@
 #include "base/text.h"
 #include "net/socket.h"
 #include "rendezvous/address_file.h"
+#include "rendezvous/plan.h"
 #include "support/errors.h"
 #include "support/network.h"
 
@@ -178,7 +177,7 @@ TEST(FileRendezvous, AStaleFileIsNeverBelieved) {
   const ReservedPort dead;
   const TcpStore other({.endpoint = "127.0.0.1:0", .is_master = true});
   for (const std::string& stale : {dead.endpoint(), other.endpoint()}) {
-    write_address_file(path, {parse_endpoint({"stale", stale}), "0123"});
+    write_address_file(path, {{parse_endpoint({"stale", stale})}, "0123"});
     EXPECT_ERROR(open_as(1, "file://" + path, Duration(0.1)), timeout, path, "stale");
     const OpenedStore master = open_as(0, "file://" + path);
     EXPECT_TRUE(master.hosts_store);

@@ -25,7 +25,7 @@ class CalledWorker {
  public:
   explicit CalledWorker(const CallArguments& arguments) {
     const Setting master = choose_master(arguments.master);
-    access_ = {find_token(master, kTokenServerTimeout), kFindJobTimeout};
+    access_ = {find_credentials(master, kTokenServerTimeout), kFindJobTimeout};
     const JobView job = find_in_store(master, access_);
     const auto has_name = [&](const WorkerView& worker) { return worker.info.name == arguments.worker; };
     const auto has_rank = [&](const WorkerView& worker) {
@@ -39,6 +39,7 @@ class CalledWorker {
                          job.note.empty() ? "rollcall status lists them" : job.note));
     }
     info_ = found->info;
+    addresses_ = addresses_of(info_, found->other_ips);
     if (!arguments.timeout.empty()) timeout_ = Setting{"--timeout", arguments.timeout}.as_duration();
   }
 
@@ -71,10 +72,8 @@ class CalledWorker {
         return fetch_rest(worker, reply.getId(), reply.getResultSize(), result);
       });
     };
-    OutsideClient::run({access_.token, timeout},
-                       [&, addresses = resolve({info_.ip, info_.port})](OutsideClient& client) {
-                         return client.talk(addresses, converse);
-                       });
+    OutsideClient::run({access_.credentials, timeout},
+                       [&](OutsideClient& client) { return client.talk(addresses_, converse); });
     return result;
   } catch (const Error& error) {
     throw Error(error.code(), concat("the call to ", quote(function), " on worker ", description(),
@@ -96,6 +95,7 @@ class CalledWorker {
 
   Access access_{};
   WorkerInfo info_;
+  std::vector<Address> addresses_;
   Duration timeout_ = forever;
 };
 

@@ -3,7 +3,9 @@
 #include <future>
 
 #include "base/text.h"
+#include "net/connect_race.h"
 #include "net/message.h"
+#include "rendezvous/interfaces.h"
 
 namespace rollcall::detail {
 namespace {
@@ -13,6 +15,19 @@ kj::Exception wrong_token() {
 }
 
 }  // namespace
+
+std::vector<Address> addresses_of(const WorkerInfo& worker, const std::string& other_ips) {
+  const std::vector<std::string> hosts = hosts_to_try(list_hosts(worker.ip, other_ips));
+  std::vector<Address> addresses;
+  for (const std::string& host : hosts) {
+    try {
+      for (const Address& address : resolve({host, worker.port})) addresses.push_back(address);
+    } catch (const Error&) {
+      if (addresses.empty() && &host == &hosts.back()) throw;
+    }
+  }
+  return addresses;
+}
 
 void OutsideClient::run(const Access& access, const std::function<kj::Promise<void>(OutsideClient&)>& start) {
   std::promise<void> ended;
@@ -40,23 +55,32 @@ kj::Promise<void> OutsideClient::talk(const std::vector<Address>& addresses, Con
   return loop_.within(access_.timeout, "its answer", kj::mv(ended));
 }
 
-kj::Promise<kj::Own<AsyncSocket>> OutsideClient::connect(std::vector<Address> addresses) {
-  auto first = catch_errors([&] { return AsyncSocket::connect(loop_, addresses.front()); });
-  addresses.erase(addresses.begin());
-  if (addresses.empty()) return first;
-  return first.catch_([this, addresses](kj::Exception&&) { return connect(addresses); });
+DialledSocket OutsideClient::connect(const std::vector<Address>& addresses) {
+  return first_to_connect(loop_, addresses.size(), [this, addresses](std::size_t index) {
+    return AsyncSocket::connect(loop_, addresses[index]).then([this](kj::Own<AsyncSocket> socket) {
+      auto secured = socket->start_tls(access_.credentials);
+      return secured.then([socket = kj::mv(socket)]() mutable { return kj::mv(socket); });
+    });
+  });
 }
 
 kj::Promise<void> OutsideClient::prove_token(wire::Worker::Client& worker) {
-  return worker.helloRequest().send().then([this, &worker](auto&& hello) -> kj::Promise<void> {
+  using Hello = capnp::Response<wire::Worker::HelloResults>;
+  auto answered = worker.helloRequest().send().catch_([this](kj::Exception&& failure) -> kj::Promise<Hello> {
+    if (access_.credentials.tls) return kj::mv(failure);
+    return to_kj(Error(ErrorCode::unavailable, concat(failure.getDescription().cStr(),
+                                                      "; if the job has TLS on, set ROLLCALL_TLS=1")));
+  });
+  return answered.then([this, &worker](Hello&& hello) -> kj::Promise<void> {
     if (!hello.hasChallenge()) return kj::READY_NOW;
     const std::string nonce = random_bytes(kNonceSize);
     const std::string transcript = concat(as_view(hello.getChallenge()), nonce);
     auto request = worker.helloRequest();
     request.setNonce(as_data(nonce));
-    request.setProof(as_data(token_proof(access_.token, "client", transcript)));
+    request.setProof(as_data(token_proof(access_.credentials.token, "client", transcript)));
     return request.send().then(
-        [expected = token_proof(access_.token, "server", transcript)](auto&& reply) -> kj::Promise<void> {
+        [expected = token_proof(access_.credentials.token, "server", transcript)](
+            auto&& reply) -> kj::Promise<void> {
           if (proofs_match(expected, as_view(reply.getProof()))) return kj::READY_NOW;
           return wrong_token();
         },

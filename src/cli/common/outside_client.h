@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rollcall/worker_info.h>
+
 #include <functional>
 #include <string>
 #include <vector>
@@ -11,9 +13,13 @@ namespace rollcall::detail {
 
 /// How to reach a job.
 struct Access {
-  std::string token;
+  Credentials credentials;
   Duration timeout;
 };
+
+/// Where a worker may be reached, best first. Blocks to look names up. Throws `unavailable` if there is no
+/// address.
+std::vector<Address> addresses_of(const WorkerInfo& worker, const std::string& other_ips);
 
 /// Talks to workers as any Cap'n Proto client from outside the job would. For its loop's thread.
 class OutsideClient {
@@ -29,7 +35,7 @@ class OutsideClient {
   kj::Promise<void> talk(const std::vector<Address>& addresses, Conversation conversation);
 
  private:
-  kj::Promise<kj::Own<AsyncSocket>> connect(std::vector<Address> addresses);
+  kj::Promise<kj::Own<AsyncSocket>> connect(const std::vector<Address>& addresses);
   kj::Promise<void> prove_token(wire::Worker::Client& worker);
 
   Loop& loop_;

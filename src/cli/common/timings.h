@@ -15,6 +15,17 @@ inline constexpr Duration kLostWorkerExitTimeout{2};
 /// is not worth a line.
 inline constexpr Duration kUnkillableReportInterval{10};
 
+/// How often `run` looks at the processes that it is stopping.
+inline constexpr Duration kStopLookInterval{0.25};
+
+/// How long the processes that workers leave behind get to exit by themselves. Many helpers do so once a pipe
+/// closes.
+inline constexpr Duration kTimeForHelpersToExit{0.2};
+
+/// A SIGINT from another process counts as a second Ctrl-C only this long after the first. A wrapper such as
+/// `timeout` passes one signal on twice.
+inline constexpr Duration kShortestGapBetweenInterrupts{1};
+
 /// How often a killed process is looked for, since waitpid() has no timeout. Most have gone by the first
 /// look.
 inline constexpr std::chrono::milliseconds kReapPollInterval{1};

@@ -15,7 +15,10 @@
 namespace rollcall::detail {
 namespace {
 
-// The protocol: the server writes the token and a zero byte, which no token can contain, and closes.
+// The protocol: the server writes this mark if the job has TLS on, then the token and a zero byte, and
+// closes. No token starts like the mark, since blanks around a variable's value are dropped.
+constexpr std::string_view kTlsMark = " tls ";
+
 std::string token_socket_name(std::string_view master) {
   return concat("rollcall-job-v1-", ::geteuid(), '-', master);
 }
@@ -26,10 +29,29 @@ bool is_same_user(int socket) {
   return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
 }
 
+// Nothing if no server of this user answers for that HOST:PORT.
+std::optional<Credentials> fetch_credentials(const std::string& master, Duration timeout) {
+  try {
+    const Fd server = start_connect(unix_address(token_socket_name(master)));
+    if (!is_same_user(server.get())) return std::nullopt;
+    std::string token;
+    for (const TimePoint deadline = deadline_after(timeout); !token.ends_with('\0');) {
+      if (!wait_until_ready(server.get(), POLLIN, deadline)) return std::nullopt;
+      std::array<char, 256> piece{};
+      token.append(piece.data(), receive_some(server.get(), piece.data(), piece.size()));
+    }
+    token.pop_back();
+    const bool tls = token.starts_with(kTlsMark);
+    return Credentials{token.substr(tls ? kTlsMark.size() : 0), tls};
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
-TokenServer::TokenServer(const std::string& master, std::string token)
-    : token_(std::move(token)),
+TokenServer::TokenServer(const std::string& master, const Credentials& credentials)
+    : message_(concat(credentials.tls ? kTlsMark : "", credentials.token, '\0')),
       listener_(listen_on(unix_address(token_socket_name(master)))),
       thread_(start_thread("rollcall-token", [this] { serve(); })) {}
 
@@ -43,7 +65,7 @@ void TokenServer::serve() const {
   while (::poll(entries.data(), entries.size(), -1) <= 0 || entries[0].revents == 0) {
     try {
       const Fd client = accept_from(listener_.get());
-      if (client && is_same_user(client.get())) send_some(client.get(), token_.c_str(), token_.size() + 1);
+      if (client && is_same_user(client.get())) send_some(client.get(), message_.data(), message_.size());
     } catch (const Error& error) {
       log_debug("could not hand out the token: ", error.what());
       ::poll(entries.data(), 1, static_cast<int>(kTokenServerRetryDelay.count()));
@@ -51,34 +73,17 @@ void TokenServer::serve() const {
   }
 }
 
-std::optional<std::string> fetch_token(const std::string& master, Duration timeout) {
-  try {
-    const Fd server = start_connect(unix_address(token_socket_name(master)));
-    if (!is_same_user(server.get())) return std::nullopt;
-    std::string token;
-    for (const TimePoint deadline = deadline_after(timeout); !token.ends_with('\0');) {
-      if (!wait_until_ready(server.get(), POLLIN, deadline)) return std::nullopt;
-      std::array<char, 256> piece{};
-      token.append(piece.data(), receive_some(server.get(), piece.data(), piece.size()));
-    }
-    token.pop_back();
-    return token;
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
 // The job's token server is asked first, because ROLLCALL_TOKEN may be meant for another job.
-std::string find_token(const std::optional<Setting>& master, Duration timeout) {
+Credentials find_credentials(const std::optional<Setting>& master, Duration timeout) {
   if (master) {
     const Url url = parse_url(*master);
     if (url.scheme == "tcp" || url.scheme == "parallel") {
       Endpoint endpoint = url.endpoint();
       if (to_lower(endpoint.host) == "localhost") endpoint.host = "127.0.0.1";
-      if (auto token = fetch_token(endpoint.to_string(), timeout)) return *token;
+      if (auto credentials = fetch_credentials(endpoint.to_string(), timeout)) return *credentials;
     }
   }
-  return read_variable("ROLLCALL_TOKEN").value_or(Setting{}).value;
+  return Credentials::or_variables().checked();
 }
 
 std::vector<std::string> list_local_jobs() {
@@ -91,7 +96,8 @@ std::vector<std::string> list_local_jobs() {
     }
   }
   // Any user can bind such a name, so only those count where this user's server answers.
-  std::erase_if(masters, [](const std::string& master) { return !fetch_token(master, kTokenServerTimeout); });
+  std::erase_if(masters,
+                [](const std::string& master) { return !fetch_credentials(master, kTokenServerTimeout); });
   return {masters.begin(), masters.end()};
 }
 

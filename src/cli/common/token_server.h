@@ -9,6 +9,7 @@
 
 #include "base/settings.h"
 #include "base/system.h"
+#include "net/credentials.h"
 
 namespace rollcall::detail {
 
@@ -18,24 +19,21 @@ namespace rollcall::detail {
 class TokenServer {
  public:
   /// Throws SystemError.
-  TokenServer(const std::string& master, std::string token);
+  TokenServer(const std::string& master, const Credentials& credentials);
   ~TokenServer();
 
  private:
   void serve() const;
 
-  const std::string token_;
+  const std::string message_;
   const Fd listener_;
   Doorbell closing_;
   std::thread thread_;
 };
 
-/// The token of this user's job whose master is that HOST:PORT. It may be empty. Nothing if no server
-/// answers.
-std::optional<std::string> fetch_token(const std::string& master, Duration timeout);
-
-/// The token for the job at this URL: that of this user's job there, or else ROLLCALL_TOKEN. It may be empty.
-std::string find_token(const std::optional<Setting>& master, Duration timeout);
+/// The credentials for the job at this URL: those of this user's job there, or else ROLLCALL_TOKEN and
+/// ROLLCALL_TLS. Throws invalid_argument.
+Credentials find_credentials(const std::optional<Setting>& master, Duration timeout);
 
 /// The HOST:PORT of the master of each job that this user has started here with `rollcall run`.
 std::vector<std::string> list_local_jobs();

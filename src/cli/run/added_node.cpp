@@ -79,7 +79,8 @@ void AddedNode::check_job() const {
       founder != nullptr ? founder->token_tag : table_.job().value_or(ElasticJobRecord()).token_tag;
   if (tag != store_.token_tag()) {
     throw Error(ErrorCode::unauthenticated,
-                "cannot join the job: it has another token. Set ROLLCALL_TOKEN to the job's");
+                "cannot join the job: it has another token or TLS setting. Set ROLLCALL_TOKEN and "
+                "ROLLCALL_TLS to the job's");
   }
   if (is_ending()) throw Error(ErrorCode::join_conflict, "cannot join the job: it is ending");
 }

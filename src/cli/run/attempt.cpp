@@ -7,34 +7,30 @@
 
 #include "base/text.h"
 #include "cli/common/timings.h"
+#include "cli/run/pass_on.h"
 #include "cli/run/processes.h"
+#include "cli/run/worker_launch.h"
 
 namespace rollcall::detail {
 
-Attempt::Attempt(const Job& job, NodeLayout layout, int number, OutputRelay& output)
-    : job_(job), layout_(std::move(layout)), number_(number), output_(output) {}
+Attempt::Attempt(const Job& job, NodeLayout layout, int number, OutputRelay& output, Stopper& stopper)
+    : job_(job), layout_(std::move(layout)), number_(number), output_(output), stopper_(stopper) {}
 
 void Attempt::start() {
   const std::string report_name = reports_.emplace().name();
-  std::map<std::string, std::string> variables{{"ROLLCALL_ATTEMPT", concat(number_)},
-                                               {"ROLLCALL_REPORT_SOCKET", report_name},
-                                               {"ROLLCALL_WORLD_SIZE", concat(layout_.world_size)},
-                                               {"WORLD_SIZE", concat(layout_.world_size)},
-                                               {"LOCAL_WORLD_SIZE", concat(job_.workers)}};
+  Variables variables{{"ROLLCALL_ATTEMPT", concat(number_)},
+                      {"ROLLCALL_REPORT_SOCKET", report_name},
+                      {"ROLLCALL_WORLD_SIZE", concat(layout_.world_size)},
+                      {"WORLD_SIZE", concat(layout_.world_size)}};
   if (job_.is_nested) variables["ROLLCALL_ELASTIC"] = "";  // That was said of the outer job.
   if (!job_.workers_meet_elsewhere) {
     variables["ROLLCALL_MASTER"] = layout_.master_url;
-    if (!job_.token.empty()) variables["ROLLCALL_TOKEN"] = job_.token;
+    if (!job_.credentials.token.empty()) variables["ROLLCALL_TOKEN"] = job_.credentials.token;
   }
   for (int local_rank = 0; local_rank < job_.workers; ++local_rank) {
     const int rank = layout_.first_rank + local_rank;
     variables["RANK"] = variables["ROLLCALL_RANK"] = concat(rank);
-    variables["LOCAL_RANK"] = concat(local_rank);
-    const std::string prefix = job_.prefix_output ? concat('[', rank, "] ") : "";
-    const Fd output = output_.open(STDOUT_FILENO, prefix);
-    const Fd errors = output_.open(STDERR_FILENO, prefix);
-    workers_.push_back({rank, spawn(job_.command_of(local_rank), variables, rank == 0 ? STDIN_FILENO : -1,
-                                    output.get(), errors.get())});
+    workers_.push_back({rank, launch_worker(job_, layout_, local_rank, variables, output_)});
     ++running_;
   }
 }
@@ -97,33 +93,20 @@ std::optional<Failure> Attempt::take_first_failure() {
 }
 
 void Attempt::signal(int number) const {
+  std::map<pid_t, std::string> running;
   for (const Worker& worker : workers_) {
-    if (!worker.wait_status) signal_group(worker.pid, number);
+    if (!worker.wait_status) running.emplace(worker.pid, name_of(worker));
   }
+  pass_on(number, running, output_);
 }
 
 void Attempt::stop(int number) {
-  if (stopping_ && number != SIGKILL) return;
   stopping_ = true;
   decide_at_ = kNever;
-  was_killed_ = number == SIGKILL;
-  kill_at_ = deadline_after(was_killed_ ? kUnkillableReportInterval : job_.grace);
-  signal(number);
-  signal(SIGCONT);  // A stopped process would not act on it.
-}
-
-TimePoint Attempt::advance() {
-  if (Clock::now() >= kill_at_ && running_ > 0) {
-    std::vector<int> ranks;
-    for (const Worker& worker : workers_) {
-      if (!worker.wait_status) ranks.push_back(worker.rank);
-    }
-    output_.say(was_killed_ ? describe_unkillable(name_of(*local_worker(ranks.front())))
-                            : concat("killing ", format_ranks(ranks), ", still running ", job_.grace,
-                                     " after being asked to stop"));
-    stop(SIGKILL);
+  for (const Worker& worker : workers_) {
+    if (!worker.wait_status) stopper_.stop(worker.pid, name_of(worker), number);
   }
-  return running_ > 0 ? std::min(kill_at_, decide_at_) : decide_at_;
+  stopper_.stop_orphans(number);
 }
 
 bool Attempt::is_over() const { return running_ == 0 && decide_at_ == kNever; }

@@ -9,6 +9,7 @@
 #include "cli/run/job.h"
 #include "cli/run/output_relay.h"
 #include "cli/run/report_socket.h"
+#include "cli/run/stopper.h"
 
 namespace rollcall::detail {
 
@@ -16,7 +17,7 @@ namespace rollcall::detail {
 /// supervisor's thread.
 class Attempt {
  public:
-  Attempt(const Job& job, NodeLayout layout, int number, OutputRelay& output);
+  Attempt(const Job& job, NodeLayout layout, int number, OutputRelay& output, Stopper& stopper);
 
   /// Starts the workers. After a SystemError, some may be running.
   void start();
@@ -24,15 +25,14 @@ class Attempt {
   /// Takes note of a child that has been reaped, which need not be a worker.
   void note_exit(pid_t pid, int wait_status);
 
-  /// Sends a signal to every running worker and whatever it has started.
+  /// See pass_on().
   void signal(int number) const;
 
-  /// Sends the workers this signal, and SIGKILL once the grace period has passed. From here on, no exit
-  /// counts as a failure.
+  /// Has the stopper end the workers, with this signal first. From here on, no exit counts as a failure.
   void stop(int number);
 
-  /// Kills the workers if their grace period has passed. Returns the time at which to call it again.
-  TimePoint advance();
+  /// When take_first_failure() has its answer at the latest, or kNever.
+  TimePoint decision_time() const { return decide_at_; }
 
   /// The failure that caused the others, as soon as it is known. It is returned only once.
   std::optional<Failure> take_first_failure();
@@ -55,12 +55,11 @@ class Attempt {
   const NodeLayout layout_;
   const int number_;
   OutputRelay& output_;
+  Stopper& stopper_;
   std::optional<ReportSocket> reports_;
   std::vector<Worker> workers_;
   int running_ = 0;
   bool stopping_ = false;
-  bool was_killed_ = false;
-  TimePoint kill_at_ = kNever;
 
   std::optional<Worker> first_to_exit_;  // The first worker that exited with a failure.
   std::optional<int> lost_before_;       // The rank that workers had reported lost by then.

@@ -1,8 +1,10 @@
 #include "cli/run/command.h"
 
 #include <rollcall/launch_info.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <limits>
 
 #include "base/system.h"
@@ -76,7 +78,7 @@ void read_join(const Setting& setting, Job& job) {
   job.adds_workers = true;
   if (!read_variable("ROLLCALL_JOIN_TIMEOUT")) job.join_timeout = kFindJobTimeout;
   read_elastic_master(setting, job);
-  job.token = find_token(setting, kTokenServerTimeout);
+  job.credentials = find_credentials(setting, kTokenServerTimeout);
 }
 
 void read_store_and_token(const RunArguments& arguments, Job& job) {
@@ -93,9 +95,10 @@ void read_store_and_token(const RunArguments& arguments, Job& job) {
   } else {
     job.master = read_master(*master, job.nodes);
   }
-  job.token = read_variable("ROLLCALL_TOKEN").value_or(Setting{}).value;
-  job.token_is_random = job.token.empty() && job.nodes == 1 && !job.store_runs_elsewhere;
-  if (job.token_is_random) job.token = to_hex(random_bytes(16));
+  job.credentials = Credentials::or_variables();
+  job.token_is_random = job.credentials.token.empty() && job.nodes == 1 && !job.store_runs_elsewhere;
+  if (job.token_is_random) job.credentials.token = to_hex(random_bytes(16));
+  job.credentials.checked();
 }
 
 // Without --multi-prog, a ':' is one of the program's own arguments.
@@ -119,6 +122,15 @@ void read_programs(const RunArguments& arguments, Job& job) {
   }
 }
 
+std::string make_folder(const Setting& setting) {
+  std::error_code error;
+  std::filesystem::create_directories(setting.value, error);
+  if (!error && ::access(setting.value.c_str(), W_OK | X_OK) != 0)
+    error.assign(errno, std::generic_category());
+  if (error) setting.reject(concat("is no folder that can be written to: ", error.message()));
+  return setting.value;
+}
+
 Job read_job(const RunArguments& arguments) {
   Job job;
   read_programs(arguments, job);
@@ -140,6 +152,7 @@ Job read_job(const RunArguments& arguments) {
   } else {
     read_store_and_token(arguments, job);
   }
+  if (!arguments.log_dir.empty()) job.log_folder = make_folder({"--log-dir", arguments.log_dir});
   return job;
 }
 

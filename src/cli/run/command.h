@@ -15,6 +15,7 @@ struct RunArguments {
   std::optional<std::string> join;
   std::optional<std::string> max_restarts;
   std::string grace = "10s";
+  std::string log_dir;
   bool elastic = false;
   bool keep_going = false;
   bool no_prefix = false;

@@ -47,7 +47,7 @@ struct Placement {
 
   /// What `rollcall status --master` needs.
   std::string status_master;
-  std::string token;
+  Credentials credentials;
 
   /// Whether the job had started before this node came.
   bool is_late = false;

@@ -74,6 +74,7 @@ void ElasticNode::await_start(JobNews& news) {
     } else if (!has_entered_ || !is_in_job()) {
       has_entered_ = admission_.try_to_enter(own_);
       obstacle = admission_.obstacle();
+      if (has_entered_ && job_.node_rank == 0) torch_master_.publish(store_.of_nodes(), store_.own_host());
     }
     if (has_entered_) obstacle = start_job_if_all_have_come();
     if (has_entered_ && is_in_job() && announce_start(news)) return;
@@ -119,6 +120,7 @@ bool ElasticNode::announce_start(JobNews& news) {
   const NodeLayout ranks = read_layout(current.worker_counts, job_.node_rank);
   placement.layout.first_rank = ranks.first_rank;
   placement.layout.world_size = ranks.world_size;
+  placement.layout.torch_master = TorchMaster::read(store_.of_nodes());
   placement.is_late = admission_.came_late();
   news.placement = std::move(placement);
   return true;

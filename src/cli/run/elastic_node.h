@@ -8,6 +8,7 @@
 #include "cli/run/job_watch.h"
 #include "cli/run/node_admission.h"
 #include "cli/run/node_heartbeats.h"
+#include "cli/run/worker_launch.h"
 
 namespace rollcall::detail {
 
@@ -52,6 +53,7 @@ class ElasticNode final : public ElasticProtocol {
   Confirmation is_deserted_;
 
   ElasticNodeRecord own_;
+  TorchMaster torch_master_;
   bool has_entered_ = false;
   bool has_said_draining_ = false;
   bool has_said_why_it_stays_ = false;

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "cli/common/process_setup.h"
 #include "cli/run/elastic_cluster.h"
-#include "cli/run/processes.h"
+#include "cli/run/pass_on.h"
 #include "cli/run/status_offer.h"
 #include "cli/run/supervisor_inputs.h"
 #include "cli/run/worker_slot.h"
@@ -22,7 +22,7 @@ class ElasticSupervisor {
   ElasticSupervisor(const Job& job, int signals) : job_(job), inputs_(signals) {}
 
   int run() {
-    for (TimePoint wake_at = kNever; !may_exit(); cluster_.publish(node_state())) {
+    for (TimePoint wake_at = kNever; !is_finished() || !stopper_.is_done(); cluster_.publish(node_state())) {
       const SupervisorInputs::Batch batch = inputs_.wait(descriptors(), wake_at);
       // The reports are read last, so that they are at least as recent as the news and the exits.
       news_ = cluster_.take_news();
@@ -30,12 +30,12 @@ class ElasticSupervisor {
         if (slot.worker() != nullptr) joins_ += slot.worker()->update(news_.view.get());
       }
       if (batch.signal != 0) take_signal(batch.signal);
+      if (batch.reason_to_kill != nullptr) stopper_.kill_all(batch.reason_to_kill);
       if (news_.abort) take_abort(*news_.abort);
       for (const SupervisorInputs::Exit& exit : batch.exits) take_exit(exit);
       if (news_.placement && slots_.empty() && !stop_reason_) start_workers(*news_.placement);
       wake_at = advance();
     }
-    kill_descendants();
     std::optional<Failure> failure = stop_reason_ ? stop_reason_ : news_.verdict;
     if (!failure) failure = first_failure();
     // The workers may have written much since the failure, so its cause is repeated as the last line.
@@ -50,7 +50,9 @@ class ElasticSupervisor {
 
  private:
   bool has_no_workers() const { return std::ranges::all_of(slots_, &WorkerSlot::is_retired); }
-  bool may_exit() const { return has_no_workers() && (stop_reason_ || (news_.is_over && !slots_.empty())); }
+  bool is_finished() const {
+    return has_no_workers() && (stop_reason_ || (news_.is_over && !slots_.empty()));
+  }
 
   bool is_ending() const {
     return news_.is_ending || news_.abort || std::ranges::any_of(slots_, &WorkerSlot::has_seen_draining);
@@ -66,16 +68,17 @@ class ElasticSupervisor {
 
   void start_workers(const Placement& placement) {
     if (!job_.adds_workers) {
-      status_offer_.emplace(placement.status_master, placement.layout.master_endpoint, placement.token,
+      status_offer_.emplace(placement.status_master, placement.layout.master_endpoint, placement.credentials,
                             output_);
     }
     if (placement.is_late && !job_.adds_workers) {
       output_.say(concat("taking the place of node ", job_.node_rank, " in a job that has started"));
     }
+    announce_defaults(job_, output_);
     slots_.reserve(job_.workers);
     try {
       for (int index = 0; index < job_.workers; ++index)
-        slots_.emplace_back(job_, placement, index, output_).start();
+        slots_.emplace_back(job_, placement, index, output_, stopper_).start();
     } catch (const SystemError& error) {
       // A latecomer's mistake must not end a job that was doing without it.
       aborts_job_ = !placement.is_late;
@@ -86,15 +89,14 @@ class ElasticSupervisor {
   void take_signal(int number) {
     if (is_only_passed_on(number)) {
       if (number == SIGTSTP || number == SIGCONT) is_suspended_ = number == SIGTSTP;
+      std::map<pid_t, std::string> running;
       for (const WorkerSlot& slot : slots_) {
-        if (slot.worker() != nullptr) slot.worker()->signal(number);
+        if (slot.worker() != nullptr) running.emplace(slot.worker()->pid(), slot.worker()->name());
       }
-      return;
+      return pass_on(number, running, output_);
     }
-    // A second signal kills the workers without waiting for the grace period.
-    const int to_send = interruption_ ? SIGKILL : number;
     if (!interruption_) interruption_ = failure_by_signal(job_, number);
-    stop_workers(*interruption_, to_send);
+    stop_workers(*interruption_, number);
   }
 
   void take_abort(const Failure& failure) {
@@ -114,9 +116,11 @@ class ElasticSupervisor {
       was_cut_short_ = slots_.empty() || !has_no_workers();
     }
     for (WorkerSlot& slot : slots_) slot.stop(signal);
+    stopper_.stop_orphans(signal);
   }
 
   void take_exit(const SupervisorInputs::Exit& exit) {
+    stopper_.note_exit();
     for (WorkerSlot& slot : slots_) {
       if (slot.worker() == nullptr || slot.worker()->pid() != exit.pid) continue;
       if (slot.note_exit(exit.wait_status)) handle_failure(slot);
@@ -138,6 +142,8 @@ class ElasticSupervisor {
   // Returns when to call it again.
   TimePoint advance() {
     const bool job_is_ending = is_ending();
+    const bool is_paused = is_suspended_ && !stop_reason_;  // After Ctrl-Z, nothing is started or killed.
+    if (!is_paused) stopper_.advance();
     TimePoint wake_at = kNever;
     for (WorkerSlot& slot : slots_) {
       const bool is_pausing = slot.restart_at() != kNever;
@@ -146,10 +152,12 @@ class ElasticSupervisor {
       } else if (!stop_reason_ && news_.is_deserted && slot.has_latecomer() && slot.worker()->is_joining()) {
         slot.give_up("no worker is left in the job, and its founders will not all come back");
       }
-      if (is_suspended_ && !stop_reason_) continue;  // After Ctrl-Z, nothing is started or killed.
+      if (is_paused || (slot.worker() == nullptr && slot.has_remains())) continue;
       if (Clock::now() >= slot.restart_at()) restart(slot);
       wake_at = std::min(wake_at, slot.worker() != nullptr ? slot.worker()->advance() : slot.restart_at());
     }
+    if (is_finished()) stopper_.stop_leftovers();
+    if (!is_paused) wake_at = std::min(wake_at, stopper_.advance());
     // A failed restart may have stopped the slots before it.
     return std::exchange(must_look_again_, false) ? Clock::now() : wake_at;
   }
@@ -202,6 +210,7 @@ class ElasticSupervisor {
   const Job& job_;
   SupervisorInputs inputs_;
   OutputRelay output_;
+  Stopper stopper_{job_.grace, output_};
   ElasticCluster cluster_{job_, output_};
   JobNews news_;
   std::optional<StatusOffer> status_offer_;

@@ -11,14 +11,11 @@
 
 namespace rollcall::detail {
 
-ElasticWorker::ElasticWorker(const Job& job, Launch launch, OutputRelay& output)
-    : job_(job), output_(output), title_(std::move(launch.title)) {
-  launch.variables["ROLLCALL_REPORT_SOCKET"] = reports_.name();
-  const std::string prefix = job.prefix_output ? concat('[', launch.label, "] ") : "";
-  const Fd lines = output.open(STDOUT_FILENO, prefix);
-  const Fd errors = output.open(STDERR_FILENO, prefix);
-  pid_ = spawn(launch.command, launch.variables, launch.reads_input ? STDIN_FILENO : -1, lines.get(),
-               errors.get());
+ElasticWorker::ElasticWorker(const Job& job, const NodeLayout& layout, int local_rank, std::string title,
+                             Variables variables, OutputRelay& output, Stopper& stopper)
+    : job_(job), stopper_(stopper), title_(std::move(title)) {
+  variables["ROLLCALL_REPORT_SOCKET"] = reports_.name();
+  pid_ = launch_worker(job, layout, local_rank, std::move(variables), output);
 }
 
 int ElasticWorker::update(const View* view) {
@@ -101,14 +98,9 @@ bool ElasticWorker::is_at(WorkerStage stage) const {
   return std::ranges::find(agents_, stage, &Agent::stage) != agents_.end();
 }
 
-void ElasticWorker::signal(int number) const { signal_group(pid_, number); }
-
 void ElasticWorker::stop(int number) {
-  if (std::exchange(was_stopped_, true) && number != SIGKILL) return;
-  was_killed_ = was_killed_ || number == SIGKILL;
-  kill_at_ = deadline_after(was_killed_ ? kUnkillableReportInterval : job_.grace);
-  signal(number);
-  signal(SIGCONT);  // A stopped process would not act on it.
+  was_stopped_ = true;
+  stopper_.stop(pid_, name(), number);
 }
 
 Duration ElasticWorker::patience_with(const Agent& lost) const {
@@ -124,21 +116,14 @@ Duration ElasticWorker::patience_with(const Agent& lost) const {
 }
 
 TimePoint ElasticWorker::advance() {
-  const Agent* const lost = was_killed_ ? nullptr : find_lost();
-  const TimePoint give_up_at = lost != nullptr ? deadline_after(patience_with(*lost), lost_at_) : kNever;
-  const TimePoint now = Clock::now();
-  if (now < std::min(kill_at_, give_up_at)) return std::min(kill_at_, give_up_at);
-  if (was_killed_) {
-    output_.say(describe_unkillable(name()));
-  } else if (lost != nullptr && now >= give_up_at) {
-    output_.say(concat("killing ", name(), ", which the job has lost: ", lost->loss.value_or("")));
-    was_killed_as_lost_ = true;
-  } else {
-    output_.say(concat("killing ", name(), ", still running ", job_.grace, " after being asked to stop"));
-  }
-  was_killed_ = true;
-  signal(SIGKILL);
-  return kill_at_ = deadline_after(kUnkillableReportInterval);
+  // One that has been asked to stop keeps its whole grace, even if the job is falling apart around it.
+  const Agent* const lost = was_stopped_ || was_killed_as_lost_ ? nullptr : find_lost();
+  if (lost == nullptr) return kNever;
+  const TimePoint give_up_at = deadline_after(patience_with(*lost), lost_at_);
+  if (Clock::now() < give_up_at) return give_up_at;
+  was_killed_as_lost_ = true;
+  stopper_.kill(pid_, name(), concat("which the job has lost: ", lost->loss.value_or("")));
+  return kNever;
 }
 
 std::string ElasticWorker::name() const {

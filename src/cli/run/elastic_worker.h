@@ -11,6 +11,8 @@
 #include "cli/run/job.h"
 #include "cli/run/output_relay.h"
 #include "cli/run/report_socket.h"
+#include "cli/run/stopper.h"
+#include "cli/run/worker_launch.h"
 #include "membership/view.h"
 #include "rendezvous/report.h"
 
@@ -21,16 +23,9 @@ namespace rollcall::detail {
 /// own. For the supervisor's thread.
 class ElasticWorker {
  public:
-  struct Launch {
-    std::string title;  ///< "rank 2", for messages.
-    std::string label;  ///< What stands in brackets before its lines.
-    std::vector<std::string> command;
-    std::map<std::string, std::string> variables;
-    bool reads_input = false;
-  };
-
-  /// Starts it. Throws SystemError.
-  ElasticWorker(const Job& job, Launch launch, OutputRelay& output);
+  /// Starts it. `title` is for messages, as in "rank 2". Throws SystemError.
+  ElasticWorker(const Job& job, const NodeLayout& layout, int local_rank, std::string title,
+                Variables variables, OutputRelay& output, Stopper& stopper);
 
   pid_t pid() const { return pid_; }
 
@@ -48,15 +43,11 @@ class ElasticWorker {
   bool has_left() const { return !agents_.empty() && !is_joining() && !is_in_job(); }
   bool has_seen_draining() const;
 
-  /// Sends a signal to it and whatever it has started.
-  void signal(int number) const;
-
-  /// Sends it this signal, and SIGKILL once the grace period has passed.
+  /// Has the stopper end it, with this signal first.
   void stop(int number);
   bool was_stopped() const { return was_stopped_; }
 
-  /// Kills it if its grace period has passed, or if the job has lost it and it does not exit by itself.
-  /// Returns when to call this again.
+  /// Has it killed if the job has lost it and it does not exit by itself. Returns when to call this again.
   TimePoint advance();
 
   /// "rank 2 (pid 4121)".
@@ -84,7 +75,7 @@ class ElasticWorker {
   const Agent* find_lost() const;
 
   const Job& job_;
-  OutputRelay& output_;
+  Stopper& stopper_;
   const std::string title_;
   const ReportSocket reports_;
   pid_t pid_ = -1;
@@ -92,9 +83,7 @@ class ElasticWorker {
   bool has_joined_ = false;
 
   TimePoint lost_at_ = kNever;
-  TimePoint kill_at_ = kNever;
   bool was_stopped_ = false;
-  bool was_killed_ = false;
   bool was_killed_as_lost_ = false;
 };
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "net/credentials.h"
 #include "net/endpoint.h"
 #include "rendezvous/timings.h"
 #include "rendezvous/url.h"
@@ -32,10 +33,11 @@ struct Job {
   int max_restarts = 0;
   bool keep_going = false;
   bool prefix_output = true;
+  std::string log_folder;  ///< Empty for none.
   Duration grace{10};
   Duration join_timeout = kDefaultJoinTimeout;
   Duration peer_timeout{30};
-  std::string token;
+  Credentials credentials;
 
   /// Where node 0 hosts the store.
   Endpoint master{"127.0.0.1", 0};
@@ -72,6 +74,9 @@ struct NodeLayout {
 
   /// The store's HOST:PORT.
   std::string master_endpoint{};
+
+  /// See TorchMaster.
+  Endpoint torch_master{};
 };
 
 /// Why a job or an attempt did not succeed.

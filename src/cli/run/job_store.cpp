@@ -31,11 +31,14 @@ void JobStore::open(TimePoint deadline) {
     // host.
     self_.rank = job_.other_store->scheme == "etcd" ? 0 : -1;
     const OpenedStore opened = opener_for(*job_.other_store, self_)(deadline, stop_);
+    own_host_ = opened.advertised_host;
     return use(opened.store, opened.is_prefixed);
   }
   const OpenedStore opened = open_own_kind(deadline);
+  own_host_ = opened.advertised_host;
   use(opened.store, false);
   if (!opened.hosts_store) return;
+  offers_every_address_ = !opened.other_hosts.empty();
   server_ = opened.store;
   endpoint_.host = opened.advertised_host;
   whole_->set(host_key(), NodeRecord{job_.workers, elastic_settings(job_), describe_this_run()}.encode());
@@ -50,10 +53,10 @@ OpenedStore JobStore::open_own_kind(TimePoint deadline) {
   try {
     return open_store_at(self_, endpoint_, deadline, stop_);
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::unauthenticated || !job_.token_is_random) throw;
+    if (error.code() != ErrorCode::unauthenticated || !job_.token_is_random || job_.credentials.tls) throw;
   }
   // A store is there already, and cannot know the token that this command has just made up.
-  self_.token.clear();
+  self_.credentials.token.clear();
   return open_store_at(self_, endpoint_, deadline, stop_);
 }
 
@@ -98,7 +101,7 @@ Duration JobStore::outage() const {
 }
 
 Placement JobStore::place_workers(bool rank_zero_hosts_store) {
-  Placement placement{.layout = {}, .status_master = "", .token = token()};
+  Placement placement{.layout = {}, .status_master = "", .credentials = self_.credentials};
   if (job_.other_store) {
     const std::string& url = placement.layout.master_url = job_.other_store->source.value;
     const bool lacks_run_id = !job_.run_id.empty() && url.find("run_id=") == std::string::npos;
@@ -111,6 +114,7 @@ Placement JobStore::place_workers(bool rank_zero_hosts_store) {
   const bool needs_proxy = depends_on_node_zero_ && job_.nodes > 1;
   placement.layout.master_url = concat(needs_proxy || job_.wants_proxy ? "parallel://" : "tcp://", master,
                                        rank_zero_hosts_store ? "" : "?hosted=true");
+  if (offers_every_address_) placement.layout.master_url += "&every_address=true";
   if (needs_proxy) {
     const std::string name = "rollcall-proxy-" + to_hex(random_bytes(8));
     proxy_.emplace(name, store_options(self_, endpoint_, deadline_after(job_.peer_timeout), stop_));
@@ -119,7 +123,7 @@ Placement JobStore::place_workers(bool rank_zero_hosts_store) {
   return placement;
 }
 
-int JobStore::token_tag() const { return describe_this_process({}, 1, token()).token_tag; }
+int JobStore::token_tag() const { return describe_this_process({}, 1, self_.credentials).token_tag; }
 
 Store::Values peek_all(Store& store, const Store::Keys& keys) {
   const Store::Keys missing = store.missing(keys);

@@ -56,7 +56,8 @@ class JobStore {
   /// The store's part of a placement. It starts this host's proxy if the job needs one.
   Placement place_workers(bool rank_zero_hosts_store);
 
-  const std::string& token() const { return self_.token; }
+  /// The address by which other hosts most likely reach this one.
+  const std::string& own_host() const { return own_host_; }
 
   /// As in Member.
   int token_tag() const;
@@ -71,6 +72,8 @@ class JobStore {
   Participant self_;
   Endpoint endpoint_ = job_.master;  // With the real port, if port 0 was asked for.
 
+  std::string own_host_;
+  bool offers_every_address_ = false;  // As in NodeConnection.
   std::shared_ptr<Store> server_;
   std::shared_ptr<Store> whole_;
   std::shared_ptr<Store> workers_;

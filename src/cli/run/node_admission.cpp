@@ -89,10 +89,10 @@ void NodeAdmission::start_job() {
 
 std::optional<Error> NodeAdmission::find_conflict(const ElasticJobRecord& running) const {
   if (running.token_tag != store_.token_tag()) {
-    return Error(
-        ErrorCode::unauthenticated,
-        "the store is in use by a job with another token; give all hosts one ROLLCALL_TOKEN, or each job "
-        "a run_id of its own");
+    return Error(ErrorCode::unauthenticated,
+                 "the store is in use by a job with another token or TLS setting; give all hosts the same "
+                 "ROLLCALL_TOKEN and ROLLCALL_TLS, or each job "
+                 "a run_id of its own");
   }
   const auto conflict = [this](const std::string& problem) {
     return Error(ErrorCode::join_conflict,

@@ -19,7 +19,8 @@ NodeConnection connect_node(const Job& job, TimePoint deadline, const std::stop_
   const OpenedStore opened =
       master.port == 0 ? host_store(self, master, stop) : open_store_at(self, master, deadline, stop);
   if (opened.hosts_store) master.host = opened.advertised_host;
-  return {std::make_shared<PrefixStore>(node_keys::kPrefix, opened.store), master, opened.hosts_store};
+  return {std::make_shared<PrefixStore>(node_keys::kPrefix, opened.store), master, opened.hosts_store,
+          opened.hosts_store && !opened.other_hosts.empty()};
 }
 
 // The store of a job that is over stays open until its last node has left, and may close at any moment.
@@ -80,16 +81,18 @@ void post_start_if_last(Store& store, int nodes) {
 Participant node_participant(const Job& job) {
   return {.rank = job.node_rank,
           .world_size = job.nodes,
-          .token = job.token,
+          .credentials = job.credentials,
           .silence_timeout = job.peer_timeout,
           .single_host = job.nodes == 1,
+          .spans_hosts = job.nodes > 1,
           .role = "node",
           .checks_run_id = false};
 }
 
 std::string describe_this_run() { return concat("host ", host_name(), ", pid ", ::getppid()); }
 
-NodeConnection join_nodes(const Job& job, TimePoint deadline, const std::stop_token& stop) {
+NodeConnection join_nodes(const Job& job, TorchMaster& torch_master, TimePoint deadline,
+                          const std::stop_token& stop) {
   NodeConnection connection = connect_to_current_job(job, deadline, stop);
   Store& store = *connection.store;
   if (job.node_rank == 0 && !connection.hosts_store && !store.check({node_keys::record(0)})) {
@@ -97,6 +100,7 @@ NodeConnection join_nodes(const Job& job, TimePoint deadline, const std::stop_to
                 concat("node 0 cannot host the store at ", connection.master.to_string(),
                        ": the port is taken by another store"));
   }
+  if (connection.hosts_store) torch_master.publish(store, connection.master.host);
   std::string record = claim_node_rank(store, job, deadline);
   connection.store = std::make_shared<RediallingStore>(connection.store, node_keys::record(job.node_rank),
                                                        std::move(record), job.peer_timeout, stop);

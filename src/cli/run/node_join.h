@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/run/job.h"
+#include "cli/run/worker_launch.h"
 #include "rendezvous/participant.h"
 
 // How a node of `rollcall run` enters its job.
@@ -21,6 +22,10 @@ struct NodeConnection {
   /// Where the store is, with the real port if port 0 was asked for.
   Endpoint master;
   bool hosts_store = false;
+
+  /// Whether it does so without knowing which of its addresses the others reach. Its workers then offer them
+  /// all.
+  bool offers_every_address = false;
 };
 
 /// This node, as rendezvous sees it.
@@ -31,7 +36,8 @@ std::string describe_this_run();
 
 /// Hosts the store or connects to it, and claims this node's rank. The last node to do so posts `started`.
 /// Throws `join_conflict` if the rank is taken or the settings differ from node 0's.
-NodeConnection join_nodes(const Job& job, TimePoint deadline, const std::stop_token& stop);
+NodeConnection join_nodes(const Job& job, TorchMaster& torch_master, TimePoint deadline,
+                          const std::stop_token& stop);
 
 /// The nodes that have not claimed their rank.
 std::vector<int> missing_nodes(Store& store, int nodes);

@@ -18,6 +18,9 @@ inline constexpr const char* kArrived = "arrived";
 /// Exists once the job is over.
 inline constexpr const char* kOver = "over";
 
+/// See TorchMaster. An elastic job has this key too.
+inline constexpr const char* kTorchMaster = "torch-master";
+
 /// A node's NodeRecord, with which it claims its rank.
 inline constexpr const char* kRecords = "node/";
 inline std::string record(int node) { return concat(kRecords, node); }
@@ -40,7 +43,7 @@ inline std::string workers_gone(int attempt, int node) { return concat(attempt, 
 /// Counts those nodes. The last one posts `ended`; if a node is lost, node 0 does.
 inline std::string workers_gone_count(int attempt) { return concat(attempt, "/gone"); }
 
-/// An elastic job has only its ElasticJobRecord, and an ElasticNodeRecord for each node under record(). They
+/// An elastic job has its ElasticJobRecord, and an ElasticNodeRecord for each node under record(). They
 /// are under a prefix of their own, within the keys of the job's run id.
 inline constexpr const char* kElasticPrefix = "rollcall.run.elastic.v1";
 inline constexpr const char* kElasticJob = "job";

@@ -43,6 +43,8 @@ void NodeProtocol::start(std::string_view worker_counts) {
   layout.master_endpoint = master;
   layout.master_url = job_.nodes == 1 ? concat("tcp://", master, "?hosted=true")
                                       : concat("parallel://", master, "?hosted=true&proxy=", start_proxy());
+  if (connection_.offers_every_address) layout.master_url += "&every_address=true";
+  layout.torch_master = TorchMaster::read(store_);
   layout_ = std::move(layout);
 }
 

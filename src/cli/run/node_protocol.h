@@ -45,7 +45,8 @@ class NodeProtocol {
   const Job& job_;
   const std::stop_token stop_;
   const TimePoint join_deadline_ = deadline_after(job_.join_timeout);
-  const NodeConnection connection_ = join_nodes(job_, join_deadline_, stop_);
+  TorchMaster torch_master_;
+  const NodeConnection connection_ = join_nodes(job_, torch_master_, join_deadline_, stop_);
   Store& store_ = *connection_.store;
   EventLog events_{store_};
   NodeHeartbeats heartbeats_{store_, job_};

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <functional>
 #include <map>
 #include <vector>
@@ -25,16 +26,28 @@ namespace {
 // A longer line is passed on in pieces, between which other workers' lines may come.
 constexpr std::size_t kLongestHeldLine = std::size_t{1} << 20;
 
+struct LogFile {
+  explicit LogFile(const std::string& path)
+      : fd(checked_fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
+                      concat("cannot open ", quote(path)))) {}
+
+  Fd fd;
+  OutputCursor cursor;
+  OutputSink sink{fd.get(), cursor};
+};
+
 // One worker's standard output or error.
 struct Source {
   Fd fd;
   OutputSink* sink;
   std::string prefix;
-  std::string held{};    // The start of a line that has not ended.
-  bool redraws = false;  // Whether that line began with a carriage return.
+  std::shared_ptr<LogFile> log;  // May be null.
+  std::string held{};            // The start of a line that has not ended.
+  bool redraws = false;          // Whether that line began with a carriage return.
 
   void release(std::size_t size) {
     sink->print(this, prefix, std::string_view(held).substr(0, size));
+    if (log) log->sink.print(this, "", std::string_view(held).substr(0, size));
     held.erase(0, size);
   }
 };
@@ -77,6 +90,7 @@ struct OutputRelay::Copier {
   std::vector<std::function<void()>> tasks ROLLCALL_GUARDED_BY(mutex);
   Doorbell has_tasks;
   Doorbell finished;
+  std::atomic<bool> outlives_reader{false};
 
   // Only the relay's thread uses the rest.
   Fd epoll = checked_fd(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance");
@@ -103,6 +117,7 @@ struct OutputRelay::Copier {
     Source& source = *sources.at(fd);
     source.release(source.held.size());
     source.sink->end_line_of(&source);
+    if (source.log) source.log->sink.end_line_of(&source);
     ::epoll_ctl(epoll.get(), EPOLL_CTL_DEL, fd, nullptr);
     sources.erase(fd);
   }
@@ -114,7 +129,7 @@ struct OutputRelay::Copier {
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) return false;
     // If nobody reads our output, closing gives the worker the broken pipe that it would get without the
     // relay.
-    if (got <= 0 || source.sink->has_no_reader()) {
+    if (got <= 0 || (source.sink->has_no_reader() && !outlives_reader)) {
       close(fd);
       return false;
     }
@@ -184,18 +199,23 @@ OutputRelay::~OutputRelay() {
   }
 }
 
-Fd OutputRelay::open(int destination, std::string prefix) {
-  auto [reader, writer] =
-      ::isatty(destination) != 0 ? open_terminal_like(destination, prefix.size()) : open_pipe();
-  ::fcntl(reader.get(), F_SETFL, O_NONBLOCK);
-  OutputSink* sink = destination == STDOUT_FILENO ? &copier_->output : &copier_->errors;
-  copier_->post([&copier = *copier_,
-                 source = std::make_shared<Source>(Source{std::move(reader), sink, std::move(prefix)})] {
-    copier.sources[source->fd.get()] = source;
-    copier.watch(source->fd.get());
-  });
-  return std::move(writer);
+std::array<Fd, 2> OutputRelay::open(const std::string& prefix, const std::string& log_path) {
+  const auto log = log_path.empty() ? nullptr : std::make_shared<LogFile>(log_path);
+  const auto open_one = [&](int destination, OutputSink& sink) {
+    auto [reader, writer] =
+        ::isatty(destination) != 0 ? open_terminal_like(destination, prefix.size()) : open_pipe();
+    ::fcntl(reader.get(), F_SETFL, O_NONBLOCK);
+    copier_->post([&copier = *copier_,
+                   source = std::make_shared<Source>(Source{std::move(reader), &sink, prefix, log})] {
+      copier.sources[source->fd.get()] = source;
+      copier.watch(source->fd.get());
+    });
+    return std::move(writer);
+  };
+  return {open_one(STDOUT_FILENO, copier_->output), open_one(STDERR_FILENO, copier_->errors)};
 }
+
+void OutputRelay::outlive_reader() { copier_->outlives_reader = true; }
 
 void OutputRelay::say(std::string line) {
   copier_->post([&copier = *copier_, line = std::move(line)] {

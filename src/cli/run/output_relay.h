@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 #include <thread>
@@ -17,9 +18,13 @@ class OutputRelay {
   /// Abandons what has not been written.
   ~OutputRelay();
 
-  /// A descriptor for a worker to write to, whose lines go to `destination`: 1 or 2. If that is a terminal,
-  /// the descriptor is a pseudo-terminal, so that the worker flushes each line as it would without the relay.
-  Fd open(int destination, std::string prefix);
+  /// A worker's standard output and error, whose lines go to this process's. Where that is a terminal, the
+  /// worker gets a pseudo-terminal, so that it flushes each line as it would without the relay. Both are also
+  /// appended to the file at `log_path`, unless that is empty. Throws SystemError.
+  std::array<Fd, 2> open(const std::string& prefix, const std::string& log_path);
+
+  /// From now on, output that nobody reads is dropped. Until then, the worker gets a broken pipe.
+  void outlive_reader();
 
   /// Writes a line of this command's own to standard error, after what the workers have written so far.
   void say(std::string line);

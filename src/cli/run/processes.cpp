@@ -9,8 +9,6 @@
 #include <array>
 #include <cstdio>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <thread>
 
 #include "base/clock.h"
@@ -19,6 +17,7 @@
 #include "base/text.h"
 #include "cli/common/process_setup.h"
 #include "cli/common/timings.h"
+#include "cli/run/process_table.h"
 
 namespace rollcall::detail {
 namespace {
@@ -100,26 +99,15 @@ pid_t spawn(std::vector<std::string> command, const std::map<std::string, std::s
 }
 
 void signal_group(pid_t child, int number) {
-  if (::getpgid(child) != child) ::kill(child, number);  // It has left its group.
+  if (const pid_t group = ::getpgid(child); group > 0 && group != child)
+    ::kill(child, number);  // It has left its group.
   ::kill(-child, number);
 }
 
 std::set<pid_t> list_children() {
   std::set<pid_t> children;
-  siginfo_t any{};
-  if (::waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0) return children;  // It has none.
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
-    const std::string name = entry.path().filename();
-    if (name.find_first_not_of("0123456789") != std::string::npos) continue;
-    std::string stat;
-    std::getline(std::ifstream(entry.path() / "stat"), stat, '\0');
-    // "pid (name) state parent ...", where the name may hold anything.
-    const std::size_t name_end = stat.rfind(')');
-    if (name_end == std::string::npos) continue;
-    const auto fields = split(std::string_view(stat).substr(name_end), ' ');
-    if (fields.size() > 2 && fields[2] == std::to_string(::getpid())) children.insert(std::stoi(name));
-  }
+  const ProcessTable table;
+  for (const ProcessEntry& child : table.children_of(::getpid())) children.insert(child.pid);
   return children;
 }
 

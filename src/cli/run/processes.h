@@ -24,8 +24,8 @@ void signal_group(pid_t child, int number);
 /// The processes whose parent this one is.
 std::set<pid_t> list_children();
 
-/// Kills and reaps children until only the spared ones are left. A subreaper inherits the children of each
-/// process that it kills, so there this ends every descendant.
+/// The last resort, without grace or log lines: kills and reaps children until only the spared ones are left.
+/// A subreaper inherits the children of each process that it kills, so there this ends every descendant.
 void kill_descendants(const std::set<pid_t>& spared = {});
 
 /// The line that reports a process which has survived SIGKILL.

@@ -4,10 +4,10 @@
 
 namespace rollcall::detail {
 
-StatusOffer::StatusOffer(const std::string& master, const std::string& endpoint, const std::string& token,
-                         OutputRelay& output) {
+StatusOffer::StatusOffer(const std::string& master, const std::string& endpoint,
+                         const Credentials& credentials, OutputRelay& output) {
   try {
-    if (!endpoint.empty()) token_server_.emplace(endpoint, token);
+    if (!endpoint.empty()) token_server_.emplace(endpoint, credentials);
   } catch (const SystemError& error) {
     log_info("cannot offer the job's token to `rollcall status`: ", error.what());
   }

@@ -13,7 +13,7 @@ class StatusOffer {
  public:
   /// `master` is what `rollcall status --master` needs. `endpoint` is the HOST:PORT under which the token is
   /// offered, and is empty for a store that has no token.
-  StatusOffer(const std::string& master, const std::string& endpoint, const std::string& token,
+  StatusOffer(const std::string& master, const std::string& endpoint, const Credentials& credentials,
               OutputRelay& output);
 
  private:

@@ -6,9 +6,9 @@
 #include "cli/common/process_setup.h"
 #include "cli/run/attempt.h"
 #include "cli/run/cluster.h"
-#include "cli/run/processes.h"
 #include "cli/run/status_offer.h"
 #include "cli/run/supervisor_inputs.h"
+#include "cli/run/worker_launch.h"
 
 namespace rollcall::detail {
 namespace {
@@ -23,9 +23,11 @@ class Supervisor {
     for (TimePoint wake_at = advance(); !is_over_ || attempt_; wake_at = advance()) {
       const SupervisorInputs::Batch batch = inputs_.wait({cluster_.fd()}, wake_at);
       for (const SupervisorInputs::Exit& exit : batch.exits) {
+        stopper_.note_exit();
         if (attempt_) attempt_->note_exit(exit.pid, exit.wait_status);
       }
       if (batch.signal != 0) take_signal(batch.signal);
+      if (batch.reason_to_kill != nullptr) stopper_.kill_all(batch.reason_to_kill);
       for (const ClusterEvent& event : cluster_.take_events()) handle(event);
     }
     // The workers may have written much since the failure, so its cause is repeated as the last line.
@@ -43,10 +45,9 @@ class Supervisor {
       return;
     }
     const Failure failure = failure_by_signal(job_, number);
-    // A second signal kills the workers without waiting for the grace period.
-    const int to_send = std::exchange(was_signalled_, true) ? SIGKILL : number;
+    was_signalled_ = true;
     if (!is_over_) cluster_.abort(failure);
-    abort(failure, to_send);
+    abort(failure, number);
   }
 
   void abort(const Failure& failure, int signal_for_workers) {
@@ -63,6 +64,7 @@ class Supervisor {
     switch (event.kind) {
       case ClusterEvent::Kind::started:
         offer_status();
+        announce_defaults(job_, output_);
         return start_attempt();
       case ClusterEvent::Kind::failed:
         if (!failure_) failure_ = event.failure;
@@ -85,16 +87,15 @@ class Supervisor {
     if (job_.workers_meet_elsewhere)
       return output_.say("to look into this job, with the same ROLLCALL_MASTER: rollcall status");
     const std::string master = cluster_.layout().master_endpoint;
-    status_offer_.emplace(master, master, job_.token, output_);
+    status_offer_.emplace(master, master, job_.credentials, output_);
   }
 
   void start_attempt() {
     try {
-      attempt_.emplace(job_, cluster_.layout(), restarts_, output_).start();
+      attempt_.emplace(job_, cluster_.layout(), restarts_, output_, stopper_).start();
     } catch (const SystemError& error) {
       const Failure failure = failure_to_start(job_, error);
       cluster_.abort(failure);
-      attempt_->stop(SIGTERM);
       if (attempt_->is_over()) attempt_.reset();
       abort(failure, SIGTERM);
     }
@@ -103,9 +104,11 @@ class Supervisor {
   TimePoint advance() {
     if (!attempt_) return kNever;
     if (const auto failure = attempt_->take_first_failure()) cluster_.report_failure(restarts_, *failure);
-    if (!attempt_->is_over()) return attempt_->advance();
+    if (!attempt_->is_over()) return std::min(attempt_->decision_time(), stopper_.advance());
+    stopper_.stop_leftovers();
+    const TimePoint next_look = stopper_.advance();
+    if (!stopper_.is_done()) return next_look;
     attempt_.reset();
-    kill_descendants();
     cluster_.report_workers_gone(restarts_);
     return kNever;
   }
@@ -113,6 +116,7 @@ class Supervisor {
   const Job& job_;
   SupervisorInputs inputs_;
   OutputRelay output_;
+  Stopper stopper_{job_.grace, output_};
   Cluster cluster_;
   std::optional<StatusOffer> status_offer_;
   std::optional<Attempt> attempt_;

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "cli/common/process_setup.h"
 #include "cli/run/processes.h"
+#include "cli/run/watchdog.h"
 #include "net/socket.h"
 
 namespace rollcall::detail {
@@ -32,7 +33,7 @@ SupervisorInputs::Batch SupervisorInputs::wait(const std::vector<int>& others, T
          deadline == kNever ? -1 : static_cast<int>(std::clamp<long>(left, 0, 60'000)));
   Batch batch;
   if (entries[0].revents != 0) batch.exits = reap();
-  if (entries[1].revents != 0) batch.signal = read_signal();
+  if (entries[1].revents != 0) read_signal(batch);
   return batch;
 }
 
@@ -57,11 +58,15 @@ std::vector<SupervisorInputs::Exit> SupervisorInputs::reap() const {
   return exits;
 }
 
-int SupervisorInputs::read_signal() {
-  unsigned char number = 0;
-  if (::read(signals_, &number, 1) > 0) return number;
+void SupervisorInputs::read_signal(Batch& batch) {
+  if (unsigned char byte = 0; ::read(signals_, &byte, 1) > 0) {
+    batch.signal = byte & ~kForcingBit;
+    if ((byte & kForcingBit) != 0) batch.reason_to_kill = "at the second Ctrl-C";
+    return;
+  }
   signals_ = -1;  // The watchdog has died, which only SIGKILL can do to it.
-  return SIGKILL;
+  batch.signal = SIGKILL;
+  batch.reason_to_kill = "as this command was killed";
 }
 
 bool is_only_passed_on(int signal) {

@@ -25,6 +25,9 @@ class SupervisorInputs {
 
     /// 0 for none. SIGKILL means that the watchdog has died.
     int signal = 0;
+
+    /// Why the workers are to be killed without their grace, as it follows their names. Null if they are not.
+    const char* reason_to_kill = nullptr;
   };
 
   explicit SupervisorInputs(int signals);
@@ -37,7 +40,7 @@ class SupervisorInputs {
 
  private:
   std::vector<Exit> reap() const;
-  int read_signal();
+  void read_signal(Batch& batch);
 
   int signals_;
   const Fd child_exits_;

@@ -9,8 +9,11 @@
 #include <array>
 #include <iostream>
 
+#include "base/clock.h"
 #include "cli/common/process_setup.h"
+#include "cli/common/timings.h"
 #include "cli/run/processes.h"
+#include "cli/run/supervisor_inputs.h"
 
 namespace rollcall::detail {
 namespace {
@@ -29,6 +32,27 @@ sigset_t block_forwarded_signals() {
   return block_signals({SIGCHLD, SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT,
                         under_nohup ? SIGTERM : SIGHUP});
 }
+
+// Tells a second Ctrl-C from a stop that arrives twice, as when a scheduler and a wrapper both deliver it.
+class RepeatedStops {
+ public:
+  bool forces(const siginfo_t& signal) {
+    const int number = signal.si_signo;
+    if (is_only_passed_on(number)) return false;
+    const bool is_typed = signal.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
+    if (number == SIGINT) first_interrupt_ = std::min(first_interrupt_, Clock::now());
+    // ssh, srun and docker pass a Ctrl-C on as an ordinary signal.
+    const bool is_relayed =
+        number == SIGINT && Clock::now() - first_interrupt_ >= kShortestGapBetweenInterrupts;
+    return std::exchange(is_stopping_, true) && (is_typed || is_relayed);
+  }
+
+  bool was_interrupted() const { return first_interrupt_ != kNever; }
+
+ private:
+  bool is_stopping_ = false;
+  TimePoint first_interrupt_ = kNever;
+};
 
 [[noreturn]] void run_child(const std::function<int(int)>& body, int signals) {
   ::setsid();  // Signals to the parent's process group must not reach the child directly.
@@ -62,20 +86,20 @@ int run_with_watchdog(const std::function<int(int signals)>& body) {
 
   const Fd signals(ends[0]);
   int status = 0;
-  bool interrupted = false;
+  RepeatedStops stops;
   while (::waitpid(child, &status, WNOHANG) == 0) {
-    const int number = ::sigwaitinfo(&forwarded, nullptr);
+    siginfo_t signal{};
+    const int number = ::sigwaitinfo(&forwarded, &signal);
     if (number <= 0 || number == SIGCHLD) continue;
-    const auto byte = static_cast<char>(number);
+    const auto byte = static_cast<char>(number | (stops.forces(signal) ? kForcingBit : 0));
     ::send(signals.get(), &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
-    interrupted |= number == SIGINT;
     if (number == SIGTSTP) ::raise(SIGSTOP);
   }
   if (WIFSIGNALED(status)) {
     kill_descendants(inherited_children);
     std::cerr << "rollcall: the workers' supervisor " << describe_exit(status) << ", so they were killed\n";
   }
-  if (interrupted && shell_status(status) == 128 + SIGINT) {
+  if (stops.was_interrupted() && shell_status(status) == 128 + SIGINT) {
     // A shell leaves a loop only if the command died of the signal.
     sigset_t interrupt = block_signals({SIGINT});
     ::raise(SIGINT);

@@ -4,6 +4,9 @@
 
 namespace rollcall::detail {
 
+/// Set in the byte of a signal by which a person says that the workers are not to be waited for.
+inline constexpr int kForcingBit = 0x80;
+
 /// Runs `body` in a child process, and returns its exit status. Call it while the process has one thread.
 ///
 /// No process can clean up after its own SIGKILL, so the two watch each other: whichever survives kills every

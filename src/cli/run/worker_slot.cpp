@@ -13,21 +13,20 @@ std::string WorkerSlot::title() const {
                            : concat("rank ", placement_.layout.first_rank + local_rank_);
 }
 
-std::map<std::string, std::string> WorkerSlot::variables() const {
+Variables WorkerSlot::variables() const {
   // An added worker gets its rank from the job, and an empty value removes one that it would inherit.
   const std::string rank = job_.adds_workers ? "" : concat(placement_.layout.first_rank + local_rank_);
   const std::string world_size = job_.adds_workers ? "" : concat(placement_.layout.world_size);
-  std::map<std::string, std::string> variables{{"ROLLCALL_ELASTIC", "1"},
-                                               {"ROLLCALL_ATTEMPT", concat(restarts_)},
-                                               {"ROLLCALL_MASTER", placement_.layout.master_url},
-                                               {"ROLLCALL_RUN_ID", job_.run_id},
-                                               {"ROLLCALL_TOKEN", placement_.token},
-                                               {"ROLLCALL_RANK", rank},
-                                               {"RANK", rank},
-                                               {"ROLLCALL_WORLD_SIZE", world_size},
-                                               {"WORLD_SIZE", world_size},
-                                               {"LOCAL_RANK", concat(local_rank_)},
-                                               {"LOCAL_WORLD_SIZE", concat(job_.workers)}};
+  Variables variables{{"ROLLCALL_ELASTIC", "1"},
+                      {"ROLLCALL_ATTEMPT", concat(restarts_)},
+                      {"ROLLCALL_MASTER", placement_.layout.master_url},
+                      {"ROLLCALL_RUN_ID", job_.run_id},
+                      {"ROLLCALL_TOKEN", placement_.credentials.token},
+                      {"ROLLCALL_TLS", placement_.credentials.tls ? "1" : ""},
+                      {"ROLLCALL_RANK", rank},
+                      {"RANK", rank},
+                      {"ROLLCALL_WORLD_SIZE", world_size},
+                      {"WORLD_SIZE", world_size}};
   if (!job_.join_timeout_in_url.empty()) variables["ROLLCALL_JOIN_TIMEOUT"] = job_.join_timeout_in_url;
   return variables;
 }
@@ -35,12 +34,8 @@ std::map<std::string, std::string> WorkerSlot::variables() const {
 void WorkerSlot::start() {
   restart_at_ = kNever;
   started_at_ = Clock::now();
-  const int number = placement_.layout.first_rank + local_rank_;
-  worker_ = std::make_unique<ElasticWorker>(
-      job_,
-      ElasticWorker::Launch{title(), concat(job_.adds_workers ? "+" : "", number),
-                            job_.command_of(local_rank_), variables(), number == 0},
-      output_);
+  worker_ = std::make_unique<ElasticWorker>(job_, placement_.layout, local_rank_, title(), variables(),
+                                            output_, stopper_);
 }
 
 bool WorkerSlot::note_exit(int wait_status) {
@@ -51,8 +46,8 @@ bool WorkerSlot::note_exit(int wait_status) {
     setback_.reset();
     return false;
   }
-  // What it has started could hold on to its port or its device, or be the real worker under a script.
-  ::kill(-ended->pid(), SIGKILL);
+  last_pid_ = ended->pid();
+  stopper_.stop_remains_of(last_pid_, ended->name());
   setback_ = {ended->describe_failure(wait_status), ended->has_left(), Clock::now()};
   return !ended->was_stopped();
 }

@@ -12,8 +12,12 @@ namespace rollcall::detail {
 /// pausing before a restart, or retired. For the supervisor's thread.
 class WorkerSlot {
  public:
-  WorkerSlot(const Job& job, Placement placement, int local_rank, OutputRelay& output)
-      : job_(job), placement_(std::move(placement)), local_rank_(local_rank), output_(output) {}
+  WorkerSlot(const Job& job, Placement placement, int local_rank, OutputRelay& output, Stopper& stopper)
+      : job_(job),
+        placement_(std::move(placement)),
+        local_rank_(local_rank),
+        output_(output),
+        stopper_(stopper) {}
 
   /// Starts a process. Throws SystemError, after which the slot is retired.
   void start();
@@ -23,6 +27,11 @@ class WorkerSlot {
 
   /// kNever unless it is pausing.
   TimePoint restart_at() const { return restart_at_; }
+
+  /// Whether what its last process had started is still there. That could hold on to a port or a device, or
+  /// be the real worker under a script, so a restart waits for it.
+  bool has_remains() const { return stopper_.is_stopping(last_pid_); }
+
   bool is_retired() const { return !worker_ && restart_at_ == kNever; }
 
   /// Takes note that its process has been reaped, and retires. Returns whether that was a new failure.
@@ -58,13 +67,15 @@ class WorkerSlot {
  private:
   bool is_late() const { return placement_.is_late || restarts_ > 0; }
   std::string title() const;
-  std::map<std::string, std::string> variables() const;
+  Variables variables() const;
 
   const Job& job_;
   const Placement placement_;
   const int local_rank_;
   OutputRelay& output_;
+  Stopper& stopper_;
   std::unique_ptr<ElasticWorker> worker_;
+  pid_t last_pid_ = -1;
   TimePoint started_at_{};
   TimePoint restart_at_ = kNever;
   int restarts_ = 0;

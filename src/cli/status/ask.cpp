@@ -99,7 +99,7 @@ void ask_workers(JobView& job, const Access& access) {
   for (WorkerView& worker : job.workers) {
     if (worker.condition != WorkerView::Condition::silent) continue;
     try {
-      targets.push_back({&worker, resolve({worker.info.ip, worker.info.port})});
+      targets.push_back({&worker, addresses_of(worker.info, worker.other_ips)});
     } catch (const Error& error) {
       worker.problem = error.what();
     }

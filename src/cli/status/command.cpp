@@ -24,7 +24,7 @@ class JobInspector {
       worker_ = parse_endpoint({"--worker", arguments.worker});
     }
     access_.timeout = Setting{"--timeout", arguments.timeout}.as_duration();
-    access_.token = find_token(master_, access_.timeout);
+    access_.credentials = find_credentials(master_, access_.timeout);
   }
 
   /// Returns nothing once the job has ended.

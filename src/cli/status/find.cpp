@@ -88,7 +88,11 @@ std::optional<std::string> choose_run(const Store::Keys& keys, const Setting& ur
 }
 
 WorkerView view_of(const Member& member) {
-  return {member.info, member.host_name, member.pid, WorkerView::Condition::silent};
+  return {.info = member.info,
+          .host = member.host_name,
+          .pid = member.pid,
+          .condition = WorkerView::Condition::silent,
+          .other_ips = member.other_ips};
 }
 
 // Brings a list of the founders up to date with the job's log.
@@ -110,7 +114,8 @@ void apply_view(JobView& job, const View& view) {
       worker = {.info = info,
                 .host = hosts[info.ip],
                 .condition = WorkerView::Condition::silent,
-                .incarnation = view.incarnation(rank)};
+                .incarnation = view.incarnation(rank),
+                .other_ips = view.roster->other_ips(rank)};
     }
   }
   for (const Loss& loss : view.losses) {
@@ -124,7 +129,7 @@ void apply_view(JobView& job, const View& view) {
 
 JobView find_in_store(const Setting& url, const Access& access) {
   const std::shared_ptr<Store> store =
-      open_store_as_observer(without_run_id(url), access.timeout, access.token);
+      open_store_as_observer(without_run_id(url), access.timeout, access.credentials);
   store->set_timeout(access.timeout);
   const Store::Keys keys = without_ended_jobs(*store, store->list_keys());
   const std::optional<std::string> prefix = choose_run(keys, url);

@@ -29,7 +29,8 @@ struct WorkerView {
   std::string problem{};
   bool has_arrived = false;  ///< The store shows it at the current barrier.
   Stats stats{};
-  int incarnation = 0;  ///< -1 if unknown.
+  int incarnation = 0;      ///< -1 if unknown.
+  std::string other_ips{};  ///< As in Member.
 
   bool answers() const { return condition == Condition::answers; }
   bool is_unused() const { return condition == Condition::unused; }

@@ -32,11 +32,13 @@ int flush_output() {
 
 int store_serve_command(const StoreArguments& arguments) {
   const Endpoint endpoint = parse_endpoint({"--listen", arguments.listen});
+  const Credentials credentials = Credentials::or_variables();
   raise_descriptor_limit();
   const sigset_t stop_signals = block_signals({SIGINT, SIGTERM});
   const TcpStore store({.endpoint = endpoint.to_string(),
                         .is_master = true,
-                        .token = read_variable("ROLLCALL_TOKEN").value_or(Setting{}).value});
+                        .token = credentials.token,
+                        .tls = credentials.tls});
   std::cout << "listening on " << store.endpoint() << std::endl;
   int number = 0;
   ::sigwait(&stop_signals, &number);

@@ -77,16 +77,17 @@ Config::Config(const Options& options)
                             .run_id = options.run_id,
                             .silence_timeout = peer_timeout,
                             .store = options.store,
-                            .elastic = options.elastic})),
+                            .elastic = options.elastic,
+                            .tls = options.tls})),
       store_was_given(options.store != nullptr),
       name(choose_name(options, plan.rank)),
-      connections{.token = plan.token,
+      connections{.credentials = plan.credentials,
                   .peer_timeout = peer_timeout,
                   .transport = choose_transport(options),
                   .handshake = HandshakeLimits::from_environment()} {
   auto listen = choose("worker_endpoint", options.worker_endpoint, "ROLLCALL_WORKER_ENDPOINT");
   if (!listen) listen = read_variable("PADDLE_WORKER_ENDPOINT");
-  if (listen) worker_endpoint = parse_endpoint(*listen);
+  if (listen) worker_endpoint = parse_endpoint_range(*listen);
   if (const auto setting = choose("advertised_endpoint", options.advertised_endpoint, "ROLLCALL_ADVERTISE")) {
     advertised_endpoint = parse_endpoint(*setting);
   }

@@ -23,7 +23,7 @@ struct Config {
   RendezvousPlan plan;
   bool store_was_given;
   std::string name;  ///< Empty for a latecomer that has neither a name nor a rank.
-  std::optional<Endpoint> worker_endpoint;
+  std::optional<EndpointRange> worker_endpoint;
   std::optional<Endpoint> advertised_endpoint;
   ConnectionSettings connections;
   PoolLimits threads;

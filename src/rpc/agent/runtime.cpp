@@ -98,7 +98,7 @@ void Runtime::find_the_others() {
     tell_launcher(WorkerStage::joining);
     try {
       return control_->run_request(
-          event::JoinRequested{deadline, store_.hosts_store, store_.master_hosts_store},
+          event::JoinRequested{deadline, store_.hosts_store, store_.master_hosts_store, store_.advice},
           {"join", "for the other workers to join"});
     } catch (const Error& error) {
       const bool may_come_back = !config_.store_was_given && !store_.hosts_store && Clock::now() < deadline;
@@ -111,28 +111,32 @@ void Runtime::find_the_others() {
   }
 }
 
-WorkerInfo Runtime::choose_address(int listener) const {
+Member Runtime::describe_self(int listener) const {
   const Address bound = local_address(listener);
   Endpoint advertised = bound.endpoint();
-  if (!config_.worker_endpoint || bound.is_wildcard()) advertised.host = store_.advertised_host;
+  std::string other_ips;
   if (const auto& given = config_.advertised_endpoint) {
     advertised = {given->host, given->port != 0 ? given->port : advertised.port};
+  } else if (!config_.worker_endpoint || bound.is_wildcard()) {
+    advertised.host = store_.advertised_host;
+    other_ips = store_.other_hosts;
   }
-  return {config_.name, config_.plan.rank, advertised.host, advertised.port};
+  Member self = describe_this_process({config_.name, config_.plan.rank, advertised.host, advertised.port},
+                                      config_.plan.world_size, config_.plan.credentials);
+  self.other_ips = std::move(other_ips);
+  self.is_elastic = config_.plan.is_elastic;
+  return self;
 }
 
 void Runtime::open_control_plane() {
-  Fd listener = listen_on(config_.worker_endpoint.value_or(Endpoint{store_.listen_host, 0}));
-  warn_if_unprotected(listener.get(), config_.plan.token);
-  const WorkerInfo self = choose_address(listener.get());
-  reporter_.set_self(self);
-  MembershipSettings membership{
-      .self = describe_this_process(self, config_.plan.world_size, config_.plan.token),
-      .peer_timeout = config_.peer_timeout,
-      .join_timeout = config_.plan.join_timeout,
-      .first_warning = pool_->waits().first_warning(),
-      .value_bytes = store_.store->limits().value_bytes};
-  membership.self.is_elastic = config_.plan.is_elastic;
+  Fd listener = listen_on(config_.worker_endpoint.value_or(EndpointRange{store_.listen_host, {}}));
+  warn_if_unprotected(listener.get(), config_.plan.credentials.token);
+  MembershipSettings membership{.self = describe_self(listener.get()),
+                                .peer_timeout = config_.peer_timeout,
+                                .join_timeout = config_.plan.join_timeout,
+                                .first_warning = pool_->waits().first_warning(),
+                                .value_bytes = store_.store->limits().value_bytes};
+  reporter_.set_self(membership.self.info);
   membership.rejoin_timeout = config_.rejoin_timeout;
   nonce_ = membership.self.nonce;
   control_.emplace(config_.connections, std::move(membership), std::move(listener), *dispatcher_,

@@ -91,7 +91,7 @@ class Runtime final : public LocalWorker {
   class RequestTurn;
 
   void find_the_others();
-  WorkerInfo choose_address(int listener) const;
+  Member describe_self(int listener) const;
   void open_control_plane();
   void pass_first_barrier();
   void request(event::Requested request);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rendezvous/report.h"
 #include "rpc/control/server.h"
 #include "rpc/control/timings.h"
 #include "rpc/transports/link_opener.h"
@@ -29,7 +30,7 @@ class Control::Plane {
                      [this](bool urgently) { close_idle(urgently); }),
         dialer_{loop_,
                 descriptors_,
-                settings_.token,
+                settings_.credentials,
                 settings_.unreachable_timeout(),
                 machine.self.is_elastic ? kApplicant : ProcessId{machine.self.info.rank, 0},
                 machine.self.is_elastic ? machine.self.nonce : 0},
@@ -116,7 +117,7 @@ class Control::Plane {
 Control::Control(ConnectionSettings connections, MembershipSettings membership, Fd listener,
                  Dispatcher& dispatcher, Callbacks callbacks)
     : pool_(dispatcher.pool()),
-      loop_(std::make_shared<Loop>("rollcall-ctrl", pool_.disposer())),
+      loop_(std::make_shared<Loop>(kControlThreadName, pool_.disposer())),
       blocking_(std::make_shared<BlockingEffects>([this](Event event) { post(std::move(event)); })) {
   loop_->run([&] {
     auto plane = kj::heap<Plane>(*this, std::move(connections), std::move(membership), std::move(listener),

@@ -59,7 +59,8 @@ const std::string& ControlServer::local_socket_name() {
 
 kj::Promise<void> ControlServer::serve(kj::Own<AsyncSocket> socket, bool is_local) {
   const Duration limit = context_.settings.handshake.time;
-  auto first_byte = context_.loop->within(limit, "a handshake", socket->peek());
+  auto first_byte =
+      context_.loop->within(limit, "a handshake", socket->await_client(context_.settings.credentials));
   return first_byte.then(
       [this, socket = kj::mv(socket), is_local, deadline = deadline_after(limit)](char first) mutable {
         if (first == kHandshakeMagic[0] || is_local) {
@@ -90,7 +91,8 @@ void ControlServer::admit(const Greeting& greeting, bool is_local) const {
 kj::Promise<void> ControlServer::serve_worker(kj::Own<AsyncSocket> socket, bool is_local,
                                               Duration time_left) {
   auto handshake = kj::heap(Handshake::server(
-      context_.settings.token, [this, is_local](const Greeting& greeting) { admit(greeting, is_local); },
+      context_.settings.credentials,
+      [this, is_local](const Greeting& greeting) { admit(greeting, is_local); },
       context_.settings.handshake.bytes));
   auto shaken = context_.loop->within(time_left, "a handshake", socket->shake_hands(*handshake));
   return shaken.then([this, socket = kj::mv(socket), handshake = kj::mv(handshake), is_local]() mutable {
@@ -112,7 +114,7 @@ kj::Promise<void> ControlServer::serve_rpc(kj::Own<AsyncSocket> socket, ProcessI
                                            Duration time_left) {
   auto served = kj::heap<Served>(*this);
   served->client->process = process;
-  served->client->has_proved_token = process.rank >= 0 || context_.settings.token.empty();
+  served->client->has_proved_token = process.rank >= 0 || context_.settings.credentials.token.empty();
   std::optional<RpcConnection::PreAuthLimit> limit;
   if (process.rank < 0) {
     limit = {context_.settings.handshake.bytes,

@@ -9,7 +9,6 @@
 #include "base/settings.h"
 #include "base/system.h"
 #include "base/text.h"
-#include "net/handshake.h"
 
 namespace rollcall::detail {
 namespace {
@@ -26,11 +25,13 @@ std::string this_host_id() {
 
 }  // namespace
 
-Member describe_this_process(WorkerInfo info, int world_size, const std::string& token) {
+Member describe_this_process(WorkerInfo info, int world_size, const Credentials& credentials) {
   Member member{std::move(info), world_size, this_host_id(), host_name(), ::getpid()};
   std::memcpy(&member.nonce, random_bytes(sizeof member.nonce).data(), sizeof member.nonce);
-  if (!token.empty())
-    std::memcpy(&member.token_tag, token_proof(token, "tag", "").data(), sizeof member.token_tag);
+  if (!credentials.token.empty()) {
+    const std::string tag = token_proof(credentials.token, "tag", credentials.tls ? "tls" : "");
+    std::memcpy(&member.token_tag, tag.data(), sizeof member.token_tag);
+  }
   return member;
 }
 

@@ -24,7 +24,7 @@ class WorkerService final : public wire::Worker::Server {
   kj::Promise<void> hello(HelloContext context) override {
     const auto params = context.getParams();
     auto results = context.getResults();
-    const std::string& token = worker_.settings.token;
+    const std::string& token = worker_.settings.credentials.token;
     if (!client_->has_proved_token) {
       if (!params.hasProof()) {
         results.setChallenge(as_data(challenge_ = random_bytes(kNonceSize)));

@@ -11,7 +11,7 @@ enum class TransportChoice { automatic, shm, tcp, capnp };
 
 /// How a worker makes and accepts connections.
 struct ConnectionSettings {
-  std::string token;
+  Credentials credentials;
   Duration peer_timeout{};
   TransportChoice transport = TransportChoice::automatic;
   SingleCopy single_copy = SingleCopy::when_faster;

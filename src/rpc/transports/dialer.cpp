@@ -3,6 +3,7 @@
 #include <future>
 
 #include "base/text.h"
+#include "rendezvous/interfaces.h"
 
 namespace rollcall::detail {
 namespace {
@@ -35,13 +36,14 @@ kj::Promise<std::vector<Address>> resolve_aside(Loop& loop, const Endpoint& endp
       });
 }
 
-Dialer::Dialled dial_first_of(const Dialer& dialer, std::vector<Address> addresses, const PingTarget& target,
-                              Purpose purpose) {
-  auto first = dialer.dial(addresses.front(), target, purpose);
-  addresses.erase(addresses.begin());
-  if (addresses.empty()) return first;
-  return first.catch_([dialer, rest = std::move(addresses), target, purpose](kj::Exception&&) {
-    return dial_first_of(dialer, rest, target, purpose);
+DialledSocket dial_host(const Dialer& dialer, const std::string& host, const PingTarget& target,
+                        Purpose purpose) {
+  const Endpoint endpoint{host, target.worker.port};
+  if (const std::optional<Address> address = numeric_address(endpoint))
+    return dialer.dial(*address, target, purpose);
+  return resolve_aside(dialer.loop, endpoint).then([=](const std::vector<Address>& found) {
+    return first_to_connect(dialer.loop, found.size(),
+                            [=](std::size_t index) { return dialer.dial(found[index], target, purpose); });
   });
 }
 
@@ -52,27 +54,34 @@ std::string job_name(const std::string& generation, int rank, std::uint64_t nonc
 }
 
 Dialer::Dialled Dialer::dial(const PingTarget& target, Purpose purpose) const {
-  const Endpoint endpoint{target.worker.ip, target.worker.port};
-  if (const std::optional<Address> address = numeric_address(endpoint))
-    return dial(*address, target, purpose);
   return catch_errors([&] {
-    return resolve_aside(loop, endpoint).then([dialer = *this, target, purpose](std::vector<Address> found) {
-      return dial_first_of(dialer, std::move(found), target, purpose);
+    if (target.other_ips.empty()) return dial_host(*this, target.worker.ip, target, purpose);
+    const std::string key = concat(target.worker.port, ',', target.worker.ip, ',', target.other_ips);
+    if (const auto chosen = chosen_hosts->find(key); chosen != chosen_hosts->end())
+      return dial_host(*this, chosen->second, target, purpose);
+
+    const std::vector<std::string> hosts = hosts_to_try(list_hosts(target.worker.ip, target.other_ips));
+    return first_to_connect(loop, hosts.size(), [=, self = *this](std::size_t index) {
+      return dial_host(self, hosts[index], target, purpose)
+          .then([chosen = self.chosen_hosts, key, host = hosts[index]](kj::Own<AsyncSocket> socket) {
+            chosen->emplace(key, host);
+            return socket;
+          });
     });
   });
 }
 
 Dialer::Dialled Dialer::dial(const Address& address, const PingTarget& target, Purpose purpose) const {
+  const Greeting greeting{purpose, job_name(target.generation, target.worker.rank, target.nonce), self.rank,
+                          self.incarnation};
   return catch_errors([&] {
-    const std::string job = job_name(target.generation, target.worker.rank, target.nonce);
-    auto handshake = kj::heap(Handshake::client(token, {purpose, job, self.rank, self.incarnation}));
     return descriptors.await_room()
         .then([&loop = loop, address] { return AsyncSocket::connect(loop, address); })
-        .then([handshake = kj::mv(handshake),
-               timeout = unreachable_timeout](kj::Own<AsyncSocket> socket) mutable {
+        .then([greeting, credentials = credentials,
+               timeout = unreachable_timeout](kj::Own<AsyncSocket> socket) {
           socket->break_when_unreachable(timeout);
-          auto shaken = socket->shake_hands(*handshake).attach(kj::mv(handshake));
-          return shaken.then([socket = kj::mv(socket)]() mutable { return kj::mv(socket); });
+          auto greeted = socket->greet(credentials, greeting);
+          return greeted.then([socket = kj::mv(socket)]() mutable { return kj::mv(socket); });
         });
   });
 }

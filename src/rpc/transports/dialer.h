@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
+#include <memory>
 #include <string>
 
 #include "membership/events.h"
-#include "net/async_socket.h"
+#include "net/connect_race.h"
 #include "rpc/transports/descriptor_keeper.h"
 
 namespace rollcall::detail {
@@ -15,19 +17,24 @@ std::string job_name(const std::string& generation, int rank, std::uint64_t nonc
 /// Opens this worker's connections to others, handshake included. For the loop's thread. It sets no time
 /// limit.
 struct Dialer {
-  using Dialled = kj::Promise<kj::Own<AsyncSocket>>;
+  using Dialled = DialledSocket;
 
-  /// A host name is looked up on another thread.
+  /// Takes whichever of the target's addresses passes the handshake first, and from then on only that one. A
+  /// host name is looked up on another thread.
   Dialled dial(const PingTarget& target, Purpose purpose) const;
   Dialled dial(const Address& address, const PingTarget& target, Purpose purpose) const;
 
   Loop& loop;
   DescriptorKeeper& descriptors;
-  std::string token;
+  Credentials credentials;
   Duration unreachable_timeout;
   ProcessId self;
   std::uint64_t nonce;       ///< 0 unless this process is elastic.
   std::string generation{};  ///< The one that this worker's port answers to.
+
+  /// For each worker that offers several addresses, the one that has worked. Copies share it.
+  std::shared_ptr<std::map<std::string, std::string>> chosen_hosts =
+      std::make_shared<std::map<std::string, std::string>>();
 };
 
 }  // namespace rollcall::detail

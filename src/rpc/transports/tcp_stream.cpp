@@ -44,7 +44,10 @@ class TcpStream final : public ByteStream {
     return connection_.send(std::span(vectors).first(count));
   }
 
-  short prepare_to_sleep(bool wants_room) override { return wants_room ? POLLIN | POLLOUT : POLLIN; }
+  short prepare_to_sleep(bool wants_room) override {
+    if (connection_.holds_input()) return 0;
+    return wants_room ? POLLIN | POLLOUT : POLLIN;
+  }
   int descriptor() const override { return connection_.fd(); }
   void shut_down() override { connection_.shut_down(); }
   std::size_t piece_size() const override { return std::size_t{256} << 10; }

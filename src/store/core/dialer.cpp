@@ -99,6 +99,11 @@ void StoreDialer::await_answer(int fd, short events) {
                       silent_at < deadline_ ? ErrorCode::unavailable : ErrorCode::timeout);
 }
 
+void StoreDialer::start_tls(net::Connection& connection, std::string_view token) {
+  connection.start_tls(TlsSession::Role::client, token);
+  while (const short awaited = connection.negotiate()) await_answer(connection.fd(), awaited);
+}
+
 void StoreDialer::send(net::Connection& connection, std::string_view bytes) {
   while (!bytes.empty()) {
     const std::size_t sent = connection.send(bytes.data(), bytes.size());

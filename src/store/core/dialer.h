@@ -52,7 +52,8 @@ class StoreDialer {
   /// redial_store() does.
   DialedStore connect(const Greet& greet);
 
-  /// For `greet`. Both block, and give up on a server that says nothing.
+  /// For `greet`. These block, and give up on a server that says nothing.
+  void start_tls(net::Connection& connection, std::string_view token);
   void send(net::Connection& connection, std::string_view bytes);
   std::string receive(net::Connection& connection, std::size_t most);
 

@@ -71,8 +71,8 @@ inline constexpr std::chrono::milliseconds kProxyRefusalTime{500};
 /// SYN.
 inline constexpr std::chrono::milliseconds kProxyConnectTimeout{1500};
 
-/// How long an etcd member gets for a request, at first and at most. One that has passed a write on to a dead
-/// leader takes 7 s to say so, and a new leader is there sooner.
+/// For how long a request to an etcd member may make no progress, at first and at most. One that has passed a
+/// write on to a dead leader takes 7 s to say so, and a new leader is there sooner.
 inline constexpr Duration kFirstEtcdAttempt{2};
 inline constexpr Duration kLongestEtcdAttempt{8};
 

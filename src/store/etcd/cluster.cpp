@@ -24,6 +24,8 @@ enum GrpcCode {
   kGrpcUnauthenticated = 16,
 };
 
+constexpr const char* kNeedsTls = " speaks TLS; add ?ca_file=PATH or ?tls=true to the URL, or use https";
+
 bool says(const EtcdAnswer& answer, std::string_view words) {
   return answer.error.find(words) != std::string::npos;
 }
@@ -32,7 +34,14 @@ bool is_transient(const EtcdAnswer& answer) {
   const int code = answer.error_code;
   return code == kGrpcCancelled || code == kGrpcUnknown || code == kGrpcDeadlineExceeded ||
          code == kGrpcInternal || code == kGrpcUnavailable ||
-         (code == kGrpcResourceExhausted && says(answer, "too many requests"));
+         (code == kGrpcResourceExhausted && says(answer, "too many requests")) ||
+         says(answer, "not supported for learner");  // Its code depends on etcd's version.
+}
+
+// A request without a token, or with one that has expired or predates a change of roles.
+bool needs_login(const EtcdAnswer& answer) {
+  return says(answer, "user name is empty") || says(answer, "invalid auth token") ||
+         says(answer, "revision of auth store is old");
 }
 
 std::vector<std::string> member_urls(const EtcdStoreOptions& options) {
@@ -41,6 +50,10 @@ std::vector<std::string> member_urls(const EtcdStoreOptions& options) {
   const bool has_tls_file = !(options.ca_file + options.cert_file + options.key_file).empty();
   std::vector<std::string> urls;
   for (const std::string& given : options.endpoints) {
+    if (given.find('@') != std::string::npos) {
+      throw Error(ErrorCode::invalid_argument,
+                  "an etcd endpoint must not hold a user or password; give them in their own options");
+    }
     std::string_view address = trim(given);
     std::string scheme = has_tls_file ? "https" : "http";
     if (const std::size_t end = address.find("://"); end != std::string_view::npos) {
@@ -79,83 +92,142 @@ void EtcdCluster::connect() {
   Retry retry("etcd", deadline, failed_.get_token(), "store");
   const std::string probe = EtcdTransaction{.then = {etcd_read(options_.prefix + '/', false)}}.to_json();
   std::unique_ptr<HttpClient> client = borrow();
-  std::string problem;
-  Duration allowed = kFirstEtcdAttempt;
-  for (;; allowed = std::min(2 * allowed, kLongestEtcdAttempt)) {
-    const TimePoint limit = std::min(deadline_after(allowed), std::max(deadline, start + kStoreGracePeriod));
-    if (const std::optional<EtcdAnswer> answer = attempt(*client, "/v3/kv/txn", probe, limit, {}, problem)) {
+  Try turn{*client, kFirstEtcdAttempt, {std::max(deadline, start + kStoreGracePeriod)}};
+  for (std::size_t tries = 1;; ++tries) {
+    const std::string& url = urls_[member_];
+    if (const std::optional<EtcdAnswer> answer = attempt(turn, "/v3/kv/txn", probe)) {
       if (answer->error_code != 0) throw refusal(*answer);
       break;
     }
+    if (client->has_ended() && client->was_hung_up_on()) check_scheme(url, turn.bounds.deadline);
     if (Clock::now() >= deadline) {
-      throw Error(ErrorCode::timeout,
-                  concat("timed out after ", options_.connect_timeout, " trying to reach etcd: ", problem));
+      throw Error(ErrorCode::timeout, concat("timed out after ", options_.connect_timeout,
+                                             " trying to reach etcd: ", turn.problem));
     }
-    retry.back_off(problem);
+    if (tries % urls_.size() == 0) turn.patience = std::min(2 * turn.patience, kLongestEtcdAttempt);
+    retry.back_off(turn.problem);
   }
   local_ip_ = client->local_ip();
   clients_.put(std::move(client));
+}
+
+// A member that hangs up may be starting, or may want https where it was given http, or the reverse. Only the
+// other scheme's working tells them apart.
+void EtcdCluster::check_scheme(const std::string& url, TimePoint deadline) {
+  const bool uses_tls = url.starts_with("https");
+  HttpClient client(options_);
+  client.post(concat(uses_tls ? "http" : "https", url.substr(url.find("://")), "/version"), "");
+  try {
+    pump(client, std::min(deadline, deadline_after(kFirstEtcdAttempt)), {}, [] { return true; });
+    // A server with TLS may answer plain HTTP with a 400.
+    if (!client.has_ended() || !client.problem().empty() || client.status() == 400) return;
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::cancelled) throw;
+    if (error.code() != ErrorCode::unauthenticated) return;
+  }
+  throw Error(
+      ErrorCode::unauthenticated,
+      concat("etcd at ", url,
+             uses_tls ? " does not speak TLS; leave out tls, ca_file, cert_file and key_file" : kNeedsTls));
 }
 
 EtcdCluster::Reply EtcdCluster::call(std::string_view path, const std::string& body, const EtcdBounds& bounds,
                                      int tolerated) {
   std::unique_ptr<HttpClient> client = borrow();
   SilenceMeter silence(options_.silence_timeout);
-  std::string problem;
   Duration allowed = kFirstEtcdAttempt;
   std::optional<Retry> retry;  // Made at the first failure.
   for (bool repeated = false;; repeated = true) {
-    const TimePoint limit = silence.start_sleep(std::min(bounds.deadline, deadline_after(allowed)));
-    if (std::optional<EtcdAnswer> answer = attempt(*client, path, body, limit, bounds.stop, problem)) {
+    Try turn{*client, timeout_until(silence.start_sleep(deadline_after(allowed))), bounds};
+    if (std::optional<EtcdAnswer> answer = attempt(turn, path, body)) {
       repeated = repeated || client->has_connected();
       clients_.put(std::move(client));
       if (answer->error_code != 0 && answer->error_code != tolerated) throw refusal(*answer);
       return {std::move(*answer), repeated};
     }
-    log_info("trying etcd again: ", problem);
+    log_info("trying etcd again: ", turn.problem);
     if (!client->has_ended()) allowed = std::min(2 * allowed, kLongestEtcdAttempt);
     if (!retry) retry.emplace("etcd", bounds.deadline, bounds.stop, "store");
-    retry->back_off(problem);
+    retry->back_off(turn.problem);
     check_running(bounds.stop);
     silence.end_sleep();
-    if (Clock::now() >= bounds.deadline) throw Error(ErrorCode::timeout, problem);
+    if (Clock::now() >= bounds.deadline) throw Error(ErrorCode::timeout, turn.problem);
     if (silence.has_expired()) {
       throw SilentStoreError(store_lost(
-          name_, concat("no member has served a request for ", silence.limit(), "; last, ", problem)));
+          name_, concat("no member has served a request for ", silence.limit(), "; last, ", turn.problem)));
     }
   }
 }
 
-// Tries the member in use. If that gives no final answer, says why in `problem` and moves on to the next
+// Tries the member in use, and logs in if that asks for it. Without a final answer, it moves on to the next
 // member.
-std::optional<EtcdAnswer> EtcdCluster::attempt(HttpClient& client, std::string_view path,
-                                               const std::string& body, TimePoint deadline,
-                                               const std::stop_token& stop, std::string& problem) {
+std::optional<EtcdAnswer> EtcdCluster::attempt(Try& turn, std::string_view path, const std::string& body) {
   std::size_t member = member_;
   const std::string& url = urls_[member];
-  client.post(concat(url, path), body);
-  pump(client, deadline, stop, [] { return true; });
-  if (!client.has_ended()) {
-    problem = concat(url, " does not answer");
-  } else if (!client.problem().empty()) {
-    problem = concat(url, ": ", client.problem());
-  } else if (std::optional<EtcdAnswer> answer = parse_etcd_answer(client.received())) {
-    if (!is_transient(*answer)) return answer;
-    problem = concat(url, ": ", escape(answer->error));
-  } else {
-    problem = concat("the program at ", url, " is not etcd's v3 gateway: it answered ", client.status(), ' ',
-                     quote(trim(client.received())));
-    // A load balancer says 5xx while its members are away.
-    if (client.status() < 500) throw Error(ErrorCode::unavailable, problem);
+  std::optional<EtcdAnswer> answer = ask(turn, concat(url, path), body, token());
+  // etcd has carried out nothing of a request that it refuses for its token.
+  for (int logins = 0; answer && needs_login(*answer) && !options_.user.empty() && logins < 3; ++logins) {
+    answer = ask(turn, url + "/v3/auth/authenticate", etcd_login(options_.user, options_.password), "");
+    if (answer && says(*answer, "authentication is not enabled")) answer = EtcdAnswer();
+    if (!answer || answer->error_code != 0) break;
+    const std::string fresh = answer->token;
+    {
+      const MutexLock lock(mutex_);
+      token_ = fresh;
+    }
+    answer = ask(turn, concat(url, path), body, fresh);
   }
-  member_.compare_exchange_strong(member, (member + 1) % urls_.size());
+  if (!answer) member_.compare_exchange_strong(member, (member + 1) % urls_.size());
+  return answer;
+}
+
+std::optional<EtcdAnswer> EtcdCluster::ask(Try& turn, const std::string& url, const std::string& body,
+                                           const std::string& token) {
+  HttpClient& client = turn.client;
+  client.post(url, body, token);
+  // The request's headers and a short body are acknowledged at once even by a frozen member's host.
+  constexpr std::int64_t kShortRequest = 4096;
+  for (std::int64_t moved = kShortRequest;; moved = client.progress()) {
+    pump(client, std::min(turn.bounds.deadline, deadline_after(turn.patience)), turn.bounds.stop,
+         [] { return true; });
+    if (client.has_ended() || client.progress() <= moved || Clock::now() >= turn.bounds.deadline) break;
+  }
+
+  const std::string member = url.substr(0, url.find("/v3/"));
+  const std::string_view reply = trim(client.received());
+  if (!client.has_ended()) {
+    turn.problem = concat(member, " does not answer");
+  } else if (!client.problem().empty()) {
+    turn.problem = concat(member, ": ", client.problem());
+  } else if (std::optional<EtcdAnswer> answer = parse_etcd_answer(reply)) {
+    if (!is_transient(*answer) || needs_login(*answer)) return answer;
+    turn.problem = concat(member, ": ", escape(answer->error));
+  } else if (reply.starts_with("CommonName of client")) {
+    throw Error(ErrorCode::unauthenticated,
+                concat("etcd at ", member,
+                       " has authentication on, and its gateway then refuses a client certificate "
+                       "that has a common name; use one without, and log in with ROLLCALL_ETCD_USER and "
+                       "ROLLCALL_ETCD_PASSWORD"));
+  } else if (reply.starts_with("Client sent an HTTP request to an HTTPS server")) {
+    throw Error(ErrorCode::unauthenticated, concat("etcd at ", member, kNeedsTls));
+  } else {
+    turn.problem = concat("the program at ", member, " is not etcd's v3 gateway: it answered ",
+                          client.status(), ' ', quote(reply));
+    // A load balancer says 5xx while its members are away.
+    if (client.status() < 500) throw Error(ErrorCode::unavailable, turn.problem);
+  }
   return std::nullopt;
+}
+
+std::string EtcdCluster::token() {
+  const MutexLock lock(mutex_);
+  return token_;
 }
 
 bool EtcdCluster::clean_up(const EtcdTransaction& transaction, TimePoint deadline) {
   std::unique_ptr<HttpClient> client = borrow();
   for (std::size_t i = 0; i < urls_.size(); ++i) {
-    client->post(urls_[(member_ + i) % urls_.size()] + "/v3/kv/txn", transaction.to_json());
+    client->post(urls_[(member_ + i) % urls_.size()] + "/v3/kv/txn", transaction.to_json(), token());
     while (!client->has_ended() && Clock::now() < deadline) client->advance(deadline);
     if (parse_etcd_answer(client->received()).value_or(EtcdAnswer()).succeeded) return true;
   }
@@ -167,7 +239,8 @@ void EtcdCluster::watch(std::string_view first, std::string_view last, const Etc
   HttpClient client(options_);  // Only closing its connection ends a watch, so there is nothing to reuse.
   client.post(urls_[member_] + "/v3/watch",
               concat(R"({"create_request":{"filters":["NODELETE"],"key":)", etcd_bytes(first),
-                     R"(,"range_end":)", etcd_bytes(concat(last, '\0')), "}}"));
+                     R"(,"range_end":)", etcd_bytes(concat(last, '\0')), "}}"),
+              token());
   bool broken = false;
   pump(client, std::min(bounds.deadline, deadline_after(kLongestEtcdWatch)), bounds.stop, [&] {
     std::string& stream = client.received();
@@ -212,13 +285,19 @@ void EtcdCluster::check_running(const std::stop_token& stop) {
 
 Error EtcdCluster::refusal(const EtcdAnswer& answer) const {
   ErrorCode code = ErrorCode::unavailable;
+  std::string advice;
   if (says(answer, "too large") || says(answer, "larger than max")) code = ErrorCode::too_large;
   if (answer.error_code == kGrpcPermissionDenied || answer.error_code == kGrpcUnauthenticated ||
-      says(answer, "user name is empty")) {
+      needs_login(answer) || says(answer, "authentication failed")) {
     code = ErrorCode::unauthenticated;
+    advice = options_.user.empty() ? "; set ROLLCALL_ETCD_USER and ROLLCALL_ETCD_PASSWORD"
+                                   : concat("; the user is ", quote(options_.user),
+                                            ", who must be allowed to read and write the keys under ",
+                                            quote(options_.prefix + '/'));
   }
-  return {code, concat("etcd at ", name_, " refused a request: ", escape(answer.error),
-                       answer.error_code == kGrpcNotFound ? "; the job's keys have expired" : "")};
+  if (says(answer, "database space exceeded")) advice = "; start etcd with --auto-compaction-retention=1h";
+  if (answer.error_code == kGrpcNotFound) advice = "; the job's keys have expired";
+  return {code, concat("etcd at ", name_, " refused a request: ", escape(answer.error), advice)};
 }
 
 std::unique_ptr<HttpClient> EtcdCluster::borrow() {

@@ -56,8 +56,19 @@ class EtcdCluster {
 
  private:
   void connect();
-  std::optional<EtcdAnswer> attempt(HttpClient& client, std::string_view path, const std::string& body,
-                                    TimePoint deadline, const std::stop_token& stop, std::string& problem);
+  /// One try of a request at one member.
+  struct Try {
+    HttpClient& client;
+    Duration patience;  ///< For how long no byte may move.
+    EtcdBounds bounds;
+    std::string problem{};  ///< Why there was no final answer.
+  };
+
+  std::optional<EtcdAnswer> attempt(Try& turn, std::string_view path, const std::string& body);
+  std::optional<EtcdAnswer> ask(Try& turn, const std::string& url, const std::string& body,
+                                const std::string& token);
+  void check_scheme(const std::string& url, TimePoint deadline);
+  std::string token();
   void pump(HttpClient& client, TimePoint deadline, const std::stop_token& stop,
             const std::function<bool()>& go_on);
   void check_running(const std::stop_token& stop);
@@ -72,6 +83,7 @@ class EtcdCluster {
   IdlePool<HttpClient> clients_;
   Mutex mutex_;
   std::optional<Error> failure_ ROLLCALL_GUARDED_BY(mutex_);
+  std::string token_ ROLLCALL_GUARDED_BY(mutex_);  // From the latest login.
   std::stop_source failed_;
   const std::stop_callback<std::function<void()>> on_stop_;
 };

@@ -2,6 +2,8 @@
 
 #include <curl/curl.h>
 #include <dlfcn.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -67,13 +69,14 @@ std::size_t keep_received(char* bytes, std::size_t, std::size_t count, void* rec
   }
 }
 
-curl_socket_t open_curl_socket(void*, curlsocktype, curl_sockaddr* address) noexcept {
+curl_socket_t open_curl_socket(void* latest, curlsocktype, curl_sockaddr* address) noexcept {
   const int fd = ::socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
   close_on_fork(fd);
-  return fd;
+  return *static_cast<int*>(latest) = fd;
 }
 
-int close_curl_socket(void*, curl_socket_t fd) noexcept {
+int close_curl_socket(void* latest, curl_socket_t fd) noexcept {
+  if (*static_cast<int*>(latest) == fd) *static_cast<int*>(latest) = -1;
   keep_on_fork(fd);
   return ::close(fd);
 }
@@ -104,17 +107,36 @@ struct HttpClient::Handles {
     return ended || received.size() > before;
   }
 
+  void set_headers(const std::string& token) {
+    if (headers != nullptr && token == token_in_headers) return;
+    curl_slist* list = nullptr;
+    // With the last header, a member that has no leader says so instead of staying silent.
+    for (const char* header : {"Content-Type: application/json", "Expect:", "Grpc-Metadata-Hasleader: true"})
+      list = curl.slist_append(list, header);
+    if (!token.empty()) list = curl.slist_append(list, concat("Authorization: ", escape(token)).c_str());
+    set(CURLOPT_HTTPHEADER, list);
+    curl.slist_free_all(std::exchange(headers, list));
+    token_in_headers = token;
+  }
+
+  bool problem_has(std::string_view words) const { return problem.find(words) != std::string::npos; }
+
   void end(CURLcode result) {
     ended = true;
+    outcome = result;
     if (result == CURLE_OK) return;
     problem = details.front() != '\0' ? details.data() : curl.easy_strerror(result);
     if (result == CURLE_SSL_CERTPROBLEM || result == CURLE_SSL_CACERT_BADFILE) {
       throw Error(ErrorCode::invalid_argument, concat("cannot use the TLS files for etcd: ", problem));
     }
     // A server's refusal of our certificate has no code of its own.
-    if (result == CURLE_PEER_FAILED_VERIFICATION || problem.find("certificate") != std::string::npos ||
-        problem.find("unknown ca") != std::string::npos) {
+    if (result == CURLE_PEER_FAILED_VERIFICATION || problem_has("certificate") || problem_has("unknown ca") ||
+        problem_has("alert handshake failure") || problem_has("alert protocol version")) {
       throw Error(ErrorCode::unauthenticated, concat("TLS with ", url, " failed: ", problem));
+    }
+    if (problem_has("wrong version number")) {
+      throw Error(ErrorCode::unavailable,
+                  concat("TLS with ", url, " failed, as the server does not speak it: ", problem));
     }
   }
 
@@ -122,6 +144,9 @@ struct HttpClient::Handles {
   CURLM* const multi = curl.multi_init();
   CURL* const easy = curl.easy_init();
   curl_slist* headers = nullptr;
+  std::string token_in_headers;
+  int socket = -1;  // The one that was opened last, while it is open.
+  CURLcode outcome = CURLE_OK;
   std::array<char, CURL_ERROR_SIZE> details{};
   std::string url;
   std::string body;
@@ -133,11 +158,9 @@ struct HttpClient::Handles {
 HttpClient::HttpClient(const EtcdStoreOptions& options) : handles_(std::make_unique<Handles>()) {
   Handles& h = *handles_;
   if (h.multi == nullptr || h.easy == nullptr) throw Error(ErrorCode::unavailable, "libcurl cannot start");
-  // With the last header, a member that has no leader says so instead of staying silent.
-  for (const char* header : {"Content-Type: application/json", "Expect:", "Grpc-Metadata-Hasleader: true"}) {
-    h.headers = h.curl.slist_append(h.headers, header);
-  }
-  h.set(CURLOPT_HTTPHEADER, h.headers);
+  // CURLOPT_QUICK_EXIT, since 7.87. Without it, giving up on a member waits for the look-up of its name.
+  constexpr auto kAbandonLookUps = static_cast<CURLoption>(CURLOPTTYPE_LONG + 322);
+  h.set(kAbandonLookUps, 1L);
   h.set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
   h.set(CURLOPT_NOSIGNAL, 1L);
   const auto keepalive = static_cast<long>(store_keepalive_interval(options.silence_timeout).count());
@@ -148,6 +171,8 @@ HttpClient::HttpClient(const EtcdStoreOptions& options) : handles_(std::make_uni
   h.set(CURLOPT_ERRORBUFFER, h.details.data());
   h.set(CURLOPT_OPENSOCKETFUNCTION, open_curl_socket);
   h.set(CURLOPT_CLOSESOCKETFUNCTION, close_curl_socket);
+  h.set(CURLOPT_OPENSOCKETDATA, &h.socket);
+  h.set(CURLOPT_CLOSESOCKETDATA, &h.socket);
   h.set(CURLOPT_WRITEFUNCTION, keep_received);
   h.set(CURLOPT_WRITEDATA, &h.received);
   if (!options.ca_file.empty()) {
@@ -160,9 +185,10 @@ HttpClient::HttpClient(const EtcdStoreOptions& options) : handles_(std::make_uni
 
 HttpClient::~HttpClient() = default;
 
-void HttpClient::post(const std::string& url, std::string body) {
+void HttpClient::post(const std::string& url, std::string body, const std::string& token) {
   Handles& h = *handles_;
   h.curl.multi_remove_handle(h.multi, h.easy);
+  h.set_headers(token);
   h.url = url;
   h.body = std::move(body);
   h.received.clear();
@@ -192,6 +218,21 @@ std::string& HttpClient::received() { return handles_->received; }
 bool HttpClient::has_ended() const { return handles_->ended; }
 
 const std::string& HttpClient::problem() const { return handles_->problem; }
+
+std::int64_t HttpClient::progress() const {
+  curl_off_t sent = 0;
+  handles_->curl.easy_getinfo(handles_->easy, CURLINFO_SIZE_UPLOAD_T, &sent);
+  int unacknowledged = 0;
+  if (handles_->socket >= 0) ::ioctl(handles_->socket, SIOCOUTQ, &unacknowledged);
+  return sent - unacknowledged + std::ssize(handles_->received);
+}
+
+bool HttpClient::was_hung_up_on() const {
+  const CURLcode outcome = handles_->outcome;
+  return outcome == CURLE_GOT_NOTHING || outcome == CURLE_RECV_ERROR ||
+         outcome == CURLE_UNSUPPORTED_PROTOCOL || outcome == CURLE_WEIRD_SERVER_REPLY ||
+         (outcome == CURLE_SSL_CONNECT_ERROR && handles_->url.starts_with("https"));
+}
 
 bool HttpClient::has_connected() const {
   long connections = 0;

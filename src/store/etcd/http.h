@@ -17,11 +17,11 @@ class HttpClient {
   explicit HttpClient(const EtcdStoreOptions& options);
   ~HttpClient();
 
-  /// Abandons the POST before, if it has not ended.
-  void post(const std::string& url, std::string body);
+  /// Abandons the POST before, if it has not ended. `token` is etcd's, and may be empty.
+  void post(const std::string& url, std::string body, const std::string& token = {});
 
   /// Sleeps until more of the reply has come, it has ended, wake() is called or the deadline passes.
-  /// Throws for a problem with certificates, which trying again would not mend.
+  /// Throws for a problem with TLS, which trying again would not mend.
   void advance(TimePoint deadline);
 
   /// From any thread.
@@ -31,6 +31,13 @@ class HttpClient {
   std::string& received();
 
   bool has_ended() const;
+
+  /// How many bytes of the request the server's host has acknowledged, plus those of the reply that have
+  /// come.
+  std::int64_t progress() const;
+
+  /// Once it has failed: whether the server took the connection and gave no HTTP reply.
+  bool was_hung_up_on() const;
 
   /// Once it has ended: why it failed, or "" if the reply is whole.
   const std::string& problem() const;

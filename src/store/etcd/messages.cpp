@@ -1,9 +1,10 @@
 #include "store/etcd/messages.h"
 
 #include <openssl/evp.h>
+#include <rollcall/error.h>
+#include <nlohmann/json.hpp>
 
 #include <charconv>
-#include <nlohmann/json.hpp>
 #include <stdexcept>
 
 #include "base/text.h"
@@ -89,7 +90,8 @@ std::optional<EtcdAnswer> parse_etcd_answer(std::string_view text) {
                       .succeeded = is_true("succeeded"),
                       .ttl = number_of(member(body, "TTL")),
                       .watch_created = is_true("created"),
-                      .watch_cancelled = is_true("canceled")};
+                      .watch_cancelled = is_true("canceled"),
+                      .token = std::string(text_of(member(body, "token")))};
     merge_part(answer, body);
     for (const Json& response : member(body, "responses")) {
       merge_part(answer, member(response, "response_range"));
@@ -112,6 +114,12 @@ std::string etcd_bytes(std::string_view bytes) {
                     reinterpret_cast<const unsigned char*>(bytes.data()), static_cast<int>(bytes.size()));
   json.back() = '"';
   return json;
+}
+
+std::string etcd_login(const std::string& user, const std::string& password) try {
+  return Json{{"name", user}, {"password", password}}.dump();
+} catch (const Json::exception&) {
+  throw Error(ErrorCode::invalid_argument, "the user and password for etcd must be UTF-8");
 }
 
 std::string etcd_prefix_members(std::string prefix) {

@@ -28,6 +28,7 @@ struct EtcdAnswer {
   std::int64_t ttl = 0;
   bool watch_created = false;
   bool watch_cancelled = false;
+  std::string token{};  ///< In the answer to a login.
 };
 
 /// Nothing if the text is not something that etcd would say.
@@ -38,6 +39,9 @@ std::string etcd_bytes(std::string_view bytes);
 
 /// The "key" and "range_end" members that cover the keys with this prefix, which must hold a slash.
 std::string etcd_prefix_members(std::string prefix);
+
+/// The body of a request to /v3/auth/authenticate. Throws invalid_argument unless both are UTF-8.
+std::string etcd_login(const std::string& user, const std::string& password);
 
 // The parts of a transaction. A revision of 0 is the latest, and a lease of 0 is none.
 std::string etcd_read(std::string_view key, bool with_value = true, std::int64_t revision = 0);

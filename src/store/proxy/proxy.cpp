@@ -153,8 +153,7 @@ class StoreProxy::Service final : public MergingService {
     auto connected =
         loop_.within(kProxyConnectTimeout, "connecting again", AsyncSocket::connect(loop_, address_));
     return connected.then([this](kj::Own<AsyncSocket> socket) {
-      auto handshake = kj::heap(Handshake::client(options_.token, {.job = options_.run_id}));
-      auto shaken = socket->shake_hands(*handshake).attach(kj::mv(handshake));
+      auto shaken = socket->greet(credentials_of(options_), {.job = options_.run_id});
       return shaken.then([socket = kj::mv(socket)]() mutable { return kj::mv(socket); });
     });
   }
@@ -223,7 +222,7 @@ struct StoreProxy::State {
   State(const std::string& name, const TcpStoreOptions& options)
       : admission(options),
         server(
-            listen_on(unix_address(name)), options.token,
+            listen_on(unix_address(name)), credentials_of(options),
             [this](const Greeting& greeting) { admission.admit(greeting); },
             [&](Loop& loop) {
               auto made = std::make_unique<Service>(loop, admission, options);

@@ -94,7 +94,8 @@ void StoreChannel::read_once(std::unique_lock<std::mutex>& lock, TimePoint deadl
   std::optional<std::string> problem;
   lock.unlock();
   try {
-    const bool ready = poll_.sleep(connection_.fd(), events, silence_.start_sleep(deadline));
+    const TimePoint wake = silence_.start_sleep(deadline);
+    const bool ready = connection_.holds_input() || poll_.sleep(connection_.fd(), events, wake);
     silence_.end_sleep();
     if (ready && receive(replies)) silence_.heard();
   } catch (const std::exception& error) {

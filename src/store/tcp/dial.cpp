@@ -7,7 +7,19 @@
 
 namespace rollcall::detail {
 
+namespace {
+
+void start_store_tls(StoreDialer& dialer, net::Connection& connection, const TcpStoreOptions& options) try {
+  dialer.start_tls(connection, options.token);
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::unauthenticated) throw;
+  throw Error(error.code(), concat("cannot use the store at ", options.endpoint, ": ", error.what()));
+}
+
+}  // namespace
+
 DialedStore dial_store(const TcpStoreOptions& options, const std::optional<Address>& redial) {
+  const Credentials credentials = credentials_of(options);
   const bool is_in_job = options.run_id && !options.is_master;
   StoreDialer dialer(
       {options.endpoint, "rollcall store", options.connect_timeout, options.silence_timeout, options.stop,
@@ -19,7 +31,8 @@ DialedStore dial_store(const TcpStoreOptions& options, const std::optional<Addre
     [[maybe_unused]] const std::array<Doorbell, 3> both_ends_and_an_eventfd;
   }
   return dialer.connect([&](net::Connection& connection) {
-    Handshake handshake = Handshake::client(options.token, {.job = options.run_id});
+    if (options.tls && !connection.is_unix()) start_store_tls(dialer, connection, options);
+    Handshake handshake = Handshake::client(credentials, {.job = options.run_id});
     for (dialer.send(connection, handshake.take_output()); handshake.wanted() > 0;
          dialer.send(connection, handshake.take_output())) {
       handshake.feed(dialer.receive(connection, handshake.wanted()));

@@ -6,6 +6,7 @@
 #include "base/fork.h"
 #include "base/text.h"
 #include "net/socket.h"
+#include "store/tcp/dial.h"
 #include "store/tcp/server.h"
 #include "store/tcp/table_service.h"
 
@@ -63,15 +64,15 @@ void JobList::admit(const Greeting& greeting) const {
 
 struct Hosting::Hosted {
   Hosted(Fd listener, const TcpStoreOptions& options)
-      : address(local_address(listener.get())), token(options.token) {
+      : address(local_address(listener.get())), credentials(credentials_of(options)) {
     jobs.add(options.run_id);
     server.emplace(
-        std::move(listener), token, [this](const Greeting& greeting) { jobs.admit(greeting); },
+        std::move(listener), credentials, [this](const Greeting& greeting) { jobs.admit(greeting); },
         [&options](Loop&) { return std::make_unique<TableService>(options.limits); });
   }
 
   const Address address;
-  const std::string token;
+  const Credentials credentials;
   int shares = 1;
   JobList jobs;
   std::optional<StoreServer> server;
@@ -96,9 +97,10 @@ Hosting::Hosting(const TcpStoreOptions& options)
     endpoint_.port = hosted_->address.endpoint().port;
     return;
   }
-  if (found->token != options.token) {
-    throw Error(ErrorCode::unauthenticated, concat("this process already hosts a store on ",
-                                                   endpoint_.to_string(), ", with another token"));
+  if (found->credentials.token != options.token || found->credentials.tls != options.tls) {
+    throw Error(ErrorCode::unauthenticated,
+                concat("this process already hosts a store on ", endpoint_.to_string(),
+                       ", with another token or TLS setting"));
   }
   hosted_ = &*found;
   hosted_->jobs.add(job_);

@@ -21,7 +21,7 @@ struct StoreServer::State {
   void flush_all();
 
   Loop& loop;
-  const std::string token;
+  const Credentials credentials;
   const Handshake::Admit admit;
   const HandshakeLimits handshake_limits;
   const std::unique_ptr<StoreService> service;
@@ -42,8 +42,9 @@ class StoreServer::Client final : public SessionOutput {
 
   // Ends only by failing.
   kj::Promise<void> serve() {
-    auto greeted = socket_->peek().then(
-        [this](char first) { return first == kC10dOpening.front() ? greet_c10d(kC10dOpening) : greet(); });
+    auto greeted = socket_->await_client(server_.credentials).then([this](char first) {
+      return first == kC10dOpening.front() ? greet_c10d(kC10dOpening) : greet();
+    });
     return server_.loop.within(server_.handshake_limits.time, "the handshake", kj::mv(greeted)).then([this] {
       return write().exclusiveJoin(read());
     });
@@ -69,7 +70,7 @@ class StoreServer::Client final : public SessionOutput {
 
   kj::Promise<void> greet() {
     auto handshake = kj::heap<Handshake>(Handshake::server(
-        server_.token, [this](const Greeting& greeting) { server_.admit_client(fd(), greeting); },
+        server_.credentials, [this](const Greeting& greeting) { server_.admit_client(fd(), greeting); },
         server_.handshake_limits.bytes));
     auto done = socket_->shake_hands(*handshake);
     return done.attach(kj::mv(handshake)).then([this] { session_ = server_.service->open(*this); });
@@ -178,7 +179,7 @@ void StoreServer::State::admit_client(int fd, const Greeting& greeting) {
 }
 
 void StoreServer::State::admit_c10d_client(int fd) {
-  if (token.empty()) return admit_client(fd, {});
+  if (credentials.token.empty()) return admit_client(fd, {});
   const std::string problem = "PyTorch's store protocol cannot prove a token, and this store has one";
   if (!std::exchange(logged_c10d_refusal, true)) log_warn("refused ", describe_peer(fd), ": ", problem);
   throw Error(ErrorCode::unauthenticated, problem);
@@ -203,14 +204,14 @@ void StoreServer::State::flush_all() {
   }
 }
 
-StoreServer::StoreServer(Fd listener, std::string token, Handshake::Admit admit,
+StoreServer::StoreServer(Fd listener, Credentials credentials, Handshake::Admit admit,
                          const MakeService& make_service)
     : loop_(std::make_unique<Loop>("rollcall-store")) {
-  warn_if_unprotected(listener.get(), token);
+  warn_if_unprotected(listener.get(), credentials.token);
   const HandshakeLimits handshake_limits = HandshakeLimits::from_environment();
   loop_->run([&] {
     std::unique_ptr<State> state(
-        new State{*loop_, std::move(token), std::move(admit), handshake_limits, make_service(*loop_)});
+        new State{*loop_, std::move(credentials), std::move(admit), handshake_limits, make_service(*loop_)});
     loop_->spawn(state->tasks.wrap(
         accept_forever(*loop_, std::move(listener),
                        [&server = *state](kj::Own<AsyncSocket> socket) { server.accept(kj::mv(socket)); })));

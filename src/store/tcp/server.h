@@ -18,7 +18,7 @@ class StoreServer {
   using MakeService = std::function<std::unique_ptr<StoreService>(Loop&)>;
 
   /// `admit` runs on the server's thread too.
-  StoreServer(Fd listener, std::string token, Handshake::Admit admit, const MakeService& make_service);
+  StoreServer(Fd listener, Credentials credentials, Handshake::Admit admit, const MakeService& make_service);
 
   /// Frees the port, and gives clients a moment to take the replies that they are owed.
   ~StoreServer();
