@@ -4,9 +4,9 @@
 build_packages=(g++ cmake ninja-build mold pkgconf capnproto libcapnp-dev libspdlog-dev libssl-dev libcli11-dev
   libcurl4-openssl-dev nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev)
 demo_packages=(dataset-fashion-mnist)
-test_packages=("${demo_packages[@]}" git dpkg-dev file iproute2 nftables libdlpack-dev)
+test_packages=("${demo_packages[@]}" git dpkg-dev file iproute2 nftables libdlpack-dev openssl)
 python_packages=(ccache)
-integration_packages=(etcd-server openssl openmpi-bin libopenmpi-dev mpich slurmctld slurmd slurm-client munge)
+integration_packages=(etcd-server etcd-client openmpi-bin libopenmpi-dev mpich slurmctld slurmd slurm-client munge)
 fuzz_packages=(clang libclang-rt-dev)
 bench_packages=(python3 iproute2 libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc openmpi-bin
   libopenmpi-dev)
@@ -82,6 +82,13 @@ install_torch() {
   [[ -z ${ROLLCALL_TORCH_PREFIX:-} ]] || return 0
   install_conda torch pytest pytorch-cpu numpy pytest
   export ROLLCALL_TORCH_PREFIX=$cache/torch
+}
+
+# The current MPI launchers, beside Debian's older ones. Sets ROLLCALL_MPI_PREFIXES to the folder that holds both.
+install_mpi() {
+  install_conda openmpi-5 mpirun openmpi=5
+  install_conda mpich-5 mpiexec mpich=5
+  export ROLLCALL_MPI_PREFIXES=$cache
 }
 
 # The oldest Python whose wheel serves all later ones. It has neither NumPy nor PyTorch.

@@ -94,6 +94,17 @@ TEST(Handshake, EndsAtTheFirstForeignByteOrOversizedMessage) {
   }
 }
 
+TEST(EndpointRange, IsAPortOrARangeOfThem) {
+  const auto parse = [](const char* text) {
+    const EndpointRange range = parse_endpoint_range({"SETTING", text});
+    return concat(range.host, ' ', range.ports.first, ' ', range.ports.last);
+  };
+  EXPECT_EQ(parse("my-host:0"), "my-host 0 0");
+  EXPECT_EQ(parse("[::]:40000-40009 "), ":: 40000 40009");
+  for (const char* bad : {"h:9-8", "h:0-5", "h:1-", "h:-5", "h:1-2-3", "h:1-70000", ":1-2", "40000-40009"})
+    EXPECT_ERROR(parse(bad), invalid_argument, "SETTING") << bad;
+}
+
 TEST(FrameBuffer, DoesNotGrowForAnAnnouncedLength) {
   FrameBuffer buffer(64);
   const std::array<std::uint32_t, 2> table{0, 1 << 20};

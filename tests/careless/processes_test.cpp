@@ -91,6 +91,13 @@ TEST_P(AJob, SurvivesEveryKindOfCallAtOnceWithinItsMemory) {
              {{"STRESS_SEED", seed != nullptr ? seed : std::to_string(GetParam().size() + GetParam()[0])}}));
 }
 
+TEST(AnEncryptedJob, SurvivesEveryKindOfCallAtOnceWithinItsMemory) {
+  Process job(command({"run", "-n", "4", "--", built_program("careless_worker"), "stress"}),
+              {{"ROLLCALL_TRANSPORT", "tcp"}, {"ROLLCALL_TLS", "1"}, {"STRESS_SEED", "7"}});
+  job.wait(170s);
+  EXPECT_TRUE(ends_with(job, 0));
+}
+
 class ASlowLink : public testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(Over, ASlowLink, testing::Values("tcp", "capnp"), name_of_transport);
 

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "net/socket.h"
 #include "support/command.h"
+#include <sched.h>
 
 namespace rollcall::test {
 namespace {
@@ -133,6 +134,7 @@ TEST(Run, NamesAWorkerThatOutlivesSigkill) {
   const Named held(run, "worker1");
   // A parent hears nothing of a traced child's death until the tracer has.
   if (::ptrace(PTRACE_SEIZE, held.pid(), nullptr, nullptr) != 0) GTEST_SKIP() << "tracing is not permitted";
+  ::kill(held.pid(), SIGKILL);
   run.tell("");
   run.await(concat("waiting for rank 1 (pid ", held.pid(), "), which SIGKILL has not ended"));
   ::waitpid(held.pid(), nullptr, __WALL);
@@ -227,7 +229,7 @@ TEST(Run, AJobInsideAnElasticOneIsFixed) {
 
 TEST(Run, ForwardsSignals) {
   Process run(run_script(
-      {"-n", "2", "--max-restarts", "3"},
+      {"-n", "2", "--max-restarts", "3", "--grace", "2s"},
       "trap 'echo usr1' USR1; trap 'echo term' TERM; echo ready; while :; do sleep 1 & wait; done"));
   run.await("[0] ready");
   run.await("[1] ready");
@@ -236,9 +238,45 @@ TEST(Run, ForwardsSignals) {
     run.await(concat("[0] ", word));
     run.await(concat("[1] ", word));
   }
-  run.signal(SIGTERM);  // The second one does not wait for the grace to pass.
-  EXPECT_TRUE(ends_with(run, 128 + SIGTERM, {"got SIGTERM"}));
-  EXPECT_EQ(run.output().find("killing"), std::string::npos);
+  EXPECT_TRUE(ends_with(run, 128 + SIGTERM, {"got SIGTERM", "killing rank 0", "killing rank 1"}));
+}
+
+TEST(Run, SharesTheCoresAmongOpenMpWorkersUnlessTold) {
+  const Words one_core{"taskset", "-c", std::to_string(::sched_getcpu())};
+  const auto run = [&](const char* count, const char* threads) {
+    Words words = run_script({"-n", count}, "echo \"<$OMP_NUM_THREADS>\"");
+    words.insert(words.begin(), one_core.begin(), one_core.end());
+    return Process(words, {{"OMP_NUM_THREADS", threads}});
+  };
+  EXPECT_TRUE(ends_with(run("3", ""), 0, {"[2] <1>", "OMP_NUM_THREADS=1, as 3 workers share 1 core"}));
+  EXPECT_TRUE(ends_with(run("3", "7"), 0, {"[2] <7>"}));
+  EXPECT_TRUE(ends_with(run("1", ""), 0, {"[0] <>"}));
+}
+
+TEST(Run, NamesAMasterForPyTorchUnlessTheUserHas) {
+  const std::string script = "echo \"<$MASTER_ADDR $MASTER_PORT>\"";
+  for (const Words& options : {Words{"-n", "2"}, Words{"-n", "2", "--elastic"}}) {
+    Process run(run_script(options, script));
+    EXPECT_EQ(run.await("[0] <127.0.0.1 "), run.await("[1] <127.0.0.1 "));
+    EXPECT_TRUE(ends_with(Process(run_script(options, script), {{"MASTER_ADDR", "mine"}, {"MASTER_PORT", "5"}}), 0, {"<mine 5>"}));
+  }
+  const ReservedPort port;
+  Process taken(run_script({"-n", "1", "--master", port.endpoint()}, script), {{"MASTER_PORT", concat(port.port())}});
+  EXPECT_NE(std::stoi(taken.await("<127.0.0.1 ")), port.port());
+}
+
+TEST(Run, KeepsEachWorkersOutputInAFileAcrossRestarts) {
+  const TemporaryFolder folder;
+  const std::string script = with_steps("echo out $RANK; printf \"err $RANK\" >&2; signal $RANK; await 1; [ $RANK$ROLLCALL_ATTEMPT != 00 ]");
+  for (const Words& mode : {Words{"--max-restarts", "1"}, Words{"--elastic"}}) {
+    const std::filesystem::path logs = folder.path() / mode[0] / "new folder";
+    Words options{"-n", "2", "--log-dir", logs};
+    options.insert(options.end(), mode.begin(), mode.end());
+    EXPECT_TRUE(ends_with(Process(run_script(options, script)), 0, {"[1] out 1"}));
+    EXPECT_TRUE(ends_with(Process({"sort", logs / "rank-0.log"}), 0, {"err 0\nerr 0\nout 0\nout 0\n"}));
+    EXPECT_TRUE(ends_with(Process({"sort", "-u", logs / "rank-1.log"}), 0, {"err 1\nout 1\n"}));
+  }
+  EXPECT_TRUE(ends_with(Process(run_script({"-n", "1", "--log-dir", "/dev/null/logs"}, "true")), 2, {"--log-dir='/dev/null/logs'", "Not a directory"}));
 }
 
 TEST(Run, LeavesNoProcessHoweverItEnds) {

@@ -4,7 +4,8 @@ rollcall_use_internals(launched_worker)
 target_compile_options(launched_worker PRIVATE -O0)
 target_link_libraries(launched_worker PRIVATE rollcall::rollcall ${CMAKE_DL_LIBS})
 
-rollcall_add_test(hosts_test SOURCES elastic_test.cpp nodes_test.cpp variables_test.cpp TIMEOUT 180)
+rollcall_add_test(hosts_test TIMEOUT 180
+                  SOURCES addresses_test.cpp elastic_test.cpp encryption_test.cpp nodes_test.cpp stop_test.cpp variables_test.cpp)
 target_compile_definitions(hosts_test PRIVATE ROLLCALL_KUBERNETES_MANIFEST="${PROJECT_SOURCE_DIR}/examples/kubernetes.yaml")
 add_dependencies(hosts_test launched_worker rollcall_cli)
 

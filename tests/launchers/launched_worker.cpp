@@ -19,6 +19,7 @@
 #include <thread>
 
 #include "base/text.h"
+#include <cctype>
 
 namespace {
 
@@ -26,6 +27,12 @@ using rollcall::detail::concat;
 
 int rank_of_callee() { return rollcall::rank(); }
 ROLLCALL_REGISTER(rank_of_callee);
+
+std::string shout(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::toupper(letter));
+  return text;
+}
+ROLLCALL_REGISTER(shout);
 
 void say(const std::string& line) { std::cout << line + '\n' << std::flush; }
 
@@ -42,6 +49,7 @@ void call_mpi(const std::string& library, const char* name) {
 void call_everyone() {
   for (const rollcall::WorkerInfo& worker : rollcall::get_all_worker_infos()) {
     if (rollcall::rpc_sync(worker, rank_of_callee) != worker.rank) throw std::runtime_error("wrong callee");
+    if (rollcall::rpc_sync(worker, shout, "a quiet word") != "A QUIET WORD") throw std::runtime_error("wrong result");
   }
 }
 

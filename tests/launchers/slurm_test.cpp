@@ -76,5 +76,27 @@ TEST_F(Slurm, RunsAcrossNodes) {
   EXPECT_TRUE(ends_with(Process(srun({"-N2", "-n2"}) + agents + worker()), 0, places("rollcall", {2, 2})));
 }
 
+TEST_F(Slurm, RunsAHeterogeneousStepWhoseRankZeroIsNotOnItsFirstHost) {
+  const Words program = worker({"rounds=3"});
+  Process job(configured(0, Words{"salloc", "-N2", "-n4", "srun", "--quiet", "-w", "host1", "-N1", "-n1"} + program +
+                                Words{":", "-w", "host0", "-N1", "-n2"} + program));
+  EXPECT_TRUE(ends_with(job, 0, places("slurm", {1, 2})));
+}
+
+TEST_F(Slurm, RunsAStepWhoseTasksAreInAnotherOrderThanItsHosts) {
+  const std::string hosts = folder.path() / "hosts";
+  std::ofstream(hosts) << "host1\nhost0\nhost0\n";
+  Process job(srun({"-n3", "--distribution=arbitrary"}) + worker({"rounds=3"}), {{"SLURM_HOSTFILE", hosts}});
+  EXPECT_TRUE(ends_with(job, 0, places("slurm", {1, 2})));
+}
+
+TEST_F(Slurm, AProgramThatIsTypedInAnInteractiveShellIsAJobOfOne) {
+  std::string line;
+  for (const std::string& word : srun({"-N1", "-n4", "--pty", "sh"})) line += concat('\'', word, "' ");
+  Process terminal({"script", "-qec", line, "/dev/null"});
+  terminal.tell(concat('\'', worker()[0], "'; srun --overlap -n2 '", worker()[0], "' </dev/null; exit"));
+  EXPECT_TRUE(ends_with(terminal, 0, places("none", {1}) + places("slurm", {2})));
+}
+
 }  // namespace
 }  // namespace rollcall::test

@@ -43,5 +43,13 @@ TEST_F(Torchrun, RunsOnHostsWithUnequalCounts) {
   EXPECT_TRUE(ends_with(second, 0, {lines[2] + "10.77.0.2"}));
 }
 
+TEST_F(Torchrun, NodeZeroMayBeGivenLocalhost) {
+  const Words common{"--nnodes", "2", "--master-port", "29500", "--master-addr"};
+  Process first(torchrun(0, 2, common + Words{"localhost", "--node-rank", "0"}) + worker());
+  Process second(torchrun(1, 1, common + Words{"10.77.0.1", "--node-rank", "1"}) + worker());
+  EXPECT_TRUE(ends_with(first, 0, {places("torchrun", {2, 1})[0] + "10.77.0.1"}));
+  EXPECT_TRUE(ends_with(second, 0));
+}
+
 }  // namespace
 }  // namespace rollcall::test

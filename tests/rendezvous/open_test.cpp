@@ -220,6 +220,44 @@ TEST(SlurmRendezvous, AStepWhosePortIsTakenMovesToAnother) {
   expect_one_store(*master.store, *open_as(1, "").store);
 }
 
+// Cray's PMI cannot be installed here. The socket below stands in for it, on the port that it takes.
+TEST(SlurmRendezvous, TheFirstReservedPortIsLeftToCraysPmi) {
+  REQUIRE_OWN_LOOPBACK();
+  for (const char* reserved : {"12000", "12000-12001", "12000,12005-12007"}) {
+    const test::ScopedEnvironment step({{"SLURM_PROCID", "0"},
+                                        {"SLURM_STEP_NUM_TASKS", "2"},
+                                        {"SLURM_STEP_NUM_NODES", "1"},
+                                        {"SLURM_STEP_NODELIST", "n1"},
+                                        {"SLURM_STEP_RESV_PORTS", reserved}});
+    const Endpoint first{"127.0.0.1", 12000};
+    {
+      const OpenedStore master = open_as(0, "");
+      EXPECT_NO_THROW(listen_on(first)) << reserved;
+    }
+    const Fd pmi = listen_on(first);
+    const OpenedStore master = open_as(0, "");
+    expect_one_store(*master.store, *open_as(1, "").store);
+    if (std::string_view(reserved).ends_with("12007")) {
+      EXPECT_ERROR(listen_on(Endpoint{"127.0.0.1", 12007}), unavailable, "taken");
+    }
+  }
+}
+
+TEST(FileRendezvous, ItsVersionIsTwoOnlyForSeveralAddresses) {
+  const test::TemporaryFolder folder;
+  const std::string path = folder.path() / "job";
+  const AddressRecord one{{{"10.0.0.1", 5}}, "abc"};
+  const AddressRecord two{{{"10.0.0.1", 5}, {"fd00::1", 5}}, "abc"};
+  for (const auto& [record, expected] : {std::pair{one, "rollcall-rendezvous 1 10.0.0.1:5 abc"},
+                                         {two, "rollcall-rendezvous 2 10.0.0.1:5,[fd00::1]:5 abc"}}) {
+    write_address_file(path, record);
+    std::string line;
+    std::getline(std::ifstream(path), line);
+    EXPECT_EQ(line, expected);
+    EXPECT_EQ(read_address_file(path), record);
+  }
+}
+
 TEST(Handler, OpensItsOwnScheme) {
   const auto shared = std::make_shared<MemoryStore>();
   const auto seen = std::make_shared<RendezvousRequest>();

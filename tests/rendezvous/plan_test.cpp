@@ -8,6 +8,7 @@
 #include "rendezvous/url.h"
 #include "support/errors.h"
 #include "support/process.h"
+#include <gmock/gmock.h>
 
 namespace rollcall::detail {
 namespace {
@@ -88,8 +89,30 @@ TEST(Plan, FindsTheJoinTimeoutAndTheToken) {
   EXPECT_EQ(plan_rendezvous({}).join_timeout, Duration(0.5));
   EXPECT_EQ(plan_rendezvous({.master_endpoint = "env://?timeout=2m"}).join_timeout, Duration(120));
   EXPECT_EQ(plan_rendezvous({.join_timeout = forever}).join_timeout, forever);
-  EXPECT_EQ(plan_rendezvous({}).token, "secret");
-  EXPECT_EQ(plan_rendezvous({.token = "field"}).token, "field");
+  EXPECT_EQ(plan_rendezvous({}).credentials.token, "secret");
+  EXPECT_EQ(plan_rendezvous({.token = "field"}).credentials.token, "field");
+}
+
+TEST(Plan, TlsIsASwitchThatNeedsAToken) {
+  EXPECT_FALSE(plan_rendezvous({.token = "t"}).credentials.tls);
+  EXPECT_ERROR(plan_rendezvous({.tls = true}), invalid_argument, "ROLLCALL_TLS", "ROLLCALL_TOKEN");
+  EXPECT_ERROR(place_under({{"ROLLCALL_TLS", "maybe"}}), invalid_argument, "ROLLCALL_TLS='maybe'");
+  const ScopedEnvironment on(Environment{{"ROLLCALL_TLS", " Yes\r"}});
+  EXPECT_TRUE(plan_rendezvous({.token = "t"}).credentials.tls);
+  EXPECT_FALSE(plan_rendezvous({.tls = false}).credentials.tls);
+}
+
+TEST(Plan, AnEtcdUrlWithAPasswordIsRefusedWithoutShowingIt) {
+  for (const char* url : {"etcd://me:hunter2@e:2379/job", "ETCD://me:hunter2/x?y@e:2379", "etcd://e:2379?password=hunter2"}) {
+    try {
+      plan_rendezvous({.master_endpoint = url});
+      ADD_FAILURE() << url;
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::HasSubstr("ROLLCALL_ETCD_PASSWORD"));
+      EXPECT_THAT(error.what(), testing::Not(testing::HasSubstr("hunter2")));
+    }
+  }
+  EXPECT_NO_THROW(parse_url({"url", "etcd://e:2379/team@lab?run_id=a@1"}));
 }
 
 TEST(Plan, AcceptsSettingsAsPeopleTypeThem) {

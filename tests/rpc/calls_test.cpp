@@ -58,11 +58,13 @@ class Calls : public testing::TestWithParam<std::string> {
  protected:
   void start(const std::function<void(Options&)>& adjust = {}, int size = 2) {
     const std::string transport = GetParam().substr(0, GetParam().find('_'));
-    if (transport != GetParam()) {
+    if (GetParam().starts_with("shm_")) {
       single_copy_.emplace(Environment{{"ROLLCALL_SINGLE_COPY", GetParam() == "shm_ring" ? "off" : "on"}});
     }
     job_.emplace(size, [&](Options& options) {
       options.transport = transport;
+      options.tls = GetParam().ends_with("_tls");
+      if (*options.tls) options.token = "secret";
       if (adjust) adjust(options);
     });
     job_->join();
@@ -96,7 +98,7 @@ class Calls : public testing::TestWithParam<std::string> {
   std::optional<LocalJob> job_;
 };
 
-INSTANTIATE_TEST_SUITE_P(Over, Calls, testing::Values("tcp", "shm", "shm_ring", "shm_loans", "capnp"),
+INSTANTIATE_TEST_SUITE_P(Over, Calls, testing::Values("tcp", "shm", "shm_ring", "shm_loans", "capnp", "tcp_tls", "capnp_tls"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(Calls, ReachAWorkerByNameRankOrInfoAndOneself) {

@@ -6,4 +6,5 @@ $Cxx.namespace("rollcall::test");
 struct Note {
   title @0 :Text;
   scores @1 :List(Float32);
+  reply @2 :Note;
 }

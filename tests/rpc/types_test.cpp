@@ -192,5 +192,21 @@ TEST_F(Types, ACapnProtoStructCrossesACall) {
   EXPECT_ERROR(decoded<Message<Note>>(encoded(std::vector<std::uint64_t>{~0ULL >> 60, 1})), invalid_argument);
 }
 
+TEST_F(Types, ACapnProtoStructMayNestUpToTheStatedLimit) {
+  const auto nested = [](int depth) {
+    Message<Note> note;
+    Note::Builder level = note.builder();
+    for (int i = 1; i < depth; ++i) level = level.initReply();
+    return note;
+  };
+  const auto depth_of = [](const Message<Note>& note) {
+    int depth = 1;
+    for (Note::Reader level = note.reader(); level.hasReply(); level = level.getReply()) ++depth;
+    return depth;
+  };
+  EXPECT_EQ(call<int(Message<Note>)>(depth_of, nested(kMaxMessageDepth)), kMaxMessageDepth);
+  EXPECT_ERROR(decoded<Message<Note>>(encoded(nested(kMaxMessageDepth + 1))), invalid_argument, "nested");
+}
+
 }  // namespace
 }  // namespace rollcall::test

@@ -17,5 +17,6 @@ rollcall_add_test(store_peers_test SOURCES torch_test.cpp LIBRARIES store_confor
 target_compile_definitions(store_peers_test PRIVATE TORCH_PEER="${CMAKE_CURRENT_SOURCE_DIR}/torch_peer.py")
 add_dependencies(store_peers_test rollcall_cli)
 if(ROLLCALL_HAS_ETCD)
-  target_sources(store_peers_test PRIVATE etcd_test.cpp)
+  target_sources(store_peers_test PRIVATE etcd_deployment_test.cpp etcd_test.cpp)
+  add_dependencies(store_peers_test launched_worker)
 endif()

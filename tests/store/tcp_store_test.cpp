@@ -45,6 +45,12 @@ Connect start_tcp() {
   };
 }
 
+Connect start_encrypted() {
+  return [master = host_store({.token = "secret", .tls = true})] {
+    return std::make_shared<TcpStore>(TcpStoreOptions{.endpoint = master->endpoint(), .token = "secret", .tls = true});
+  };
+}
+
 Connect start_prefixed() {
   const Connect connect = start_tcp();
   connect()->multi_set({"outer", "outer/inner", "outer/innermost/k"}, {"out", "of", "sight"});
@@ -56,7 +62,7 @@ Connect start_prefixed() {
 INSTANTIATE_TEST_SUITE_P(Own, StoreConformance,
                          testing::Values(Backend{"Memory", start_in_process<MemoryStore>},
                                          Backend{"Minimal", start_in_process<MinimalStore>},
-                                         Backend{"Tcp", start_tcp}, Backend{"Prefix", start_prefixed}),
+                                         Backend{"Tcp", start_tcp}, Backend{"Tls", start_encrypted}, Backend{"Prefix", start_prefixed}),
                          testing::PrintToStringParamName());
 
 // A client that is past the handshake, and sends and reads when it is told to.

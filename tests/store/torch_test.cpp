@@ -2,6 +2,7 @@
 #include "base/settings.h"
 #include "servers.h"
 #include "support/network.h"
+#include "base/text.h"
 
 namespace rollcall::test {
 namespace {
@@ -101,6 +102,38 @@ TEST(Torch, TwoTorchrunAgentsMeetInTheStandAloneServer) {
     EXPECT_EQ(node->wait(), 0) << node->output();
   }
   EXPECT_TRUE(TcpStore({.endpoint = endpoint}).check({"torch.rendezvous.job"}));
+}
+
+TEST(Torch, AProcessGroupMeetsUnderRun) {
+  if (!has_torch()) return;
+  const auto node = [](const char* rank) {
+    return Process({built_program("rollcall"), "run", "-n", "1", "--nnodes", "2", "--node-rank", rank, "--master", "127.0.0.1:29500",
+                    "--", torch_program("python"), TORCH_PEER, "worker"}, {{"GLOO_SOCKET_IFNAME", "lo"}});
+  };
+  Process first = node("0");
+  Process second = node("1");
+  for (Process* each : {&first, &second}) {
+    EXPECT_EQ(each->await("the sum is ", 2 * kPatience), "3");
+    EXPECT_EQ(each->wait(), 0) << each->output();
+  }
+}
+
+TEST(Torch, ALargeMultiSetUndoesNoLaterWrite) {
+  if (!has_torch()) return;
+  TorchPeer server("libuv");
+  C10dStore writer({.endpoint = server.endpoint()});
+  C10dStore other({.endpoint = server.endpoint()});
+  for (const auto& [count, size] : {std::pair{4000, 4 << 10}, {64, 1 << 20}}) {
+    Store::Keys keys;
+    for (int i = 0; i < count; ++i) keys.push_back(detail::concat(size, '/', i));
+    const Store::Values values(count, std::string(size, 'x'));
+    auto setting = in_background([&] { writer.multi_set(keys, values); });
+    other.wait({keys.front()});
+    other.set(keys.front(), "later");
+    setting.get();
+    EXPECT_TRUE(other.get(keys.front()) == "later");
+    EXPECT_TRUE(other.multi_get(keys).back() == values.back());
+  }
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "base/text.h"
+#include <fcntl.h>
 
 namespace rollcall::test {
 
@@ -69,12 +70,28 @@ std::vector<std::string> Network::on(int host, const std::vector<std::string>& c
   return words;
 }
 
+void Network::enter(int host) const {
+  const detail::Fd network(::open(concat("/proc/", hosts_.at(host)->pid(), "/ns/net").c_str(), O_RDONLY | O_CLOEXEC));
+  if (::setns(network.get(), CLONE_NEWNET) != 0) throw detail::SystemError("cannot enter a host's network");
+}
+
 std::string Network::shell(int host, const std::string& script) const {
   return output_of(on(host, {"sh", "-ec", with_sbin(script)}));
 }
 
 void Network::set_names(int host, const std::string& lines) const {
   std::ofstream(folder_.path() / name(host)) << "127.0.0.1 localhost\n" << lines << '\n';
+}
+
+void Network::add_docker_bridge(int host, const std::string& name) const {
+  shell(host, concat("ip link add ", name, " type bridge; ip address add 172.17.0.1/16 dev ", name, "; ip link set ", name, " up"));
+}
+
+bool Network::add_ipv6() const {
+  if (!std::filesystem::exists("/proc/net/if_inet6")) return false;
+  for (int host = 0; host < static_cast<int>(hosts_.size()); ++host)
+    shell(host, concat("ip address add fd77::", host + 1, "/64 dev eth0 nodad"));
+  return true;
 }
 
 // Dropping on the way out would give the sender an error, which a real partition does not.

@@ -27,11 +27,20 @@ class Network {
   /// Turns a command into one that runs on a host, for Process. The process id is the command's own.
   std::vector<std::string> on(int host, const std::vector<std::string>& command) const;
 
+  /// Moves this thread, and the threads that it starts from now on, to a host's network.
+  void enter(int host) const;
+
   /// Runs a shell script on a host, and returns its output if it succeeded.
   std::string shell(int host, const std::string& script) const;
 
   /// Replaces what a host knows of names, localhost aside, with lines such as "127.0.1.1 host0".
   void set_names(int host, const std::string& lines) const;
+
+  /// Gives a host a bridge that is up and leads nowhere, with the address that Docker's has on every host.
+  void add_docker_bridge(int host, const std::string& name = "docker0") const;
+
+  /// Also gives host i the address fd77::<i + 1>. False if the kernel has no IPv6.
+  bool add_ipv6() const;
 
   /// Silently drops all traffic between two hosts, or between one and all the others.
   void partition(int one, int other) const;
