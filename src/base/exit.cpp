@@ -1,7 +1,9 @@
 #include "base/exit.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <thread>
@@ -17,20 +19,32 @@ enum class ExitStage { stop_user_code, close_gate };
 
 constinit std::atomic<void (*)()> user_code_stopper{nullptr};
 constinit std::atomic<bool> has_flushed_at_exit{false};
-constinit std::atomic<bool> gate_closed{false};
-constinit std::atomic<int> threads_inside_gate{0};
+
+struct GateState {
+  std::atomic<bool> is_closed{false};
+  std::atomic<int> threads_inside{0};
+
+  void close() {
+    is_closed = true;
+    const TimePoint limit = Clock::now() + kLongestExitGateWait;
+    while (threads_inside > 0 && Clock::now() < limit) std::this_thread::yield();
+  }
+};
+constinit std::array<GateState, 2> gates{};  // By ExitGate::Kind.
+
+// A forked child has none of the threads that were inside.
+[[maybe_unused]] const int fork_empties_gates = ::pthread_atfork(nullptr, nullptr, [] {
+  for (GateState& gate : gates) gate.threads_inside = 0;
+});
 
 // Runs every stage up to the given one. It is registered many times over, so each part is safe to repeat.
 template <ExitStage Last>
 void exit_hook() {
   if (const auto stop = user_code_stopper.load()) stop();
-  if (gate_closed) return;
+  if (gates[ExitGate::common].is_closed) return;
   // Once for each stage, since every flush waits afresh for a sink that blocks.
   if (!has_flushed_at_exit.exchange(true) || Last == ExitStage::close_gate) flush_log();
-  if (Last != ExitStage::close_gate) return;
-  gate_closed = true;
-  const TimePoint limit = Clock::now() + kLongestExitGateWait;
-  while (threads_inside_gate > 0 && Clock::now() < limit) std::this_thread::yield();
+  if (Last == ExitStage::close_gate) gates[ExitGate::common].close();
 }
 
 // exit() destroys its own thread's thread-locals before any static, however late that static was built. So
@@ -58,13 +72,16 @@ void stop_user_code_before_present_statics() {
 
 void protect_from_exit() { std::atexit(exit_hook<ExitStage::close_gate>); }
 
-void close_exit_gate() { exit_hook<ExitStage::close_gate>(); }
-
-ExitGate::ExitGate() {
-  ++threads_inside_gate;
-  open_ = !gate_closed;
+void close_openssl_gate() {
+  exit_hook<ExitStage::close_gate>();
+  gates[ExitGate::openssl].close();
 }
 
-ExitGate::~ExitGate() { --threads_inside_gate; }
+ExitGate::ExitGate(Kind kind) : kind_(kind) {
+  ++gates[kind].threads_inside;
+  open_ = !gates[kind].is_closed;
+}
+
+ExitGate::~ExitGate() { --gates[kind_].threads_inside; }
 
 }  // namespace rollcall::detail

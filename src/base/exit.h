@@ -5,9 +5,9 @@
 //
 // First, before the application's statics are destroyed, no more handlers or continuations start.
 //
-// Second, before the statics of a library that we use (spdlog, libcurl, OpenSSL) are destroyed, the ExitGate
-// closes. That comes as late as it can, because the application's destructors may still log, or call
-// shutdown().
+// Second, before the statics of a library that we use (spdlog, libcurl) are destroyed, the ExitGate closes.
+// That comes as late as it can, because the application's destructors may still log, or call shutdown().
+// OpenSSL has a gate of its own, which closes later or never, since shutdown() needs it for TLS.
 namespace rollcall::detail {
 
 /// Sets what the first stage does. `stop` may be called many times, and must not wait for long.
@@ -21,13 +21,15 @@ void stop_user_code_before_present_statics();
 /// has set up its statics, and hold an ExitGate around each use of that library.
 void protect_from_exit();
 
-/// Runs both stages now. It is for a library that calls back just before it destroys its statics.
-void close_exit_gate();
+/// Runs both stages now, and closes OpenSSL's gate too. OpenSSL calls it just before it destroys its statics.
+void close_openssl_gate();
 
 /// While an open one lives, the second stage waits.
 class ExitGate {
  public:
-  ExitGate();
+  enum Kind { common, openssl };
+
+  explicit ExitGate(Kind kind = common);
   ~ExitGate();
   ExitGate(const ExitGate&) = delete;
   ExitGate& operator=(const ExitGate&) = delete;
@@ -36,6 +38,7 @@ class ExitGate {
   bool is_open() const { return open_; }
 
  private:
+  Kind kind_;
   bool open_;
 };
 

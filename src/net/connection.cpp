@@ -85,11 +85,12 @@ bool Connection::fill_tls_input() {
   const std::span<std::byte> space = input.space();
   const std::size_t got = read_socket(space.data(), space.size(), 0);
   input.commit(got);
-  shared_->last_read_was_full = got == space.size();
+  shared_->socket_may_hold_more = got == space.size();
   return got > 0;
 }
 
 std::size_t Connection::read_encrypted(void* data, std::size_t size, bool peeks) try {
+  shared_->socket_may_hold_more = true;  // What is decrypted from the buffer says nothing of the socket.
   do {
     if (const std::size_t got = shared_->tls->decrypt(data, size, peeks)) return got;
   } while (fill_tls_input());

@@ -41,7 +41,7 @@ class Connection {
   /// For the receiving thread: whether to receive again before sleeping on the socket. With TLS, input may
   /// have left the socket and not been received yet.
   bool holds_input() const {
-    return shared_->tls && (shared_->tls->holds_input() || shared_->last_read_was_full);
+    return shared_->tls && (shared_->tls->holds_input() || shared_->socket_may_hold_more);
   }
 
   /// Whether it stays within this host, and so is never encrypted.
@@ -75,7 +75,7 @@ class Connection {
     std::atomic<Ending> ending{Ending::none};
     TcpWatchdog watchdog;
     std::unique_ptr<TlsSession> tls;
-    bool last_read_was_full = false;  // The receiving thread's.
+    bool socket_may_hold_more = false;  // The receiving thread's.
     std::size_t encrypted = 0;  // The sending thread's: how many of its bytes the TLS output stands for.
   };
 

@@ -12,7 +12,8 @@ UsingOpenSsl::UsingOpenSsl() {
   // The destructor of a static may still call shutdown(), so OpenSSL is asked to stay. Only its first user in
   // the process has that choice.
   [[maybe_unused]] static const bool is_set_up =
-      ::OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr) == 1 && ::OPENSSL_atexit(close_exit_gate) == 1;
+      ::OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr) == 1 &&
+      ::OPENSSL_atexit(close_openssl_gate) == 1;
 #endif
   if (!gate_.is_open()) throw SystemError("the process is exiting", ESHUTDOWN);
 }

@@ -14,7 +14,7 @@ class UsingOpenSsl {
   UsingOpenSsl();
 
  private:
-  ExitGate gate_;
+  ExitGate gate_{ExitGate::openssl};
 };
 
 /// The reason for this thread's last failure in OpenSSL. It empties the thread's queue of errors.

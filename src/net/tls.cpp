@@ -98,8 +98,6 @@ struct TlsSession::Callbacks {
     ::SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
     ::SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-    // No authority is trusted, so a server that shows a certificate instead of the key is refused.
-    ::SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
     ::SSL_CTX_set_psk_client_callback(context, offer_key);
     ::SSL_CTX_set_psk_server_callback(context, find_key);
     return context;
@@ -126,11 +124,13 @@ TlsSession::TlsSession(Role role, std::string_view token) : role_(role), key_(to
   ::BIO_set_data(buffers, this);
   ::BIO_set_init(buffers, 1);
   ::SSL_set_bio(ssl_, buffers, buffers);
+  // No authority is trusted, so a server that shows a certificate instead of the key is refused.
+  ::SSL_set_verify(ssl_, role == Role::client ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, nullptr);
   role == Role::client ? ::SSL_set_connect_state(ssl_) : ::SSL_set_accept_state(ssl_);
 }
 
 TlsSession::~TlsSession() {
-  if (const ExitGate gate; gate.is_open()) ::SSL_free(ssl_);
+  if (const ExitGate gate(ExitGate::openssl); gate.is_open()) ::SSL_free(ssl_);
 }
 
 void TlsSession::drop_output(std::size_t count) {

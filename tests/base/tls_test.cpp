@@ -26,16 +26,20 @@ struct End {
   std::string take_sent() const {
     std::string bytes;
     std::array<char, 4096> piece{};
-    while (const std::size_t got = receive_some(wire.get(), piece.data(), piece.size())) bytes.append(piece.data(), got);
+    while (const std::size_t got = receive_some(wire.get(), piece.data(), piece.size()))
+      bytes.append(piece.data(), got);
     return bytes;
   }
 
-  void deliver(std::string_view bytes) const { EXPECT_EQ(send_some(wire.get(), bytes.data(), bytes.size()), bytes.size()); }
+  void deliver(std::string_view bytes) const {
+    EXPECT_EQ(send_some(wire.get(), bytes.data(), bytes.size()), bytes.size());
+  }
 
   /// Adds to `received` until there is no more for now.
   void read() {
     std::array<char, 100> piece{};
-    while (const std::size_t got = connection->receive(piece.data(), piece.size())) received.append(piece.data(), got);
+    while (const std::size_t got = connection->receive(piece.data(), piece.size()))
+      received.append(piece.data(), got);
   }
 
   std::string encrypt(std::string_view text) {
@@ -119,6 +123,9 @@ TEST(Tls, SaysWhenItHoldsInputThatTheSocketNoLongerShows) {
     EXPECT_EQ(pair.server.connection->receive(&byte, 1), 1U);
     EXPECT_EQ(byte, expected);
   }
+  // Reading from the buffer has shown nothing of the socket, so it takes one more read.
+  EXPECT_TRUE(pair.server.connection->holds_input());
+  EXPECT_EQ(pair.server.connection->receive(&byte, 1), 0U);
   EXPECT_FALSE(pair.server.connection->holds_input());
 }
 

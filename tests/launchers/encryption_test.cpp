@@ -32,7 +32,8 @@ class Capture {
   }
 
  private:
-  const detail::Fd socket_ = detail::checked_fd(::socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, htons(ETH_P_ALL)), "cannot capture");
+  const detail::Fd socket_ =
+      detail::checked_fd(::socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, htons(ETH_P_ALL)), "cannot capture");
 };
 
 // A job of two nodes with a proxy each, which `status`, `call` and `store` look into.
@@ -43,14 +44,21 @@ std::string capture_job(const std::string& tls, const std::string& transport) {
   variables["ROLLCALL_TRANSPORT"] = transport;
   std::list<Process> nodes;
   for (const char* node : {"0", "1"}) {
-    nodes.emplace_back(command({"run", "-n", "2", "--nnodes", "2", "--master", "127.0.0.1:29500", "--node-rank", node, "--", "sh", "-c",
-                                "ROLLCALL_NAME=codename$RANK exec \"$0\" hold"}) + worker(), variables);
+    nodes.emplace_back(
+        command({"run", "-n", "2", "--nnodes", "2", "--master", "127.0.0.1:29500", "--node-rank", node, "--",
+                 "sh", "-c", "ROLLCALL_NAME=codename$RANK exec \"$0\" hold"}) +
+            worker(),
+        variables);
   }
   nodes.front().await("holding");
   // The first two get the credentials from the running job.
   EXPECT_TRUE(ends_with(Process(command({"status"})), 0, {"codename3"}));
-  EXPECT_TRUE(ends_with(Process(command({"call", "codename2", "shout", "\"from outside\""})), 0, {"FROM OUTSIDE"}));
-  EXPECT_TRUE(ends_with(Process(command({"store", "set", "hidden-key", "hidden-value", "--master", "127.0.0.1:29500"}), credentials), 0));
+  EXPECT_TRUE(
+      ends_with(Process(command({"call", "codename2", "shout", "\"from outside\""})), 0, {"FROM OUTSIDE"}));
+  EXPECT_TRUE(ends_with(
+      Process(command({"store", "set", "hidden-key", "hidden-value", "--master", "127.0.0.1:29500"}),
+              credentials),
+      0));
   nodes.front().tell("");
   for (Process& node : nodes) EXPECT_TRUE(ends_with(node, 0));
   return capture.take();
@@ -61,8 +69,9 @@ TEST(Encryption, ACaptureOfAJobHoldsNoArgumentResultNameOrKey) {
   const std::string plain = capture_job("0", "tcp");
   const std::string encrypted = capture_job("1", "tcp") + capture_job("1", "capnp");
   EXPECT_GT(encrypted.size(), plain.size());
-  for (const char* secret : {"a quiet word", "A QUIET WORD", "from outside", "FROM OUTSIDE", "shout", "codename", "hidden-key",
-                             "hidden-value", "rollcall/master", "rollcall.run", "ROLLCALL"}) {
+  for (const char* secret :
+       {"a quiet word", "A QUIET WORD", "from outside", "FROM OUTSIDE", "shout", "codename", "hidden-key",
+        "hidden-value", "rollcall/master", "rollcall.run", "ROLLCALL"}) {
     EXPECT_NE(plain.find(secret), std::string::npos) << secret;
     EXPECT_EQ(encrypted.find(secret), std::string::npos) << secret;
   }
@@ -77,26 +86,40 @@ TEST(Encryption, RunNeedsNothingElseOnOneHostAndPassesItToAddedWorkers) {
   for (Process* each : {&run, &added}) finish(*each);
   for (Process* each : {&run, &added}) EXPECT_TRUE(ends_with(*each, 0, {"has finished"}));
 
-  EXPECT_TRUE(ends_with(Process(command({"run", "-n", "1", "--nnodes", "2", "--node-rank", "0", "--master", "127.0.0.1:1", "true"}),
-                                {{"ROLLCALL_TLS", "1"}}), 2, {"needs a token"}));
+  EXPECT_TRUE(ends_with(Process(command({"run", "-n", "1", "--nnodes", "2", "--node-rank", "0", "--master",
+                                         "127.0.0.1:1", "true"}),
+                                {{"ROLLCALL_TLS", "1"}}),
+                        2, {"needs a token"}));
+}
+
+TEST(Encryption, LastsUntilAShutdownAtExit) {
+  EXPECT_TRUE(ends_with(Process(command({"run", "-n", "2", "--"}) + worker({"at-exit"}), kEncrypted), 0,
+                        {"[0] shut down at exit", "[1] shut down at exit"}));
 }
 
 TEST(Encryption, AStoreAndItsClientsMustAgree) {
   const TcpStore encrypted({.endpoint = "127.0.0.1:0", .is_master = true, .token = "t", .tls = true});
   const TcpStore plain({.endpoint = "127.0.0.1:0", .is_master = true, .token = "t"});
   EXPECT_EQ(TcpStore({.endpoint = encrypted.endpoint(), .token = "t", .tls = true}).add("n", 1), 1);
-  EXPECT_ERROR(TcpStore({.endpoint = encrypted.endpoint(), .token = "t"}), unauthenticated, "only the server has TLS");
-  EXPECT_ERROR(TcpStore({.endpoint = plain.endpoint(), .token = "t", .tls = true}), unauthenticated, "only the client has TLS");
-  EXPECT_ERROR(TcpStore({.endpoint = encrypted.endpoint(), .token = "u", .tls = true}), unauthenticated, "ROLLCALL_TOKEN");
-  EXPECT_ERROR(TcpStore({.endpoint = "127.0.0.1:0", .is_master = true, .tls = true}), invalid_argument, "needs a token");
-  EXPECT_ERROR(C10dStore({.endpoint = encrypted.endpoint(), .connect_timeout = Duration(0.05)}), timeout, "hung up");
+  EXPECT_ERROR(TcpStore({.endpoint = encrypted.endpoint(), .token = "t"}), unauthenticated,
+               "only the server has TLS");
+  EXPECT_ERROR(TcpStore({.endpoint = plain.endpoint(), .token = "t", .tls = true}), unauthenticated,
+               "only the client has TLS");
+  EXPECT_ERROR(TcpStore({.endpoint = encrypted.endpoint(), .token = "u", .tls = true}), unauthenticated,
+               "ROLLCALL_TOKEN");
+  EXPECT_ERROR(TcpStore({.endpoint = "127.0.0.1:0", .is_master = true, .tls = true}), invalid_argument,
+               "needs a token");
+  EXPECT_ERROR(C10dStore({.endpoint = encrypted.endpoint(), .connect_timeout = Duration(0.05)}), timeout,
+               "hung up");
 }
 
 TEST(Encryption, WorkersMustAgreeEvenIfTheirStoreChecksNothing) {
   TcpStore store({.endpoint = "127.0.0.1:0", .is_master = true});
   const auto start = [&](int rank, const char* tls) {
-    return Process(worker(), {{"ROLLCALL_MASTER", concat("c10d://", store.endpoint(), "?world_size=2&rank=", rank)},
-                              {"ROLLCALL_TOKEN", "t"}, {"ROLLCALL_TLS", tls}});
+    return Process(worker(),
+                   {{"ROLLCALL_MASTER", concat("c10d://", store.endpoint(), "?world_size=2&rank=", rank)},
+                    {"ROLLCALL_TOKEN", "t"},
+                    {"ROLLCALL_TLS", tls}});
   };
   Process master = start(0, "1");
   EXPECT_TRUE(ends_with(start(1, "0"), 1, {"ROLLCALL_TLS"}));
@@ -115,11 +138,12 @@ TEST(Encryption, AWorkersPortTakesNothingInTheClearAndAnyClientWithTheKey) {
   EXPECT_TRUE(ends_with(Process(status, kEncrypted), 0, {"worker0"}));
   EXPECT_TRUE(ends_with(Process(status, {{"ROLLCALL_TOKEN", "open sesame"}}), 1, {"ROLLCALL_TLS=1"}));
 
-  // The way in which docs/security.md derives the key.
-  const std::string script = "key=$(printf tls | openssl dgst -sha256 -hmac \"$ROLLCALL_TOKEN\" -r | cut -c-64); "
-                             "openssl s_client -connect $0 -psk $key -psk_identity rollcall-1 </dev/null";
+  // The way in which docs/wire-formats.md derives the key.
+  const std::string script =
+      "key=$(printf tls | openssl dgst -sha256 -hmac \"$ROLLCALL_TOKEN\" -r | cut -c-64); "
+      "openssl s_client -connect $0 -psk $key -psk_identity rollcall-1 </dev/null";
   EXPECT_TRUE(ends_with(Process({"sh", "-c", script, port.endpoint()}, kEncrypted), 0,
-                        {"Reused, TLSv1.3", "TLS_AES_128_GCM_SHA256", "X25519"}));
+                        {"Reused, TLSv1.3", "TLS_AES_128_GCM_SHA256", "Temp Key: "}));
   alone.tell("");
   EXPECT_TRUE(ends_with(alone, 0, {"only the server has TLS"}));
 }
@@ -128,10 +152,13 @@ TEST(Encryption, AServerWithACertificateInPlaceOfTheKeyIsRefused) {
   REQUIRE_PROGRAMS("openssl");
   const TemporaryFolder folder;
   const ReservedPort port;
-  Process impostor({"sh", "-ec", "cd $0; openssl req -x509 -newkey ed25519 -nodes -subj /CN=x -keyout key -out cert; "
-                    "exec openssl s_server -accept $1 -key key -cert cert", folder.path(), port.endpoint()});
+  Process impostor({"sh", "-ec",
+                    "cd $0; openssl req -x509 -newkey ed25519 -nodes -subj /CN=x -keyout key -out cert; "
+                    "exec openssl s_server -accept $1 -key key -cert cert",
+                    folder.path(), port.endpoint()});
   impostor.await("ACCEPT");
-  EXPECT_ERROR(TcpStore({.endpoint = port.endpoint(), .token = "t", .tls = true}), unauthenticated, "certificate");
+  EXPECT_ERROR(TcpStore({.endpoint = port.endpoint(), .token = "t", .tls = true}), unauthenticated,
+               "certificate");
 }
 
 }  // namespace

@@ -5,21 +5,22 @@
 //   hold                            rank 0 waits for a line of input in the middle of the job
 //   crash=R                         rank R is killed in the first attempt
 //   linger=R                        rank R drops out of the job, but fails only after the others have
-//   elastic                         stay in the job until SIGUSR1, for shutdown(), or SIGUSR2, for leave()
-//   die-draining=R                  with that, rank R is killed once draining has begun
-//   private-job                     with that, a first SIGUSR1 only runs a job of its own to its end
+//   at-exit                         call shutdown() from a handler that was given to atexit() before
+//   init_rpc() elastic                         stay in the job until SIGUSR1, for shutdown(), or SIGUSR2, for
+//   leave() die-draining=R                  with that, rank R is killed once draining has begun private-job
+//   with that, a first SIGUSR1 only runs a job of its own to its end
 
 #include <dlfcn.h>
 #include <rollcall/rollcall.h>
 #include <unistd.h>
 
+#include <cctype>
 #include <csignal>
 #include <iostream>
 #include <map>
 #include <thread>
 
 #include "base/text.h"
-#include <cctype>
 
 namespace {
 
@@ -49,7 +50,8 @@ void call_mpi(const std::string& library, const char* name) {
 void call_everyone() {
   for (const rollcall::WorkerInfo& worker : rollcall::get_all_worker_infos()) {
     if (rollcall::rpc_sync(worker, rank_of_callee) != worker.rank) throw std::runtime_error("wrong callee");
-    if (rollcall::rpc_sync(worker, shout, "a quiet word") != "A QUIET WORD") throw std::runtime_error("wrong result");
+    if (rollcall::rpc_sync(worker, shout, "a quiet word") != "A QUIET WORD")
+      throw std::runtime_error("wrong result");
   }
 }
 
@@ -109,6 +111,15 @@ void stay_until_signalled(const std::string& rank_to_die, bool runs_private_job)
 int work(std::map<std::string, std::string> options) {
   if (options.contains("elastic")) {
     stay_until_signalled(options["die-draining"], options.contains("private-job"));
+    return 0;
+  }
+  if (options.contains("at-exit")) {
+    std::atexit([] {
+      rollcall::shutdown();
+      say("shut down at exit");
+    });
+    rollcall::init_rpc();
+    call_everyone();
     return 0;
   }
   const rollcall::LaunchInfo launch = rollcall::launch_info();

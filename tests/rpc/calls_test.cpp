@@ -98,7 +98,9 @@ class Calls : public testing::TestWithParam<std::string> {
   std::optional<LocalJob> job_;
 };
 
-INSTANTIATE_TEST_SUITE_P(Over, Calls, testing::Values("tcp", "shm", "shm_ring", "shm_loans", "capnp", "tcp_tls", "capnp_tls"),
+INSTANTIATE_TEST_SUITE_P(Over, Calls,
+                         testing::Values("tcp", "shm", "shm_ring", "shm_loans", "capnp", "tcp_tls",
+                                         "capnp_tls"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(Calls, ReachAWorkerByNameRankOrInfoAndOneself) {
@@ -242,6 +244,22 @@ TEST_P(Calls, TimeOutAndTellTheirHandler) {
   EXPECT_ERROR(caller().rpc_sync(to(1).deadline(std::chrono::system_clock::now() - 1s), add, 1, 1), timeout,
                "'add'");
   EXPECT_EQ(caller().rpc_sync(to(1).timeout(forever), add, 1, 1), 2);
+}
+
+// The thread that polls may take both replies from the socket, and stop looking after the first.
+TEST_P(Calls, ThatOneThreadPollsForHoldUpNoOther) {
+  start([](Options& options) { options.handler_threads = 1; });
+  for (int round = 0; round < 200; ++round) {
+    const auto polled = caller().rpc_async(1, filler, std::size_t{20} << 10);
+    const auto done = std::make_shared<Event>();
+    const auto other =
+        caller().rpc_async(1, filler, std::size_t{30} << 10).then([done](const std::vector<char>&) {
+          done->set();
+        });
+    while (!polled.ready()) std::this_thread::yield();
+    done->wait();
+    EXPECT_EQ(polled.get().size(), 20U << 10);
+  }
 }
 
 TEST_P(Calls, CanBeCancelledWhileTheyRun) {

@@ -67,7 +67,8 @@ class CallingLane final : public Lane, public Transport {
 
   void poll_until_done(const FutureState& state, TimePoint deadline) override {
     if (deadline == TimePoint::min()) {
-      poll();
+      // With TLS, this may leave other calls' replies in a buffer, where the pool's epoll does not see them.
+      if (poll() && is_urgent()) poller().request_polling(*this);
       return;
     }
     poller().flush_delayed();
