@@ -349,6 +349,9 @@ class EtcdStore final : public Store {
   /// The numeric address of this end of its first connection.
   const std::string& local_ip() const;
 
+  /// The member at the other end of that connection, as "host:port".
+  const std::string& endpoint() const;
+
  private:
   void do_set(const Keys& keys, const Values& values) override;
   Values do_get(const Keys& keys, Duration timeout, std::stop_token stop) override;

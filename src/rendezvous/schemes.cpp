@@ -118,9 +118,8 @@ Opener etcd_scheme(Url& url, const Participant& self) {
     warn_if_store_is_not_encrypted(self, "etcd without ?tls=true or ?ca_file=");
   }
   const std::size_t slash = std::min(url.location.find('/'), url.location.size());
-  std::vector<Endpoint> members;
   for (const std::string_view member : split(std::string_view(url.location).substr(0, slash), ',')) {
-    options.endpoints.push_back(protocol + members.emplace_back(url.endpoint(member)).to_string());
+    options.endpoints.push_back(protocol + url.endpoint(member).to_string());
   }
   // The run's key prefix goes into the EtcdStore's own prefix, because each such prefix has one lease.
   const std::string path = url.location.substr(slash);
@@ -135,12 +134,10 @@ Opener etcd_scheme(Url& url, const Participant& self) {
     timed.connect_timeout = timeout_until(deadline);
     timed.stop = stop;
     const auto store = std::make_shared<EtcdStore>(timed);
-    // If etcd was reached over loopback, one of its members runs on this host. Other hosts know this host by
-    // that member's name.
-    const auto local = std::find_if(members.begin(), members.end(),
-                                    [](const Endpoint& member) { return is_this_host(member.host); });
-    OpenedStore opened =
-        opened_as_client(self, store, local != members.end() ? local->host : "localhost", store->local_ip());
+    // If etcd was reached over loopback, other hosts know this host by that member's name. The names of the
+    // other members are not looked up, since a look-up may hang.
+    const std::string member = parse_endpoint({"etcd's member", store->endpoint()}).host;
+    OpenedStore opened = opened_as_client(self, store, member, store->local_ip());
     opened.is_prefixed = true;
     return opened;
   };

@@ -97,6 +97,7 @@ void EtcdCluster::connect() {
     const std::string& url = urls_[member_];
     if (const std::optional<EtcdAnswer> answer = attempt(turn, "/v3/kv/txn", probe)) {
       if (answer->error_code != 0) throw refusal(*answer);
+      first_member_ = url.substr(url.find("://") + 3);
       break;
     }
     if (client->has_ended() && client->was_hung_up_on()) check_scheme(url, turn.bounds.deadline);

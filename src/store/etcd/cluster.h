@@ -28,6 +28,7 @@ class EtcdCluster {
   explicit EtcdCluster(EtcdStoreOptions options);
 
   const std::string& local_ip() const { return local_ip_; }
+  const std::string& first_member() const { return first_member_; }
 
   /// Sends a request to member after member until one carries it out or refuses it for good. Throws that
   /// refusal, unless its code is `tolerated`, or `unavailable` when the members have had their time.
@@ -79,6 +80,7 @@ class EtcdCluster {
   const std::vector<std::string> urls_;
   const std::string name_;  // For messages.
   std::string local_ip_;
+  std::string first_member_;
   std::atomic<std::size_t> member_{0};  // The one in use.
   IdlePool<HttpClient> clients_;
   Mutex mutex_;

@@ -204,6 +204,8 @@ EtcdStore::State& EtcdStore::state() const {
 
 const std::string& EtcdStore::local_ip() const { return state_->cluster.local_ip(); }
 
+const std::string& EtcdStore::endpoint() const { return state_->cluster.first_member(); }
+
 void EtcdStore::do_set(const Keys& keys, const Values& values) {
   // etcd refuses a key that is put twice. Batches keep the caller's order, so a later key vouches for earlier
   // ones.
