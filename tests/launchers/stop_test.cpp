@@ -11,7 +11,8 @@ namespace {
 
 // On SIGTERM it takes a while to save, and then writes the file $0/saved$RANK.
 constexpr const char* kSaver =
-    "trap 'trap \"\" TERM; echo saving; sleep 0.6; echo still saving; echo more; : >$0/saved$RANK; exit' TERM; "
+    "trap 'trap \"\" TERM; echo saving; sleep 0.6; echo still saving; echo more; : >$0/saved$RANK; exit' "
+    "TERM; "
     "echo ready$RANK=$$; while :; do sleep 0.05 & wait; done";
 
 class Stops : public testing::TestWithParam<std::string> {
@@ -28,14 +29,18 @@ class Stops : public testing::TestWithParam<std::string> {
     return {std::stoi(process.await("ready0=")), std::stoi(process.await("ready1="))};
   }
 
-  bool both_have_saved() const { return exists(folder.path() / "saved0") && exists(folder.path() / "saved1"); }
+  bool both_have_saved() const {
+    return exists(folder.path() / "saved0") && exists(folder.path() / "saved1");
+  }
 
   TemporaryFolder folder;
 };
-INSTANTIATE_TEST_SUITE_P(Job, Stops, testing::Values("fixed", "elastic"), [](const auto& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(Job, Stops, testing::Values("fixed", "elastic"),
+                         [](const auto& info) { return info.param; });
 
 TEST_P(Stops, AProgramKeepsItsGraceWhenItsWrapperDiesAtOnce) {
-  for (const char* wrapper : {"\"$@\"; echo done", "setsid \"$@\"; echo done", "timeout 100 \"$@\"; echo done"}) {
+  for (const char* wrapper :
+       {"\"$@\"; echo done", "setsid \"$@\"; echo done", "timeout 100 \"$@\"; echo done"}) {
     for (const char* file : {"saved0", "saved1"}) remove(folder.path() / file);
     Process job(run(wrapper));
     await_savers(job);
@@ -44,6 +49,24 @@ TEST_P(Stops, AProgramKeepsItsGraceWhenItsWrapperDiesAtOnce) {
     EXPECT_TRUE(both_have_saved()) << wrapper;
     EXPECT_FALSE(has_said(job, "killing")) << job.output();
   }
+}
+
+// Bash puts off its trap until the command has ended, and `timeout` has left bash's process group.
+TEST_P(Stops, AProgramInAGroupOfItsOwnIsToldWhileItsWrapperLives) {
+  Process job(run("trap 'echo stopped' TERM; timeout 100 \"$@\""));
+  await_savers(job);
+  job.signal(SIGTERM);
+  EXPECT_TRUE(ends_with(job, 128 + SIGTERM));
+  EXPECT_TRUE(both_have_saved()) << job.output();
+}
+
+TEST_P(Stops, CtrlZDuringAStopDoesNotUseUpTheGrace) {
+  Process job(run("exec \"$@\""));
+  await_savers(job);
+  job.signal(SIGTERM);
+  job.await("saving");
+  job.signal(SIGTSTP);
+  job.await("[0] still saving", Duration(20));
 }
 
 TEST_P(Stops, AStopThatComesTwiceShortensNoGrace) {
@@ -67,7 +90,9 @@ TEST_P(Stops, ASchedulerMayReachAWrapperBeforeTheCommand) {
 }
 
 TEST_P(Stops, TheReaderOfTheOutputMayBeStoppedToo) {
-  Process pipeline(Words{"bash", "-c", "\"$@\" > >(echo reader=$BASHPID; exec cat) 2>&1 & echo run=$!; wait $!", "bash"} + run("exec \"$@\""));
+  Process pipeline(
+      Words{"bash", "-c", "\"$@\" > >(echo reader=$BASHPID; exec cat) 2>&1 & echo run=$!; wait $!", "bash"} +
+      run("exec \"$@\""));
   await_savers(pipeline);
   for (const char* label : {"reader=", "run="}) ::kill(std::stoi(pipeline.await(label)), SIGTERM);
   EXPECT_TRUE(ends_with(pipeline, 128 + SIGTERM));
@@ -78,7 +103,8 @@ TEST_P(Stops, WhatOutlivesTheGraceIsNamedAsItIsKilled) {
   Process job(run("\"$@\"; echo done", "100ms"));
   await_savers(job);
   job.signal(SIGTERM);
-  EXPECT_TRUE(ends_with(job, 128 + SIGTERM, {"killing pid ", "started by rank 1 (pid ", "still running 100 ms after"}));
+  EXPECT_TRUE(ends_with(job, 128 + SIGTERM,
+                        {"killing pid ", "started by rank 1 (pid ", "still running 100 ms after"}));
 }
 
 TEST_P(Stops, WhatAWorkerLeavesBehindIsNamedAsItIsStopped) {
@@ -88,8 +114,11 @@ TEST_P(Stops, WhatAWorkerLeavesBehindIsNamedAsItIsStopped) {
 
 TEST_P(Stops, ASecondCtrlCKills) {
   std::string line = "exec";
-  for (const std::string& word : command({"run", "-n", "1", "--grace", "1h"}) + mode()) line += concat(" '", word, '\'');
-  Process terminal({"script", "-qec", line + " -- sh -c 'trap \"echo deaf\" INT; echo ready; while :; do sleep 0.05; done'", "/dev/null"});
+  for (const std::string& word : command({"run", "-n", "1", "--grace", "1h"}) + mode())
+    line += concat(" '", word, '\'');
+  Process terminal({"script", "-qec",
+                    line + " -- sh -c 'trap \"echo deaf\" INT; echo ready; while :; do sleep 0.05; done'",
+                    "/dev/null"});
   terminal.await("ready");
   terminal.tell("\x03");
   terminal.await("deaf");
@@ -98,19 +127,24 @@ TEST_P(Stops, ASecondCtrlCKills) {
 }
 
 TEST_P(Stops, AWarningReachesAScriptsProgramAndNeitherTheScriptNorTheProgramsChildren) {
-  const std::string program = "trap 'echo warned; kill -0 $! && echo the child lives; kill $!; exit' USR1; sleep 60 & echo ready; wait";
+  const std::string program =
+      "trap 'echo warned; kill -0 $! && echo the child lives; kill $!; exit' USR1; sleep 60 & echo ready; "
+      "wait";
   Process job(command({"run", "-n", "1"}) + mode() +
-              Words{"--", "bash", "-c", "trap 'echo cleaned up' EXIT; sh -c \"$0\"; echo the wrapper lives", program});
+              Words{"--", "bash", "-c", "trap 'echo cleaned up' EXIT; sh -c \"$0\"; echo the wrapper lives",
+                    program});
   job.await("ready");
   job.signal(SIGUSR1);
   EXPECT_TRUE(ends_with(job, 0, {"warned", "the child lives", "the wrapper lives"}));
 }
 
 TEST_P(Stops, AWarningReachesAWorkerThatWaitsForIt) {
-  Process job(command({"run", "-n", "2"}) + mode() + Words{"--", "bash", "-c", "\"$0\" elastic; echo the wrapper lives"} + worker());
+  Process job(command({"run", "-n", "2"}) + mode() +
+              Words{"--", "bash", "-c", "\"$0\" elastic; echo the wrapper lives"} + worker());
   for (const int rank : {0, 1}) await_worker(job, rank);
   job.signal(SIGUSR1);
-  EXPECT_TRUE(ends_with(job, 0, {"rank 1 incarnation 0 has finished", "[0] the wrapper lives", "[1] the wrapper lives"}));
+  EXPECT_TRUE(ends_with(
+      job, 0, {"rank 1 incarnation 0 has finished", "[0] the wrapper lives", "[1] the wrapper lives"}));
 }
 
 TEST_P(Stops, AWorkerInADebuggerIsNeverKilled) {
@@ -134,7 +168,8 @@ TEST_P(Stops, AWorkerInADebuggerIsNeverKilled) {
   job.signal(SIGTERM);
   EXPECT_THROW(job.wait(Duration(1)), std::runtime_error);
   EXPECT_FALSE(has_said(job, "killing")) << job.output();
-  for (const pid_t thread : threads) EXPECT_TRUE(::ptrace(PTRACE_DETACH, thread, nullptr, nullptr) == 0 || thread != held);
+  for (const pid_t thread : threads)
+    EXPECT_TRUE(::ptrace(PTRACE_DETACH, thread, nullptr, nullptr) == 0 || thread != held);
   EXPECT_NE(job.wait(), 0);
   EXPECT_TRUE(has_said(job, "to hold a worker in a debugger, start the job with ROLLCALL_PEER_TIMEOUT=0"));
 }

@@ -31,16 +31,18 @@ Number leading_number(std::string_view text) {
 
 // "pid (name) state parent group ...", where the name may hold anything.
 std::optional<ProcessEntry> parse_stat(std::string_view stat) {
-  constexpr std::size_t kCaughtSignals = 32;  // Counted from the end of the name.
+  constexpr std::size_t kThreads = 18, kCaughtSignals = 32;  // Counted from the end of the name.
   const std::size_t name_start = stat.find('(');
   const std::size_t name_end = stat.rfind(')');
   if (name_end == std::string_view::npos) return std::nullopt;
   const auto fields = split(stat.substr(name_end), ' ');
   if (fields.size() <= kCaughtSignals) return std::nullopt;
+  // A process whose main thread has ended shows as a zombie while its other threads run.
+  const bool has_threads_left = fields[1] == "Z" && leading_number<int>(fields[kThreads]) > 1;
   return ProcessEntry{.pid = leading_number<pid_t>(stat),
                       .parent = leading_number<pid_t>(fields[2]),
                       .group = leading_number<pid_t>(fields[3]),
-                      .state = fields[1][0],
+                      .state = has_threads_left ? 'S' : fields[1][0],
                       .name = std::string(stat.substr(name_start + 1, name_end - name_start - 1)),
                       .caught_signals = leading_number<std::uint64_t>(fields[kCaughtSignals])};
 }

@@ -1,5 +1,6 @@
 #include "cli/run/stopper.h"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +12,11 @@
 
 namespace rollcall::detail {
 namespace {
+
+bool is_own_child(pid_t pid) {
+  siginfo_t state{};
+  return ::waitid(P_PID, pid, &state, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
 
 std::string describe_process(const ProcessEntry& process) {
   return concat("pid ", process.pid, " (", process.name, ')');
@@ -104,14 +110,15 @@ void Stopper::adopt_orphans(const ProcessTable& table, Orphans& orphans) {
 // Returns whether any of the family is left.
 bool Stopper::advance(pid_t leader, Stop& stop, const ProcessTable& table) {
   std::vector<ProcessEntry> family = table.family_of(leader);
+  if (family.empty() && is_own_child(leader))
+    family.push_back({.pid = leader, .group = leader});  // /proc may hide it.
   std::erase_if(family, [this](const ProcessEntry& process) { return out_of_reach_.contains(process.pid); });
   if (family.empty()) return false;
 
   if (stop.signal != 0) {
     if (is_held(family, stop, table, false)) return true;
-    signal_group(leader, std::exchange(stop.signal, 0));
-    signal_group(leader, SIGCONT);  // A stopped process would not act on it.
     if (stop.kill_at == kNever || stop.was_held) stop.kill_at = deadline_after(grace_);
+    signal_family(leader, family, stop);
   }
   if (Clock::now() >= stop.kill_at) {
     if (is_held(family, stop, table, true)) return true;
@@ -119,6 +126,20 @@ bool Stopper::advance(pid_t leader, Stop& stop, const ProcessTable& table) {
   }
   next_look_ = std::min(next_look_, stop.kill_at);
   return true;
+}
+
+// A wrapper such as `timeout` or `setsid` starts a group of its own. That group gets a Stop of its own too,
+// so that it is not signalled again as an orphan.
+void Stopper::signal_family(pid_t leader, const std::vector<ProcessEntry>& family, Stop& stop) {
+  const auto send = [signal = std::exchange(stop.signal, 0)](pid_t group) {
+    signal_group(group, signal);
+    signal_group(group, SIGCONT);  // A stopped process would not act on it.
+  };
+  send(leader);
+  for (const ProcessEntry& process : family) {
+    if (process.group != ::getpgrp() && stops_.try_emplace(process.group, Stop{"", 0, stop.kill_at}).second)
+      send(process.group);
+  }
 }
 
 // A process that its tracer has stopped gets no signal. One that is running gets no SIGKILL either, unless

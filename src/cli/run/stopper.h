@@ -20,7 +20,8 @@ class Stopper {
  public:
   Stopper(Duration grace, OutputRelay& output) : grace_(grace), output_(output) {}
 
-  /// Sends the signal to that child's group, unless it has been asked to stop before. `name` is for messages.
+  /// Sends the signal to that child's family, unless it has been asked to stop before. `name` is for
+  /// messages.
   void stop(pid_t child, const std::string& name, int signal);
 
   /// The same with SIGTERM, for what is left of the group of a child that has been reaped. It says so.
@@ -70,6 +71,7 @@ class Stopper {
 
   void adopt_orphans(const ProcessTable& table, Orphans& orphans);
   bool advance(pid_t leader, Stop& stop, const ProcessTable& table);
+  void signal_family(pid_t leader, const std::vector<ProcessEntry>& family, Stop& stop);
   bool is_held(const std::vector<ProcessEntry>& family, Stop& stop, const ProcessTable& table, bool to_kill);
   void kill_family(pid_t leader, const std::vector<ProcessEntry>& family, Stop& stop);
 

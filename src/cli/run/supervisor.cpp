@@ -40,6 +40,7 @@ class Supervisor {
 
  private:
   void take_signal(int number) {
+    if (number == SIGTSTP && !stopper_.is_done()) return;  // A suspended worker could not use its grace.
     if (is_only_passed_on(number)) {
       if (attempt_) attempt_->signal(number);
       return;
