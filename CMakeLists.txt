@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 # C is enabled because Debian's Cap'n Proto package probes libatomic with the C compiler.
-project(rollcall VERSION 0.1.0 LANGUAGES C CXX
+project(rollcall VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "A lightweight C++20 RPC framework with a worker registry")
 
 option(ROLLCALL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

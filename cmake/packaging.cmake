@@ -76,7 +76,7 @@ install(TARGETS rollcall_cli EXPORT rollcall)
 
 install(DIRECTORY include/ TYPE INCLUDE)
 install(DIRECTORY schema DESTINATION ${CMAKE_INSTALL_DATADIR}/rollcall FILES_MATCHING PATTERN *.capnp)
-install(FILES README.md TYPE DOC OPTIONAL)
+install(FILES README.md CONTRIBUTING.md TYPE DOC OPTIONAL)
 install(DIRECTORY docs TYPE DOC)
 
 install(EXPORT rollcall NAMESPACE rollcall:: FILE rollcall-targets.cmake DESTINATION ${package_dir})

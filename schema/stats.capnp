@@ -16,6 +16,20 @@ struct Stats {
     shuttingDown @4;
   }
 
+  struct Times {
+    count @0 :UInt64;
+    sum @1 :Float64;
+    p50 @2 :Float64;
+    p99 @3 :Float64;
+    buckets @4 :List(UInt64);
+  }
+
+  struct CalledFunction {
+    name @0 :Data;
+    latency @1 :Times;
+    creditWait @2 :Times;
+  }
+
   struct Function {
     name @0 :Data;
     calls @1 :UInt64;
@@ -25,6 +39,9 @@ struct Stats {
     resultBytes @5 :UInt64;
     p50 @6 :Float64;
     p99 @7 :Float64;
+    queued @8 :UInt64;
+    queueTime @9 :Times;
+    handlerTime @10 :Times;
   }
 
   struct Peer {
@@ -50,6 +67,7 @@ struct Stats {
     peer @1 :Int32;
     stage @2 :Stage;
     age @3 :Float64;
+    timeRunning @4 :Float64;
   }
 
   struct Wait {
@@ -84,4 +102,5 @@ struct Stats {
   isElastic @12 :Bool;
   openStreams @13 :UInt64;
   oldestStreams @14 :List(Stream);
+  called @15 :List(CalledFunction);
 }

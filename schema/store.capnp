@@ -1,5 +1,5 @@
 # What a store's client and server say after the handshake. Each message is followed by raw byte strings, whose
-# lengths it lists. docs/stores.md says what each operation takes and gives.
+# lengths it lists. docs/internals/stores.md says what each operation takes and gives.
 @0xd3f1a7c58e4b9260;
 
 using Cxx = import "/capnp/c++.capnp";

@@ -3,6 +3,7 @@
 #include <rollcall/duration.h>
 #include <rollcall/worker_info.h>
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -24,6 +25,22 @@ std::string_view to_string(WorkerState state);
 
 /// The calls that this worker has run of one function, since it joined or began to serve the function.
 struct FunctionStats {
+  /// How long one step of a function's calls took. All of it is estimated: times are kept to within 7%, and
+  /// of calls that come very fast only one in 16 is timed, and counts 16 times.
+  struct Times {
+    /// The upper bounds of `buckets`, in seconds.
+    static constexpr std::array<double, 18> kBounds{1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01,
+                                                    0.03, 0.1,  0.3,  1,    3,    10,   30,   100,  300};
+
+    std::uint64_t count = 0;
+    Duration sum{};
+    Duration p50{};
+    Duration p99{};
+
+    /// For each bound, how many calls took no longer. Empty while the count is 0.
+    std::vector<std::uint64_t> buckets{};
+  };
+
   std::string name{};
   std::uint64_t calls = 0;    ///< That have started.
   std::uint64_t running = 0;  ///< Of those, the ones without a result yet.
@@ -35,6 +52,10 @@ struct FunctionStats {
   /// estimates: times are kept to within 7%, and of calls quicker than 5 us only one in 16 is timed.
   Duration p50{};
   Duration p99{};
+
+  std::uint64_t queued = 0;  ///< That have arrived, and wait for a thread or for their object's turn.
+  Times queue_time{};        ///< From a call's arrival until its handler starts.
+  Times handler_time{};      ///< From then until its result is complete, as for the two quantiles above.
 };
 
 /// This worker's calls to one other, or to itself.
@@ -63,6 +84,9 @@ struct CallInFlight {
   int peer = 0;  ///< The rank at the other end; -1 for a client from outside the job.
   Stage stage = Stage::sent;
   Duration age{};  ///< Since it was made or received, to within a tick of the kernel: 10 ms at most.
+
+  /// For a `running` call: the part of its age since its handler started.
+  Duration time_running{};
 
   bool is_incoming() const { return stage == Stage::queued || stage == Stage::running; }
 };
@@ -99,6 +123,13 @@ struct Stats {
     Duration age{};
   };
 
+  /// The calls that this worker has made to one function, on any worker, and that have ended.
+  struct CalledFunction {
+    std::string name{};
+    FunctionStats::Times latency{};      ///< From making a call until its future is complete.
+    FunctionStats::Times credit_wait{};  ///< The part of that for which the callee had no room for it.
+  };
+
   WorkerInfo worker{};  ///< Without an address until it has reached the store.
   int pid = 0;
   WorkerState state = WorkerState::outside;
@@ -118,6 +149,8 @@ struct Stats {
 
   std::uint64_t open_streams = 0;
   std::vector<OpenStream> oldest_streams{};  ///< Up to 8 of them, oldest first.
+
+  std::vector<CalledFunction> called{};  ///< By name.
 };
 
 }  // namespace rollcall

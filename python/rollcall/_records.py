@@ -41,6 +41,22 @@ class Stage(enum.IntEnum):
 
 
 @dataclass(frozen=True)
+class Times:
+    count: int
+    sum: float
+    p50: float
+    p99: float
+    buckets: list[int]
+
+
+@dataclass(frozen=True)
+class CalledFunction:
+    name: str
+    latency: Times
+    credit_wait: Times
+
+
+@dataclass(frozen=True)
 class FunctionStats:
     name: str
     calls: int
@@ -50,6 +66,9 @@ class FunctionStats:
     result_bytes: int
     p50: float
     p99: float
+    queued: int
+    queue_time: Times
+    handler_time: Times
 
 
 @dataclass(frozen=True)
@@ -69,6 +88,7 @@ class CallInFlight:
     peer: int
     stage: Stage
     age: float
+    time_running: float
 
 
 @dataclass(frozen=True)
@@ -117,3 +137,4 @@ class Stats:
     is_elastic: bool
     open_streams: int
     oldest_streams: list[OpenStream]
+    called: list[CalledFunction]

@@ -11,14 +11,18 @@
 #include "values.h"
 
 // These let the figures reach Python as dicts.
-ROLLCALL_FIELDS(rollcall::FunctionStats, name, calls, running, errors, argument_bytes, result_bytes, p50, p99)
+ROLLCALL_FIELDS(rollcall::FunctionStats::Times, count, sum, p50, p99, buckets)
+ROLLCALL_FIELDS(rollcall::Stats::CalledFunction, name, latency, credit_wait)
+ROLLCALL_FIELDS(rollcall::FunctionStats, name, calls, running, errors, argument_bytes, result_bytes, p50, p99,
+                queued, queue_time, handler_time)
 ROLLCALL_FIELDS(rollcall::PeerStats, rank, transport, calls, errors, in_flight, oldest_function, oldest_age)
-ROLLCALL_FIELDS(rollcall::CallInFlight, function, peer, stage, age)
+ROLLCALL_FIELDS(rollcall::CallInFlight, function, peer, stage, age, time_running)
 ROLLCALL_FIELDS(rollcall::LostWorker, rank, reason, incarnation, has_left)
 ROLLCALL_FIELDS(rollcall::Stats::Wait, kind, text, peer, threads, age)
 ROLLCALL_FIELDS(rollcall::Stats::OpenStream, function, peer, is_producer, awaits_producer, items, age)
 ROLLCALL_FIELDS(rollcall::Stats, worker, pid, state, time_in_state, functions, peers, oldest_calls, lost,
-                waits, unobserved_failures, incarnation, leader, is_elastic, open_streams, oldest_streams)
+                waits, unobserved_failures, incarnation, leader, is_elastic, open_streams, oldest_streams,
+                called)
 ROLLCALL_FIELDS(rollcall::LaunchInfo, rank, world_size, launcher, attempt)
 
 namespace rollcall::python {

@@ -6,10 +6,11 @@ build_packages=(g++ cmake ninja-build mold pkgconf capnproto libcapnp-dev libspd
 demo_packages=(dataset-fashion-mnist)
 test_packages=("${demo_packages[@]}" git dpkg-dev file iproute2 nftables libdlpack-dev openssl)
 python_packages=(ccache)
-integration_packages=(etcd-server etcd-client openmpi-bin libopenmpi-dev mpich slurmctld slurmd slurm-client munge)
+integration_packages=(etcd-server etcd-client openmpi-bin libopenmpi-dev mpich slurmctld slurmd slurm-client munge
+  prometheus)
 fuzz_packages=(clang libclang-rt-dev)
 bench_packages=(python3 iproute2 libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc openmpi-bin
-  libopenmpi-dev)
+  libopenmpi-dev openssl)
 lint_packages=("${fuzz_packages[@]}" "${bench_packages[@]}" libdlpack-dev git clang-format clang-tidy shellcheck
   mypy)
 
@@ -30,7 +31,7 @@ apt_install() (
   apt-get -qq update || echo "apt-get update failed; trying the package lists as they are" >&2
   apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "$@" >/dev/null
   for package; do
-    case $package in etcd-server | munge | slurmctld | slurmd)
+    case $package in etcd-server | munge | prometheus | slurmctld | slurmd)
       if command -v systemctl >/dev/null; then systemctl --quiet disable "${package%-server}"; fi
       ;;
     esac

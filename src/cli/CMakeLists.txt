@@ -18,12 +18,13 @@ add_executable(rollcall_cli main.cpp
   run/elastic_records.cpp run/elastic_supervisor.cpp run/elastic_worker.cpp run/event_log.cpp run/job_store.cpp
   run/job_watch.cpp run/node_admission.cpp run/node_heartbeats.cpp run/node_join.cpp run/node_protocol.cpp
   run/node_records.cpp run/node_table.cpp run/output_relay.cpp run/output_sink.cpp run/pass_on.cpp
-  run/process_table.cpp run/processes.cpp run/stopper.cpp run/worker_launch.cpp
+  run/process_table.cpp run/processes.cpp run/stopper.cpp run/traced_job.cpp run/worker_launch.cpp
   run/redialling_store.cpp run/report_socket.cpp run/status_offer.cpp run/supervisor.cpp run/supervisor_inputs.cpp
   run/watchdog.cpp run/worker_slot.cpp
-  status/ask.cpp status/command.cpp status/find.cpp status/json.cpp status/prometheus.cpp status/text.cpp
-  status/waits.cpp
-  store/command.cpp)
+  status/ask.cpp status/circles.cpp status/command.cpp status/find.cpp status/json.cpp status/metrics_server.cpp
+  status/prometheus.cpp status/text.cpp status/waits.cpp
+  store/command.cpp
+  trace/clocks.cpp trace/command.cpp trace/part.cpp trace/timeline.cpp)
 add_executable(rollcall::cli ALIAS rollcall_cli)
 set_target_properties(rollcall_cli PROPERTIES OUTPUT_NAME rollcall)
 rollcall_set_options(rollcall_cli)
@@ -31,6 +32,6 @@ rollcall_build_quickly_if_sanitized(rollcall_cli)
 rollcall_use_internals(rollcall_cli)
 target_compile_definitions(rollcall_cli PRIVATE ROLLCALL_VERSION="${PROJECT_VERSION}")
 target_include_directories(rollcall_cli SYSTEM PRIVATE ${ROLLCALL_JSON_INCLUDE_DIR})
-target_link_libraries(rollcall_cli PRIVATE rollcall CapnProto::capnp-rpc CLI11::CLI11)
+target_link_libraries(rollcall_cli PRIVATE rollcall CapnProto::capnp-rpc CapnProto::kj-http CLI11::CLI11)
 # Optimising CLI11 takes long, and it runs once.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -11,6 +11,7 @@
 #include "cli/run/command.h"
 #include "cli/status/command.h"
 #include "cli/store/command.h"
+#include "cli/trace/command.h"
 
 namespace rollcall::detail {
 namespace {
@@ -56,6 +57,8 @@ void add_run(CLI::App& app, RunArguments& arguments, Action& action) {
       ->type_name("TIME");
   run->add_option("--log-dir", arguments.log_dir, "Also append each worker's output to DIR/rank-N.log")
       ->type_name("DIR");
+  run->add_option("--trace", arguments.trace, "Write a timeline of the job's calls, for Perfetto")
+      ->type_name("FILE");
   run->add_flag("--no-prefix", arguments.no_prefix, "Do not put the rank before each line of output");
   run->add_flag("--multi-prog", arguments.multi_prog,
                 "Start several programs, with ranks in this order: -n 1 -- SERVER : -n 2 -- TRAINER");
@@ -118,6 +121,11 @@ void add_status(CLI::App& app, StatusArguments& arguments, Action& action) {
       ->needs(watch);
   CLI::Option* json = status->add_flag("--json", arguments.json, "Print one line of JSON");
   status->add_flag("--prometheus", arguments.prometheus, "Print Prometheus's text format")->excludes(json);
+  status
+      ->add_option("--listen", arguments.listen,
+                   "Serve the metrics for Prometheus to scrape; a port alone is on loopback")
+      ->type_name("[HOST:]PORT")
+      ->excludes(json, watch);
   status->add_flag("--all", arguments.all, "Do not cut long tables short");
   status->callback([&] { action = [&] { return status_command(arguments); }; });
 }
@@ -144,6 +152,18 @@ void add_call(CLI::App& app, CallArguments& arguments, Action& action) {
   functions->callback([&] { action = [&] { return functions_command(arguments); }; });
 }
 
+void add_trace(CLI::App& app, TraceArguments& arguments, Action& action) {
+  CLI::App* trace =
+      app.add_subcommand("trace", "Merge what workers have recorded under ROLLCALL_TRACE into one timeline");
+  trace->add_option("parts", arguments.parts, "The folders, or files from them")
+      ->required()
+      ->type_name("PATH");
+  trace->add_option("-o,--output", arguments.output, "The file to write, for Perfetto")
+      ->required()
+      ->type_name("FILE");
+  trace->callback([&] { action = [&] { return trace_command(arguments); }; });
+}
+
 int parse_and_run(std::vector<std::string> words) {
   CLI::App app("Starts rollcall jobs and looks into them. It reads ROLLCALL_TOKEN and ROLLCALL_TLS.",
                "rollcall");
@@ -158,6 +178,8 @@ int parse_and_run(std::vector<std::string> words) {
   add_status(app, status, action);
   CallArguments call;
   add_call(app, call, action);
+  TraceArguments trace;
+  add_trace(app, trace, action);
 
   // The program's own arguments must reach it untouched, so CLI11 never sees them.
   const auto dashes = std::find(words.begin(), words.end(), "--");

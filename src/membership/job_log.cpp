@@ -47,6 +47,7 @@ JobLog::JobLog(const Member& announcement, std::shared_ptr<const Roster> founder
       std::make_shared<const View>(View{.epoch = kFoundingIndex,
                                         .own_rank = own_rank,
                                         .roster = std::move(founders),
+                                        .generation = announcement.generation,
                                         .founders = size,
                                         .is_elastic = announcement.is_elastic,
                                         .can_elect = announcement.is_elastic && !announcement.hosts_store});

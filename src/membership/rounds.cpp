@@ -25,7 +25,8 @@ Procedure<> Rounds::pass_barrier() {
   }
   Arrival own;
   // A firewall or a NAT between workers would otherwise show only in some later call.
-  if (round_ == 0) own.unreached = co_await detector_.reach_neighbours();
+  const bool is_first = round_ == 0;
+  if (is_first) own.unreached = co_await detector_.reach_neighbours();
   const std::optional<Release> release = co_await run(Purpose::barrier, std::move(own));
   if (release && release->step == Release::Step::pass) {
     job_.were_founders_reached = true;
@@ -34,6 +35,12 @@ Procedure<> Rounds::pass_barrier() {
   if (release && release->step == Release::Step::unreached) {
     throw Error(ErrorCode::unavailable, concat("cannot join the job: ", release->unreached),
                 job_.roster().self().name);
+  }
+  if (is_first && job_.is_leader() && job_.view().founder_loss) {
+    // This worker is about to exit. The others must hear whom it could not reach, or they would blame this
+    // one.
+    job_.has_failed_to_start = true;
+    co_await scheduler_.sleep(membership::kTimeToServeFailure);
   }
   job_.throw_if_over();
   const View& view = job_.view();
@@ -80,7 +87,7 @@ Procedure<std::optional<Release>> Rounds::follow(Purpose purpose, Arrival own) {
     if (reminder.is_due()) {
       std::string awaited = concat("the workers that rank ", opener(purpose), "'s log names");
       if (may_list_the_absent(job_.own_rank(), job_.roster().size())) {
-        const std::vector<int> absent = co_await store_.find_missing(arrival_keys(purpose));
+        const std::vector<int> absent = co_await store_.find_missing(arrival_keys(purpose, true));
         awaited = describe_ranks(absent.empty() ? std::vector<int>(1, opener(purpose)) : absent);
       }
       reminder.report(describe_wait(purpose, awaited));
@@ -104,13 +111,22 @@ Procedure<std::optional<Release>> Rounds::lead(Purpose purpose, Arrival own) {
   const JobKeys keys = job_.keys();
   std::optional<RankKeys> awaited;
   std::optional<StoreClient::Strings> arrivals;
+  // The opener's own arrival is only for the others' log lines, so a quick round does without it.
+  TimePoint announce_at = scheduler_.after(job_.settings.first_warning / 10);
+  bool has_announced = false;
   for (Reminder reminder(scheduler_, job_.settings.first_warning); !arrivals;) {
     job_.throw_if_over();
     if (is_broken(purpose)) co_return std::nullopt;
     const std::uint64_t epoch = job_.view().epoch;
     const Condition has_new_view = [&] { return job_.view().epoch != epoch; };
     awaited = arrival_keys(purpose);
-    arrivals = co_await store_.get_all(awaited->keys(), next_wake(reminder), has_new_view);
+    arrivals =
+        co_await store_.get_all(awaited->keys(), std::min(announce_at, next_wake(reminder)), has_new_view);
+    if (!arrivals && scheduler_.now() >= announce_at) {
+      co_await store_.set(keys.arrival(round_, job_.own_rank()), own.encode());
+      announce_at = kNever;
+      has_announced = true;
+    }
     if (!arrivals && !has_new_view()) co_await log_.confirm();
     if (!arrivals && reminder.is_due()) {
       const std::vector<int> absent = co_await store_.find_missing(arrival_keys(purpose));
@@ -139,6 +155,7 @@ Procedure<std::optional<Release>> Rounds::lead(Purpose purpose, Arrival own) {
     detector_.stop();
     co_await withdraw_announcement(store_, job_.announcement());
   }
+  job_.has_failed_to_start = release.step == Release::Step::unreached;
   co_await store_.set(keys.release(round_), release.encode());
   if (release.step == Release::Step::depart) co_return release;  // All keys are about to go.
   if (release.step == Release::Step::unreached) {
@@ -146,6 +163,7 @@ Procedure<std::optional<Release>> Rounds::lead(Purpose purpose, Arrival own) {
     co_await scheduler_.sleep(membership::kTimeToServeFailure);
   }
   StoreClient::Strings spent = awaited->keys();
+  if (has_announced) spent.push_back(keys.arrival(round_, job_.own_rank()));
   if (round_ > 0) spent.push_back(keys.release(round_ - 1));
   co_await store_.erase(std::move(spent));
   co_return release;
@@ -187,10 +205,11 @@ TimePoint Rounds::next_wake(const Reminder& reminder) const {
   return std::min(reminder.due(), scheduler_.after(membership::kLongestStoreSleep));
 }
 
-RankKeys Rounds::arrival_keys(Purpose purpose) const {
+RankKeys Rounds::arrival_keys(Purpose purpose, bool with_opener) const {
   std::vector<int> ranks = job_.view().living_ranks();
   std::erase_if(ranks, [&](int rank) {
-    return rank == opener(purpose) || (purpose != Purpose::draining && rank >= job_.view().founders);
+    return (rank == opener(purpose) && !with_opener) ||
+           (purpose != Purpose::draining && rank >= job_.view().founders);
   });
   return {std::move(ranks), [this, keys = job_.keys()](int rank) { return keys.arrival(round_, rank); }};
 }

@@ -47,7 +47,7 @@ class Rounds {
 
   bool is_broken(Purpose purpose) const;
   int opener(Purpose purpose) const { return purpose == Purpose::draining ? job_.view().leader : 0; }
-  RankKeys arrival_keys(Purpose purpose) const;
+  RankKeys arrival_keys(Purpose purpose, bool with_opener = false) const;
   std::string describe_wait(Purpose purpose, const std::string& awaited) const;
 
   Scheduler& scheduler_;

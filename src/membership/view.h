@@ -60,7 +60,8 @@ struct View {
 
   // The rest is the same in all views of a job.
 
-  int founders = 0;  ///< How many workers started the job.
+  std::string generation{};  ///< Tells this job from any other.
+  int founders = 0;          ///< How many workers started the job.
   bool is_elastic = false;
 
   /// Whether another worker takes the lead when the leader goes: the job is elastic, and its store does not

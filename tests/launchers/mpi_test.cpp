@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "launchers/launching.h"
 #include "base/settings.h"
+#include "launchers/launching.h"
 
 namespace rollcall::test {
 namespace {
@@ -20,7 +20,8 @@ void PrintTo(const MpiFamily& family, std::ostream* out) { *out << family.name <
 // One of conda-forge's, which scripts/test installs.
 MpiFamily from_conda(const std::string& name, const char* version, const char* program, const char* library) {
   const auto folder = detail::read_variable("ROLLCALL_MPI_PREFIXES");
-  const std::string prefix = concat(folder ? folder->value : "$ROLLCALL_MPI_PREFIXES", '/', name, '-', version);
+  const std::string prefix =
+      concat(folder ? folder->value : "$ROLLCALL_MPI_PREFIXES", '/', name, '-', version);
   return {name, concat(prefix, "/bin/", program), concat(prefix, "/lib/", library), version};
 }
 
@@ -39,8 +40,10 @@ class Mpi : public testing::TestWithParam<MpiFamily> {
     if (open_mpi) words = words + Words{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none"};
     if (!hosts.empty()) {
       words = words +
-              (open_mpi ? Words{"--host", hosts, "--mca", GetParam().version.empty() ? "plm_rsh_agent" : "plm_ssh_agent", stand_in_for_ssh()}
-                        : Words{"-hosts", hosts, "-launcher", "rsh", "-launcher-exec", stand_in_for_ssh()});
+              (open_mpi
+                   ? Words{"--host", hosts, "--mca",
+                           GetParam().version.empty() ? "plm_rsh_agent" : "plm_ssh_agent", stand_in_for_ssh()}
+                   : Words{"-hosts", hosts, "-launcher", "rsh", "-launcher-exec", stand_in_for_ssh()});
     }
     // The hosts share a file system, in which Open MPI would take other tests' folders for its own.
     return network->on(0, Words{"env", "TMPDIR=" + folder.path().string()} + words);
@@ -74,9 +77,12 @@ TEST_P(Mpi, HostsMayHaveUnequalCounts) {
 }
 
 TEST_P(Mpi, HostsMeetThoughRankZerosFirstAddressLeadsNowhere) {
-  network->shell(1, "ip link add pods type bridge; ip address add 10.88.0.1/24 dev pods; ip link set pods up; ip route add default dev pods");
+  network->shell(1,
+                 "ip link add pods type bridge; ip address add 10.88.0.1/24 dev pods; ip link set pods up; "
+                 "ip route add default dev pods");
   // The launchers themselves are told which interface to use.
-  const Words interface = GetParam().name == "mpich" ? Words{"-iface", "eth0"} : Words{"--mca", "oob_tcp_if_include", "eth0"};
+  const Words interface =
+      GetParam().name == "mpich" ? Words{"-iface", "eth0"} : Words{"--mca", "oob_tcp_if_include", "eth0"};
   Process job(mpirun(3, "host1:2,host2:1") + interface + worker({"rounds=2"}));
   EXPECT_TRUE(ends_with(job, 0, places(GetParam().name, {2, 1}) + Words{"at 10.88.0.1"}));
 }
@@ -116,7 +122,8 @@ TEST_P(Mpi, ARankThatNeverJoinsIsATimeout) {
 INSTANTIATE_TEST_SUITE_P(Launchers, Mpi,
                          testing::Values(MpiFamily{"openmpi", "mpirun.openmpi", "libmpi.so.40"},
                                          MpiFamily{"mpich", "mpiexec.mpich", "libmpich.so.12"},
-from_conda("openmpi", "5", "mpirun", "libmpi.so.40"), from_conda("mpich", "5", "mpiexec", "libmpi.so.12")),
+                                         from_conda("openmpi", "5", "mpirun", "libmpi.so.40"),
+                                         from_conda("mpich", "5", "mpiexec", "libmpi.so.12")),
                          testing::PrintToStringParamName());
 
 }  // namespace

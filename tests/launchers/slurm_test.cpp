@@ -78,8 +78,8 @@ TEST_F(Slurm, RunsAcrossNodes) {
 
 TEST_F(Slurm, RunsAHeterogeneousStepWhoseRankZeroIsNotOnItsFirstHost) {
   const Words program = worker({"rounds=3"});
-  Process job(configured(0, Words{"salloc", "-N2", "-n4", "srun", "--quiet", "-w", "host1", "-N1", "-n1"} + program +
-                                Words{":", "-w", "host0", "-N1", "-n2"} + program));
+  Process job(configured(0, Words{"salloc", "-N2", "-n4", "srun", "--quiet", "-w", "host1", "-N1", "-n1"} +
+                                program + Words{":", "-w", "host0", "-N1", "-n2"} + program));
   EXPECT_TRUE(ends_with(job, 0, places("slurm", {1, 2})));
 }
 

@@ -1,63 +1,21 @@
 // `rollcall status`, on jobs of real processes.
 
-#include <poll.h>
 #include <rollcall/store.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
-#include <deque>
 
 #include "base/text.h"
 #include "net/socket.h"
+#include "status/scripted_job.h"
 #include "support/command.h"
 #include "support/network.h"
 #include "support/requirements.h"
 
 namespace rollcall::test {
 namespace {
-
-using detail::concat;
-
-// Workers take a moment to get where their scripts lead, so this looks until it has seen all of `words`.
-testing::AssertionResult shows(Words arguments, const Words& words, const Environment& variables = {}) {
-  arguments.insert(arguments.begin(), "status");
-  for (const auto deadline = detail::deadline_after(Duration(20));; ::poll(nullptr, 0, 20)) {
-    const auto result = ends_with(Process(command(arguments), variables), 0, words);
-    if (result || detail::Clock::now() > deadline) return result;
-  }
-}
-
-// Workers started by hand, in a store that rank 0 hosts unless the master says otherwise.
-class ScriptedJob {
- public:
-  explicit ScriptedJob(int size, Environment variables = {}) : variables_(std::move(variables)) {
-    variables_.insert({{"ROLLCALL_WORLD_SIZE", concat(size)}, {"ROLLCALL_MASTER", port_.endpoint()}});
-  }
-
-  Process& start(int rank, const std::string& script) {
-    variables_["ROLLCALL_RANK"] = concat(rank);
-    return workers_.emplace_back(Words{built_program("status_worker"), script}, variables_);
-  }
-
-  std::string master() const { return port_.endpoint(); }
-
- private:
-  ReservedPort port_;
-  Environment variables_;
-  std::deque<Process> workers_;
-};
-
-Words run_scripts(const Words& options, const Words& scripts) {
-  Words words = command({"run", "-n", concat(scripts.size())});
-  words.insert(words.end(), options.begin(), options.end());
-  words.insert(words.end(), {"--", built_program("status_worker")});
-  words.insert(words.end(), scripts.begin(), scripts.end());
-  return words;
-}
-
-std::string master_of(Process& run) { return run.await("rollcall status --master "); }
 
 TEST(Status, FollowsAChainOfWaitsToItsEnd) {
   Process run(run_scripts({}, {"add:1 relay:1", "shutdown", "barrier", "barrier", "hang"}));
@@ -82,6 +40,60 @@ TEST(Status, NamesWhoIsMissingFromACollective) {
                     {"'worker0' (rank 0) waits for 'worker2' (rank 2) in a collective",
                      "'worker1' (rank 1) waits for 'worker0' (rank 0) in a collective",
                      "Where the waits end\n  'worker2' (rank 2)  in the application's own code"}));
+}
+
+TEST(Status, TellsTheQueueOfAnObjectFromItsHandler) {
+  Process run(run_scripts({}, {"queue:1", "hang"}));
+  EXPECT_TRUE(shows({"--master", master_of(run)}, {"in the handler of 'rollcall.object.Slow.work' for ",
+                                                   "; 46 more calls are queued", "QUEUE P50"}));
+  const std::string labels = R"({rank="1",worker="worker1",function="rollcall.object.Slow.work")";
+  EXPECT_TRUE(
+      shows({"--master", master_of(run), "--prometheus"},
+            {"\nrollcall_calls_running" + labels + "} 1\n", "\nrollcall_calls_queued" + labels + "} 46\n",
+             "\nrollcall_handler_duration_seconds_bucket" + labels + ",le=\"0.03\"} 0\n",
+             "\nrollcall_handler_duration_seconds_count" + labels + "} 3\n"}));
+}
+
+TEST(Status, PrintsACircleOfWaits) {
+  Process run(run_scripts({}, {"bounce:1", "shutdown"}));
+  EXPECT_TRUE(shows({"--master", master_of(run)},
+                    {"Where the waits end\n  ranks 0-1  in a circle",
+                     "'worker0' (rank 0) waits for 'worker1' (rank 1) to answer "
+                     "'rollcall.object.Slow.bounce', which waits for 'worker0' (rank 0) to answer"}));
+  EXPECT_TRUE(shows({"--master", master_of(run), "--json"}, {R"("causes":[{"ranks":[0,1],)", "in a circle"}));
+}
+
+TEST(Status, PrintsACircleThroughAHandler) {
+  Process run(run_scripts({}, {"gather:1", "barrier"}));
+  EXPECT_TRUE(shows({"--master", master_of(run)},
+                    {"in a circle", "(rank 1) to answer 'gather', which waits for 'worker0'"}));
+}
+
+TEST(Status, SeesNoCircleInAServerThatWaitsInShutdown) {
+  for (const char* caller : {"relay:1", "post:1 shutdown"}) {
+    Process run(run_scripts({}, {caller, "shutdown", "shutdown"}));
+    const Words look{"status", "--master", master_of(run), "--json"};
+    for (double age = 0; age < 1.2;) {
+      Process status(command(look));
+      status.wait();
+      const std::string json = status.output();
+      ASSERT_EQ(json.find("in a circle"), std::string::npos) << json;
+      const std::string_view field = R"("time_running":)";
+      if (const std::size_t at = json.rfind(field); at != std::string::npos)
+        age = std::stod(json.substr(at + field.size()));
+    }
+  }
+}
+
+TEST(Log, NamesEverybodyWhoIsLateForShutdown) {
+  Process run(run_scripts({}, {"hang", "shutdown", "hang"}));
+  EXPECT_TRUE(run.await("in shutdown() for ").starts_with("ranks 0, 2 ('worker0', 'worker2')"))
+      << run.output();
+}
+
+TEST(Log, TellsAProcessThatIsAloneHowToStartAJob) {
+  Process alone({built_program("status_worker"), "block:1"});
+  EXPECT_TRUE(alone.await("start it with ").starts_with("`rollcall run -n 2"));
 }
 
 TEST(Status, ShowsAStreamAndWhoHoldsItUp) {
@@ -146,7 +158,7 @@ TEST(Status, FollowsAnElasticJobThroughTheLossAndReturnOfRankZero) {
   EXPECT_TRUE(
       shows({"--master", store.endpoint(), "--json"},
             {R"("elastic":true,"leader":1,"empty_places":[4])", R"({"rank":2,"name":"","state":"unused")",
-             R"("incarnation":1,"open_streams":0,"oldest_streams":[]},{"rank":1,)"}));
+             R"("incarnation":1,"open_streams":0,"oldest_streams":[],"called":[]},{"rank":1,)"}));
 }
 
 TEST(Status, NamesThoseWhoHaveNotJoined) {
@@ -295,7 +307,7 @@ TEST(Status, FindsItsUsersOnlyJob) {
   REQUIRE_NETWORK();
   Network network(1);
   const Words look = network.on(0, command({"status"}));
-  EXPECT_TRUE(ends_with(Process(look), 2, {"say which job"}));
+  EXPECT_TRUE(ends_with(Process(look), 2, {"no job is running"}));
   Process first(network.on(0, run_scripts({}, {"hang"})));
   const std::string address = first.await(" is at ");
   EXPECT_TRUE(ends_with(Process(look), 0, {address}));
@@ -312,6 +324,7 @@ TEST(Status, RefusesBadArguments) {
   EXPECT_TRUE(ends_with(status({"--master", "nowhere"}), 2, {"--master", "nowhere"}));
   EXPECT_TRUE(ends_with(status({"--worker", "127.0.0.1:1", "--timeout", "soon"}), 2, {"--timeout"}));
   EXPECT_TRUE(ends_with(status({"--watch", "--interval", "0"}), 2, {"--interval"}));
+  EXPECT_TRUE(ends_with(status({"--worker", "127.0.0.1:1", "--listen", "70000"}), 2, {"--listen"}));
   EXPECT_TRUE(ends_with(status({"--json", "--prometheus"}), 2, {"excludes"}));
   const ReservedPort closed;
   EXPECT_TRUE(ends_with(status({"--worker", closed.endpoint()}), 1, {closed.endpoint(), "refused"}));

@@ -6,6 +6,19 @@
 #include "rpc/calls/handlers.h"
 #include "support/job.h"
 
+namespace {
+
+rollcall::test::Event* gate = nullptr;
+
+struct Gated {
+  void hold() { gate->wait(); }
+  void take(const std::string&) {}
+};
+
+}  // namespace
+
+ROLLCALL_REGISTER_CLASS(Gated, Gated(), hold, take);
+
 namespace rollcall::test {
 namespace {
 
@@ -23,6 +36,11 @@ Stats stats_once(const Agent& agent, Test test) {
     if (test(stats)) return stats;
     if (detail::Clock::now() > deadline) throw std::runtime_error("the figures never came");
   }
+}
+
+template <class Function>
+Function named(std::string_view name, const std::vector<Function>& functions) {
+  return functions.at(std::ranges::find(functions, name, &Function::name) - functions.begin());
 }
 
 void await_state(const Agent& agent, WorkerState state) {
@@ -106,6 +124,42 @@ TEST(Stats, ShowTheOldestCallsAtBothEnds) {
   EXPECT_TRUE(job[0].stats().oldest_calls.empty());
 }
 
+// One method is held up, the next calls fill the queue behind it, and the rest have no credit.
+TEST(Stats, TellTheWaitForCreditAndTheQueueFromTheHandler) {
+  Event released;
+  gate = &released;
+  LocalJob job(2, [](Options& options) { options.max_queued_bytes = 4 << 20; });
+  job.join();
+  const RRef<Gated> object = job[0].remote<Gated>(1);
+  std::vector<Future<void>> calls(17);
+  calls[0] = object.rpc_async(&Gated::hold);
+  for (int i = 1; i < 17; ++i) calls[i] = object.rpc_async(&Gated::take, std::string(1 << 20, 'x'));
+  for (const auto& [rank, stage] : {std::pair(0, Stage::held), std::pair(1, Stage::queued)}) {
+    const auto is_old = [stage = stage](const CallInFlight& call) {
+      return call.stage == stage && call.age >= 120ms;
+    };
+    stats_once(job[rank],
+               [&](const Stats& stats) { return std::ranges::any_of(stats.oldest_calls, is_old); });
+  }
+  const FunctionStats waiting = named("rollcall.object.Gated.take", job[1].stats().functions);
+  released.set();
+  wait_all(calls);
+  EXPECT_EQ(waiting.running, 0U);
+  EXPECT_GT(waiting.queued, 0U);
+
+  const Stats::CalledFunction made = named("rollcall.object.Gated.take", job[0].stats().called);
+  EXPECT_EQ(made.latency.count, 16U);
+  EXPECT_GE(made.credit_wait.p99, 90ms);
+  EXPECT_GT(made.latency.sum, made.credit_wait.sum);
+  EXPECT_EQ(named("rollcall.object.Gated.hold", job[0].stats().called).credit_wait.sum, 0s);
+
+  const FunctionStats served = named("rollcall.object.Gated.take", job[1].stats().functions);
+  EXPECT_EQ(served.queued, 0U);
+  EXPECT_GE(served.queue_time.p99, 90ms);
+  EXPECT_LT(served.handler_time.p50, served.queue_time.p99);
+  EXPECT_GE(named("rollcall.object.Gated.hold", job[1].stats().functions).handler_time.sum, 90ms);
+}
+
 TEST(Stats, DoNotCountACallThatIsAnsweredButNotLookedAt) {
   LocalJob job(2);
   job[1].serve(kHold, [] {});
@@ -138,7 +192,8 @@ FunctionStats figures_for(const std::function<std::chrono::nanoseconds(int)>& ti
   detail::Handlers handlers;
   handlers.serve(kHold.id(), detail::make_handler<void>([] {}));
   for (int call = 0; call < 64000; ++call) {
-    handlers.finish(handlers.start(kHold.id().hash, 0), {time_of_call(call), time_of_call(call)}, false, 0);
+    handlers.finish(handlers.start(kHold.id().hash, 0), {{}, time_of_call(call), time_of_call(call)}, false,
+                    0);
   }
   return handlers.stats().at(0);
 }

@@ -2,8 +2,11 @@
 //
 //   barrier   shutdown   pause (until a line comes on standard input)   hang   fail (on the first attempt)
 //   add:R (100 calls, one of which fails)   block:R (a call that never ends)   relay:R (has R block on R + 1)
-//   all_reduce   regroup   leave   await:R (in wait_for_worker)   read:R (a stream that stalls after three
-//   items)
+//   all_reduce   regroup   leave   await:R (in wait_for_worker)
+//   read:R (a stream that stalls after three items)   flood:R (20,000 calls)   post:R (relay, unawaited)
+//   queue:R (50 calls to an object there, of which the fourth never ends)   gather:R (has R enter a
+//   collective)
+//   bounce:R (an object here and one there call each other)
 
 #include <rollcall/rollcall.h>
 #include <rollcall/stream.h>
@@ -12,16 +15,53 @@
 #include <array>
 #include <iostream>
 #include <sstream>
+#include <thread>
+#include <vector>
 
 namespace {
 
 constexpr rollcall::Function<int(int)> kAdd{"add \"one\"\\\n"};
 constexpr rollcall::Function<void()> kBlock{"block"};
 constexpr rollcall::Function<void()> kRelay{"relay"};
+constexpr rollcall::Function<void()> kGather{"gather"};
 constexpr rollcall::Function<rollcall::Stream<int>()> kEpisodes{"episodes"};
 
 [[noreturn]] void hang() {
   for (;;) ::pause();
+}
+
+class Slow {
+ public:
+  void work() {
+    if (++calls_ == 4) hang();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+
+  // The call that comes back waits for the turn that this one holds.
+  void bounce(const rollcall::RRef<Slow>& self, const rollcall::RRef<Slow>& other) {
+    other.rpc_sync(&Slow::bounce, other, self);
+  }
+
+ private:
+  int calls_ = 0;
+};
+
+}  // namespace
+
+ROLLCALL_REGISTER_CLASS(Slow, Slow(), work, bounce);
+
+namespace {
+
+void queue_calls(int rank) {
+  const auto object = rollcall::remote<Slow>(rank);
+  std::vector<rollcall::Future<void>> calls(50);
+  for (auto& call : calls) call = object.rpc_async(&Slow::work);
+  rollcall::wait_all(calls);
+}
+
+void bounce_between_objects(int rank) {
+  const auto here = rollcall::remote<Slow>(rollcall::rank());
+  here.rpc_sync(&Slow::bounce, here, rollcall::remote<Slow>(rank));
 }
 
 void take_step(const std::string& step) {
@@ -37,6 +77,11 @@ void take_step(const std::string& step) {
   if (step == "fail" && rollcall::launch_info().attempt == 0) ::_exit(1);
   if (step.starts_with("block:")) rollcall::rpc_sync(peer(), kBlock);
   if (step.starts_with("relay:")) rollcall::rpc_sync(peer(), kRelay);
+  if (step.starts_with("post:")) rollcall::rpc_async(peer(), kRelay);
+  if (step.starts_with("gather:")) rollcall::rpc_sync(peer(), kGather);
+  if (step.starts_with("bounce:")) bounce_between_objects(peer());
+  if (step.starts_with("queue:")) queue_calls(peer());
+  for (int i = 0; step.starts_with("flood:") && i < 20'000; ++i) rollcall::rpc_sync(peer(), kAdd, 0);
   if (step.starts_with("read:")) {
     for (const int item : rollcall::rpc_sync(peer(), kEpisodes)) std::cout << item << std::endl;
   }
@@ -50,6 +95,7 @@ void take_step(const std::string& step) {
 int main(int argc, char** argv) {
   try {
     rollcall::serve(kAdd, [](int number) { return number != 7 ? number + 1 : throw std::range_error("7"); });
+    rollcall::serve(kGather, [] { take_step("all_reduce"); });
     rollcall::serve(kBlock, [] { hang(); });
     rollcall::serve(kRelay, [] { rollcall::rpc_sync(rollcall::rank() + 1, kBlock); });
     rollcall::serve(kEpisodes, []() -> rollcall::Stream<int> {

@@ -27,7 +27,7 @@ constexpr bool check_class() {
 }
 
 /// What is sent before the arguments: for a constructor, the ids of the object and of its first hold; for a
-/// method, the call's place in the order. docs/remote-objects.md has the protocol.
+/// method, the call's place in the order. docs/internals/objects.md has the protocol.
 using ConstructorHeader = std::array<std::uint64_t, 2>;
 using MethodHeader = std::array<std::uint64_t, 5>;
 

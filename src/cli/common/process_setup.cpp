@@ -1,5 +1,11 @@
 #include "cli/common/process_setup.h"
 
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/text.h"
+
 namespace rollcall::detail {
 
 sigset_t block_signals(std::initializer_list<int> numbers) {
@@ -23,6 +29,15 @@ const rlimit& original_descriptor_limit() {
     return limit;
   }();
   return original;
+}
+
+std::string make_folder(const Setting& setting) {
+  std::error_code error;
+  std::filesystem::create_directories(setting.value, error);
+  if (!error && ::access(setting.value.c_str(), W_OK | X_OK) != 0)
+    error.assign(errno, std::generic_category());
+  if (error) setting.reject(concat("is no folder that can be written to: ", error.message()));
+  return setting.value;
 }
 
 }  // namespace rollcall::detail

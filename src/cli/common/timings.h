@@ -86,10 +86,17 @@ inline constexpr std::chrono::milliseconds kUnfinishedLineDelay{100};
 /// How long the remaining output gets to be written after a signal. Its reader may never read again.
 inline constexpr Duration kLastOutputTimeout{0.2};
 
+/// Workers of a healthy job wait for each other all the time, so `status` reports a circle only of waits this
+/// old.
+inline constexpr Duration kShortestWaitInDeadlock{1};
+
 /// How long a token server gets to answer while this host's jobs are listed. A stopped job never does.
 inline constexpr Duration kTokenServerTimeout{1};
 
 /// The pause after a token server has failed to accept. Without descriptors, it would otherwise spin.
 inline constexpr std::chrono::milliseconds kTokenServerRetryDelay{100};
+
+/// How long `status --listen` answers from its last look at the job.
+inline constexpr Duration kTimeToShareAScrape{0.25};
 
 }  // namespace rollcall::detail

@@ -106,6 +106,11 @@ Setting choose_master(const std::string& flag) {
   if (auto variable = read_variable("ROLLCALL_MASTER")) return *variable;
   const std::vector<std::string> masters = list_local_jobs();
   if (masters.size() == 1) return {"the master", masters[0]};
+  if (masters.empty()) {
+    throw Error(ErrorCode::invalid_argument,
+                "no job is running under `rollcall run` on this host; for any other, say which job, with "
+                "--master or ROLLCALL_MASTER");
+  }
   std::string message = "say which job, with --master or ROLLCALL_MASTER";
   for (const std::string& master : masters) {
     message += concat(master == masters[0] ? "; yours on this host are at " : ", ", escape(master));

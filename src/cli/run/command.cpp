@@ -1,18 +1,20 @@
 #include "cli/run/command.h"
 
 #include <rollcall/launch_info.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <limits>
 
 #include "base/system.h"
 #include "base/text.h"
+#include "cli/common/process_setup.h"
 #include "cli/common/timings.h"
 #include "cli/common/token_server.h"
 #include "cli/run/elastic_supervisor.h"
+#include "cli/run/output_relay.h"
 #include "cli/run/supervisor.h"
+#include "cli/run/supervisor_inputs.h"
+#include "cli/run/traced_job.h"
 #include "cli/run/watchdog.h"
 #include "rendezvous/url.h"
 
@@ -122,15 +124,6 @@ void read_programs(const RunArguments& arguments, Job& job) {
   }
 }
 
-std::string make_folder(const Setting& setting) {
-  std::error_code error;
-  std::filesystem::create_directories(setting.value, error);
-  if (!error && ::access(setting.value.c_str(), W_OK | X_OK) != 0)
-    error.assign(errno, std::generic_category());
-  if (error) setting.reject(concat("is no folder that can be written to: ", error.message()));
-  return setting.value;
-}
-
 Job read_job(const RunArguments& arguments) {
   Job job;
   read_programs(arguments, job);
@@ -159,9 +152,20 @@ Job read_job(const RunArguments& arguments) {
 }  // namespace
 
 int run_command(const RunArguments& arguments) {
-  const Job job = read_job(arguments);
+  Job job = read_job(arguments);
+  std::optional<TracedJob> traced;
+  if (!arguments.trace.empty())
+    job.trace_folder = traced.emplace(Setting{"--trace", arguments.trace}).folder();
   return run_with_watchdog([&](int signals) {
-    return job.is_elastic ? supervise_elastic(job, signals) : supervise(job, signals);
+    const int status = job.is_elastic ? supervise_elastic(job, signals) : supervise(job, signals);
+    if (traced) {
+      // Through a relay, since a reader that has stalled must not keep this process from being stopped.
+      OutputRelay output;
+      output.say(traced->finish(job));
+      const int written = output.finish();
+      if (status < 128) SupervisorInputs(signals).wait_unless_stopped(written);
+    }
+    return status;
   });
 }
 

@@ -16,6 +16,7 @@ struct RunArguments {
   std::optional<std::string> max_restarts;
   std::string grace = "10s";
   std::string log_dir;
+  std::string trace;
   bool elastic = false;
   bool keep_going = false;
   bool no_prefix = false;

@@ -33,7 +33,8 @@ struct Job {
   int max_restarts = 0;
   bool keep_going = false;
   bool prefix_output = true;
-  std::string log_folder;  ///< Empty for none.
+  std::string log_folder;  ///< Empty for none, as the next may be.
+  std::string trace_folder;
   Duration grace{10};
   Duration join_timeout = kDefaultJoinTimeout;
   Duration peer_timeout{30};

@@ -49,6 +49,7 @@ pid_t launch_worker(const Job& job, const NodeLayout& layout, int local_rank, Va
   variables["LOCAL_RANK"] = concat(local_rank);
   variables["LOCAL_WORLD_SIZE"] = concat(job.workers);
   if (const auto threads = choose_openmp_threads(job)) variables["OMP_NUM_THREADS"] = concat(*threads);
+  if (!job.trace_folder.empty()) variables["ROLLCALL_TRACE"] = job.trace_folder;
   add_torch_master(job, layout.torch_master, variables);
 
   const int number = layout.first_rank + local_rank;

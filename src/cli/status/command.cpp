@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/common/process_setup.h"
 #include "cli/common/token_server.h"
+#include "cli/status/metrics_server.h"
 #include "cli/status/view.h"
 
 namespace rollcall::detail {
@@ -66,13 +67,8 @@ class JobInspector {
   std::optional<JobView> listed_;
 };
 
-}  // namespace
-
-int status_command(const StatusArguments& arguments) {
-  const Setting interval{"--interval", arguments.interval};
-  if (interval.as_duration() <= Duration(0)) interval.reject("must be more than 0");
-  raise_descriptor_limit();
-  JobInspector inspector(arguments);
+// Returns whether it has stopped because the job has ended.
+bool print_snapshots(JobInspector& inspector, const StatusArguments& arguments, Duration interval) {
   while (const std::optional<JobView> job = inspector.snapshot()) {
     if (arguments.json) {
       std::cout << as_json(*job);
@@ -84,8 +80,26 @@ int status_command(const StatusArguments& arguments) {
     }
     if (arguments.watch && !arguments.json) std::cout << '\n';
     if (!std::cout.flush()) throw SystemError("cannot write the output");
-    if (!arguments.watch) return 0;
-    std::this_thread::sleep_for(interval.as_duration());
+    if (!arguments.watch) return false;
+    std::this_thread::sleep_for(interval);
+  }
+  return true;
+}
+
+}  // namespace
+
+int status_command(const StatusArguments& arguments) {
+  const Setting interval{"--interval", arguments.interval};
+  if (interval.as_duration() <= Duration(0)) interval.reject("must be more than 0");
+  raise_descriptor_limit();
+  JobInspector inspector(arguments);
+  if (arguments.listen.empty()) {
+    if (!print_snapshots(inspector, arguments, interval.as_duration())) return 0;
+  } else {
+    serve_metrics({"--listen", arguments.listen}, [&] {
+      const std::optional<JobView> job = inspector.snapshot();
+      return job ? std::optional(as_prometheus(*job)) : std::nullopt;
+    });
   }
   std::cerr << "rollcall: the job has ended\n";
   return 0;

@@ -8,6 +8,7 @@ namespace rollcall::detail {
 struct StatusArguments {
   std::string master;
   std::string worker;
+  std::string listen;
   std::string timeout = "2s";
   std::string interval = "1s";
   bool watch = false;

@@ -1,8 +1,9 @@
 // `rollcall status --json`. docs/status.md lists the fields; more may be added within a version.
 
+#include <nlohmann/json.hpp>
+
 #include <array>
 #include <charconv>
-#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 #include "cli/status/view.h"
@@ -29,6 +30,19 @@ Json json_of(Duration time) {
 template <class Item>
 Json json_array(const std::vector<Item>& items);
 
+Json json_of(const FunctionStats::Times& times) {
+  return {{"count", times.count},
+          {"sum", json_of(times.sum)},
+          {"p50", json_of(times.p50)},
+          {"p99", json_of(times.p99)}};
+}
+
+Json json_of(const Stats::CalledFunction& function) {
+  return {{"name", json_of(function.name)},
+          {"latency", json_of(function.latency)},
+          {"credit_wait", json_of(function.credit_wait)}};
+}
+
 Json json_of(const FunctionStats& function) {
   return {{"name", json_of(function.name)},
           {"calls", function.calls},
@@ -37,7 +51,10 @@ Json json_of(const FunctionStats& function) {
           {"argument_bytes", function.argument_bytes},
           {"result_bytes", function.result_bytes},
           {"p50", json_of(function.p50)},
-          {"p99", json_of(function.p99)}};
+          {"p99", json_of(function.p99)},
+          {"queued", function.queued},
+          {"queue_time", json_of(function.queue_time)},
+          {"handler_time", json_of(function.handler_time)}};
 }
 
 Json json_of(const PeerStats& peer) {
@@ -54,7 +71,8 @@ Json json_of(const CallInFlight& call) {
   return {{"function", json_of(call.function)},
           {"peer", call.peer},
           {"stage", json_of(to_string(call.stage))},
-          {"age", json_of(call.age)}};
+          {"age", json_of(call.age)},
+          {"time_running", json_of(call.time_running)}};
 }
 
 Json json_of(const Stats::Wait& wait) {
@@ -100,7 +118,8 @@ Json json_of(const WorkerView& worker) {
           {"unobserved_failures", worker.stats.unobserved_failures},
           {"incarnation", worker.incarnation},
           {"open_streams", worker.stats.open_streams},
-          {"oldest_streams", json_array(worker.stats.oldest_streams)}};
+          {"oldest_streams", json_array(worker.stats.oldest_streams)},
+          {"called", json_array(worker.stats.called)}};
 }
 
 template <class Item>

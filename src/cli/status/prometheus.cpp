@@ -20,11 +20,17 @@ std::string literal(std::string_view text) {
   return result + '"';
 }
 
-std::string literal(Duration time) {
+std::string literal(Duration time, int digits = 6) {
   std::array<char, 32> text{};
   return {text.data(),
-          std::to_chars(text.begin(), text.end(), time.count(), std::chars_format::general, 6).ptr};
+          std::to_chars(text.begin(), text.end(), time.count(), std::chars_format::general, digits).ptr};
 }
+
+// A sum grows for days, and its rate needs the last digits.
+struct Sum {
+  Duration time;
+};
+std::string literal(Sum sum) { return literal(sum.time, 15); }
 
 std::string literal(std::integral auto number) { return std::to_string(number); }
 
@@ -38,15 +44,28 @@ class Exposition {
   };
 
   template <class Value>
-  void add(const Metric& metric, const std::string& labels, Value value) {
+  void add(const Metric& metric, const std::string& labels, Value value, const char* suffix = "") {
     auto family = std::ranges::find(families_, std::string_view(metric.name), &Family::first);
     if (family == families_.end()) {
       family = families_.emplace(family, metric.name,
                                  concat("# HELP rollcall_", metric.name, ' ', metric.help,
                                         "\n# TYPE rollcall_", metric.name, ' ', metric.type, '\n'));
     }
-    family->second +=
-        concat("rollcall_", metric.name, labels.empty() ? "" : '{' + labels + '}', ' ', literal(value), '\n');
+    family->second += concat("rollcall_", metric.name, suffix, labels.empty() ? "" : '{' + labels + '}', ' ',
+                             literal(value), '\n');
+  }
+
+  void add_histogram(const char* name, const char* help, const std::string& labels,
+                     const FunctionStats::Times& times) {
+    if (times.buckets.empty()) return;
+    const Metric metric{name, "histogram", help};
+    for (std::size_t i = 0; i < times.buckets.size(); ++i) {
+      add(metric, concat(labels, ",le=\"", literal(Duration(FunctionStats::Times::kBounds[i])), '"'),
+          times.buckets[i], "_bucket");
+    }
+    add(metric, labels + ",le=\"+Inf\"", times.count, "_bucket");
+    add(metric, labels, Sum{times.sum}, "_sum");
+    add(metric, labels, times.count, "_count");
   }
 
   std::string text() const {
@@ -67,10 +86,24 @@ void expose(Exposition& out, const std::string& worker, const FunctionStats& fun
   out.add({"call_errors_total", "counter", "Calls that ended in a failure."}, labels, function.errors);
   out.add({"argument_bytes_total", "counter", "Bytes of arguments."}, labels, function.argument_bytes);
   out.add({"result_bytes_total", "counter", "Bytes of results."}, labels, function.result_bytes);
+  out.add({"calls_queued", "gauge", "Calls that wait for a thread or for their object's turn."}, labels,
+          function.queued);
+  out.add_histogram("queue_duration_seconds", "From a call's arrival to the start of its handler.", labels,
+                    function.queue_time);
+  out.add_histogram("handler_duration_seconds", "From the start of a handler to its result.", labels,
+                    function.handler_time);
   if (function.p99 == Duration(0)) return;
   const Exposition::Metric time{"handler_seconds", "summary", "From the start of a handler to its result."};
   out.add(time, labels + ",quantile=\"0.5\"", function.p50);
   out.add(time, labels + ",quantile=\"0.99\"", function.p99);
+}
+
+void expose(Exposition& out, const std::string& worker, const Stats::CalledFunction& function) {
+  const std::string labels = concat(worker, ",function=", literal(function.name));
+  out.add_histogram("call_duration_seconds", "From making a call to its outcome, on the caller.", labels,
+                    function.latency);
+  out.add_histogram("credit_wait_seconds", "The part of a call for which the callee had no room for it.",
+                    labels, function.credit_wait);
 }
 
 void expose(Exposition& out, const std::string& worker, const PeerStats& peer) {
@@ -117,6 +150,7 @@ std::string as_prometheus(const JobView& job) {
     out.add({"unobserved_failures_total", "counter", "Failed futures that were dropped unread."}, labels,
             worker.stats.unobserved_failures);
     for (const FunctionStats& function : worker.stats.functions) expose(out, labels, function);
+    for (const Stats::CalledFunction& function : worker.stats.called) expose(out, labels, function);
     for (const PeerStats& peer : worker.stats.peers) expose(out, labels, peer);
   }
   return out.text();

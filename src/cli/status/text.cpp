@@ -63,20 +63,12 @@ std::string section(std::string_view title, const Row& heading, std::vector<Row>
 }
 
 std::vector<Row> wait_rows(const JobView& job) {
-  const std::map<std::string, std::string> places{{"join", "to join"},
-                                                  {"barrier", "in a barrier"},
-                                                  {"shutdown", "in shutdown()"},
-                                                  {"collective", "in a collective"},
-                                                  {"regroup", "in regroup()"},
-                                                  {"worker", "in wait_for_worker()"},
-                                                  {"stream", "to send a stream's next item"}};
   std::vector<Row> rows;
   for (const Wait& wait : job.waits) {
-    const auto place = places.find(wait.kind);
-    rows.push_back({concat(job.describe(wait.waiters), wait.waiters.size() == 1 ? " waits" : " wait",
-                           wait.awaited.empty() ? "" : " for " + job.describe(wait.awaited), ' ',
-                           place != places.end() ? place->second : "to answer " + quote(wait.function)),
-                    format_duration(wait.longest)});
+    rows.push_back(
+        {concat(job.describe(wait.waiters), wait.waiters.size() == 1 ? " waits" : " wait",
+                wait.awaited.empty() ? "" : " for " + job.describe(wait.awaited), ' ', wait.place()),
+         format_duration(wait.longest)});
   }
   if (rows.empty()) rows.push_back({"nobody"});
   return rows;
@@ -148,12 +140,25 @@ std::vector<Row> function_rows(const JobView& job) {
   std::vector<std::pair<std::uint64_t, Row>> rows;
   for (const WorkerView& worker : job.workers) {
     for (const FunctionStats& function : worker.stats.functions) {
-      if (function.calls == 0) continue;
+      if (function.calls == 0 && function.queued == 0) continue;
       rows.emplace_back(
           function.calls,
           Row{worker.info.name, function.name, concat(function.calls), concat(function.running),
               concat(function.errors), bytes_text(function.argument_bytes), bytes_text(function.result_bytes),
-              time_text(function.p50), time_text(function.p99)});
+              time_text(function.p50), time_text(function.p99), concat(function.queued),
+              time_text(function.queue_time.p50), time_text(function.queue_time.p99)});
+    }
+  }
+  return largest_first(std::move(rows));
+}
+
+std::vector<Row> called_rows(const JobView& job) {
+  std::vector<std::pair<Duration, Row>> rows;
+  for (const WorkerView& worker : job.workers) {
+    for (const auto& [name, latency, credit_wait] : worker.stats.called) {
+      rows.emplace_back(latency.sum,
+                        Row{worker.info.name, name, time_text(latency.p50), time_text(latency.p99),
+                            time_text(credit_wait.p50), time_text(credit_wait.p99)});
     }
   }
   return largest_first(std::move(rows));
@@ -227,8 +232,11 @@ std::string as_text(const JobView& job, bool everything) {
       section(job.is_ending ? "Elastic job, ending" : "Elastic job", {}, elastic_rows(job), everything),
       section(summary(job), worker_heading(job), worker_rows(job, everything), everything),
       section("Functions",
-              {"WORKER", "FUNCTION", "CALLS", "RUNNING", "ERRORS", "ARGUMENTS", "RESULTS", "P50", "P99"},
+              {"WORKER", "FUNCTION", "CALLS", "RUNNING", "ERRORS", "ARGUMENTS", "RESULTS", "P50", "P99",
+               "QUEUED", "QUEUE P50", "QUEUE P99"},
               function_rows(job), everything),
+      section("Calls as their callers see them",
+              {"CALLER", "FUNCTION", "P50", "P99", "CREDIT P50", "CREDIT P99"}, called_rows(job), everything),
       section("Oldest calls in flight", {"AGE", "WORKER", "FUNCTION", "STAGE", "PEER"}, call_rows(job),
               everything),
       section("Oldest streams", {"AGE", "WORKER", "FUNCTION", "ITEMS", "WAITS FOR", "PEER"}, stream_rows(job),

@@ -49,9 +49,12 @@ struct Wait {
   std::vector<int> awaited{};  ///< Empty if the waiters name nobody.
   Duration longest{};
   std::string function{};
+
+  /// "in a barrier", or "to answer 'push'".
+  std::string place() const;
 };
 
-/// Workers at the end of a chain of waits, and what they are doing instead.
+/// Workers at the end of a chain of waits, and what they are doing instead; or workers that wait in a circle.
 struct Cause {
   std::vector<int> ranks;
   std::string text;
@@ -92,6 +95,10 @@ void ask_workers(JobView& job, const Access& access);
 
 /// Works out who is lost, who is waiting for whom, and why.
 void explain_waits(JobView& job);
+
+/// The circles in the job's waits that are old enough to be deadlocks. `only_waits` says, by rank, which
+/// workers do nothing else.
+std::vector<Cause> find_circles(const JobView& job, const std::vector<bool>& only_waits);
 
 /// Without `everything`, long tables are cut short.
 std::string as_text(const JobView& job, bool everything);

@@ -138,9 +138,14 @@ std::string find_cause(const JobView& job, const WorkerView& worker) {
   const auto running = std::ranges::find(calls, CallInFlight::Stage::running, &CallInFlight::stage);
   const auto made = std::ranges::find(calls, false, &CallInFlight::is_incoming);
   // A handler that has made a call is stuck in that, unless the call is much younger.
-  if (running != calls.end() && (made == calls.end() || made->age < running->age / 2)) {
-    return concat("in the handler of ", quote(running->function), " for ", running->age, ", called by ",
-                  has_rank(job, running->peer) ? job.describe({running->peer}) : "an outside client");
+  if (running != calls.end() && (made == calls.end() || made->age < running->time_running / 2)) {
+    std::uint64_t queued = 0;
+    for (const FunctionStats& function : worker.stats.functions) queued += function.queued;
+    return concat(
+        "in the handler of ", quote(running->function), " for ", running->time_running, ", called by ",
+        has_rank(job, running->peer) ? job.describe({running->peer}) : "an outside client",
+        queued == 0 ? ""
+                    : concat("; ", queued, queued == 1 ? " more call is" : " more calls are", " queued"));
   }
   const auto owes_item = [](const Stats::OpenStream& stream) {
     return stream.is_producer && stream.awaits_producer;
@@ -158,9 +163,12 @@ void add_causes(JobView& job) {
   for (const Wait& wait : job.waits) awaited.insert(wait.awaited.begin(), wait.awaited.end());
   std::map<std::string, std::vector<int>> ranks_by_cause;
   for (const int rank : awaited) ranks_by_cause[find_cause(job, job.workers[rank])].push_back(rank);
+  std::vector<bool> only_waits(job.workers.size());
+  for (const int rank : ranks_by_cause[""]) only_waits[rank] = true;
   ranks_by_cause.erase("");
+  job.causes = find_circles(job, only_waits);
   for (const auto& [text, ranks] : ranks_by_cause) job.causes.push_back({ranks, text});
-  std::ranges::sort(job.causes, {}, [&](const Cause& cause) {
+  std::ranges::stable_sort(job.causes, {}, [&](const Cause& cause) {
     return std::pair(job.workers[cause.ranks[0]].answers(), cause.ranks[0]);
   });
 }
@@ -170,6 +178,18 @@ void add_causes(JobView& job) {
 std::string_view WorkerView::state() const {
   constexpr std::array kNames{"absent", "", "silent", "dead", "lost", "left", "unused"};
   return answers() ? to_string(stats.state) : kNames[static_cast<std::size_t>(condition)];
+}
+
+std::string Wait::place() const {
+  static const std::map<std::string, std::string> places{{"join", "to join"},
+                                                         {"barrier", "in a barrier"},
+                                                         {"shutdown", "in shutdown()"},
+                                                         {"collective", "in a collective"},
+                                                         {"regroup", "in regroup()"},
+                                                         {"worker", "in wait_for_worker()"},
+                                                         {"stream", "to send a stream's next item"}};
+  const auto found = places.find(kind);
+  return found != places.end() ? found->second : "to answer " + quote(function);
 }
 
 std::string JobView::describe(const std::vector<int>& ranks) const {

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <map>
+
 #include "membership/view.h"
 #include "rpc/calls/dispatcher.h"
 #include "rpc/calls/figures.h"
@@ -74,6 +76,7 @@ Stats Reporter::stats() const {
       if (peer.calls != 0 || peer.errors != 0) stats.peers.push_back(std::move(peer));
       keep_oldest(stats.oldest_calls, by_age);
     }
+    stats.called = links->times().stats();
     if (const std::shared_ptr<const View> view = view_(); view->roster) {
       for (const Loss& loss : view->losses) {
         stats.lost.push_back({loss.rank, loss.reason, view->incarnation(loss.rank), loss.has_left});
@@ -84,12 +87,20 @@ Stats Reporter::stats() const {
     }
   }
   std::vector<CallInFlight> received;
+  std::map<std::uint64_t, std::uint64_t> queued;
   for (const std::shared_ptr<Session>& session : dispatcher_.sessions()) {
-    session->list_oldest(received);
+    session->list_open_calls(received, queued);
     keep_oldest(received, by_age);
   }
   stats.oldest_calls.insert(stats.oldest_calls.end(), received.begin(), received.end());
   stats.functions = dispatcher_.handlers().stats();
+  for (const auto& [hash, count] : queued) {
+    const std::string name = dispatcher_.handlers().name_of(hash);
+    auto function = std::ranges::find(stats.functions, name, &FunctionStats::name);
+    if (function == stats.functions.end() && !name.empty())
+      function = stats.functions.insert(function, {name});
+    if (function != stats.functions.end()) function->queued = count;
+  }
   stats.waits = dispatcher_.pool().waits().stats();
   stats.unobserved_failures = dispatcher_.pool().unobserved_failures().total();
   for (const std::shared_ptr<OpenStream>& stream : dispatcher_.pool().streams().list())
@@ -98,6 +109,7 @@ Stats Reporter::stats() const {
   std::ranges::sort(stats.oldest_calls, {}, by_age);
   std::ranges::sort(stats.peers, {}, &PeerStats::rank);
   std::ranges::sort(stats.functions, {}, &FunctionStats::name);
+  std::ranges::sort(stats.called, {}, &Stats::CalledFunction::name);
   return stats;
 }
 

@@ -11,6 +11,7 @@
 #include "rpc/collectives/regrouper.h"
 #include "rpc/control/this_process.h"
 #include "rpc/exec/exit_freeze.h"
+#include "rpc/exec/trace.h"
 #include "rpc/objects/object_proxy.h"
 #include "rpc/objects/object_table.h"
 #include "rpc/transports/transports.h"
@@ -51,7 +52,8 @@ Runtime::Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handl
       callbacks_(callbacks),
       pool_(std::make_shared<Pool>(
           config_.threads, &agent,
-          config_.plan.rank < 0 ? "this latecomer" : describe_worker(config_.name, config_.plan.rank))),
+          config_.plan.rank < 0 ? "this latecomer" : describe_worker(config_.name, config_.plan.rank),
+          Trace::from_environment())),
       dispatcher_(
           std::make_shared<Dispatcher>(agent.shared_from_this(), pool_, std::move(handlers), config_.calls)),
       proxies_(std::make_shared<ProxyTable>(*this)),
@@ -67,6 +69,8 @@ Runtime::Runtime(const Options& options, AgentCore& agent, std::shared_ptr<Handl
 
 void Runtime::join() {
   const WaitList::Default listed(pool_->waits());
+  if (Trace* const trace = pool_->trace()) trace->identify("", config_.name, config_.plan.rank, 0);
+  const Trace::Span traced(pool_->trace(), "join");
   open_log();
   freeze_at_exit(pool_);
   find_the_others();
@@ -152,6 +156,7 @@ void Runtime::request(event::Requested request) {
   Awaited awaited{"shutdown", "in shutdown()", -1, Pool::current() != nullptr};
   if (request == event::Requested::barrier) awaited = {"barrier", "in a barrier", -1, awaited.blocks_handler};
   if (request == event::Requested::withdraw) awaited = {"leave", "in leave() for the job to take note"};
+  const Trace::Span traced(request != event::Requested::leave ? pool_->trace() : nullptr, awaited.kind);
   control_->run_request(request, std::move(awaited));
 }
 
@@ -230,6 +235,7 @@ void Runtime::leave() {
   post_to(*pool_, [this] { objects_->clear(); });
   pool_->wait_for_tasks();
   pool_->stop();
+  if (Trace* const trace = pool_->trace()) trace->close();
   store_ = {};
   release_blocks_unused_since(Clock::now());
   flush_log();

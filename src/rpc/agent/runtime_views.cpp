@@ -4,6 +4,7 @@
 #include "rpc/calls/timings.h"
 #include "rpc/collectives/mailbox.h"
 #include "rpc/collectives/regrouper.h"
+#include "rpc/exec/trace.h"
 #include "rpc/objects/object_table.h"
 #include "rpc/transports/transports.h"
 
@@ -64,6 +65,8 @@ void Runtime::on_view(const std::shared_ptr<const View>& view) {
 
 void Runtime::on_first_view(const std::shared_ptr<const View>& view) {
   first_view_ = view;
+  if (Trace* const trace = pool_->trace())
+    trace->identify(view->generation, self().name, view->own_rank, incarnation());
   tell_launcher(WorkerStage::joined);
   pool_->waits().rename(first_roster().describe(view->own_rank));
   callbacks_.use_pool(pool_, view->is_elastic);
@@ -78,6 +81,11 @@ void Runtime::on_first_view(const std::shared_ptr<const View>& view) {
 void Runtime::on_loss(const View& view, const Loss& loss) {
   const Error error = view.lost_error({loss});
   const ProcessId process{loss.rank, view.incarnation(loss.rank)};
+  if (Trace* const trace = pool_->trace()) {
+    trace->record(
+        {.peer = process.rank, .peer_incarnation = process.incarnation, .kind = TraceEvent::Kind::loss},
+        error.what());
+  }
   mailbox_->note_loss(loss.rank, error);
   if (loss.rank == view.own_rank) {
     links_->close_all(error);
@@ -91,8 +99,13 @@ void Runtime::on_loss(const View& view, const Loss& loss) {
 
 void Runtime::on_latecomer(const View& view) {
   const int incarnation = view.incarnation(view.latecomer);
-  log_without_blocking(LogLevel::info, concat("worker ", view.roster->describe(view.latecomer),
-                                              " has joined, as incarnation ", incarnation));
+  const std::string news =
+      concat("worker ", view.roster->describe(view.latecomer), " has joined, as incarnation ", incarnation);
+  log_without_blocking(LogLevel::info, news);
+  if (Trace* const trace = pool_->trace()) {
+    trace->record(
+        {.peer = view.latecomer, .peer_incarnation = incarnation, .kind = TraceEvent::Kind::latecomer}, news);
+  }
   callbacks_.report({WorkerChange::joined, (*view.roster)[view.latecomer], incarnation});
 }
 

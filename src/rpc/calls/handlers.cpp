@@ -8,16 +8,6 @@
 #include "rpc/exec/pool.h"
 
 namespace rollcall::detail {
-namespace {
-
-constexpr unsigned kCallsPerTiming = 16;
-
-// Picks one call in kCallsPerTiming. Multiplying by the golden ratio spreads the picks evenly, and unlike
-// every 16th call, they cannot coincide with a pattern in the calls.
-bool is_sampled(std::uint64_t call) { return call * 0x9e3779b97f4a7c15 <= UINT64_MAX / kCallsPerTiming; }
-
-}  // namespace
-
 void Handlers::serve(const FunctionName& name, std::shared_ptr<Handler> handler) {
   if (name.text.empty()) throw Error(ErrorCode::invalid_argument, "a function's name cannot be empty");
   const auto entry = std::make_shared<Entry>(Entry{std::string(name.text), std::move(handler)});
@@ -97,7 +87,8 @@ void Handlers::finish(const Lease& lease, const Timing& timing, bool failed, std
     if (entry.last_timing == Clock::duration::max()) stop_user_code_before_present_statics();
     entry.last_timing = timing.held_thread;
     entry.times_every_call = timing.until_result > kQuickHandler;
-    entry.times.add(timing.until_result, lease.weight);
+    entry.handler_times.add(timing.until_result, lease.weight);
+    entry.queue_times.add(timing.queued, lease.weight);
   }
   if (failed) {
     ++entry.errors;
@@ -112,9 +103,10 @@ std::vector<FunctionStats> Handlers::stats() {
   const SpinMutexLock lock(mutex_);
   all.reserve(entries_.size());
   for (const auto& [hash, entry] : entries_) {
+    FunctionStats::Times times = entry->handler_times.summary();
     all.push_back({entry->name, entry->calls, static_cast<std::uint64_t>(entry->running), entry->errors,
-                   entry->argument_bytes, entry->result_bytes, entry->times.quantile(0.5),
-                   entry->times.quantile(0.99)});
+                   entry->argument_bytes, entry->result_bytes, times.p50, times.p99, 0,
+                   entry->queue_times.summary(), std::move(times)});
   }
   return all;
 }

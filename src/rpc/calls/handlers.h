@@ -35,7 +35,8 @@ class Handlers {
     std::uint64_t errors = 0;
     std::uint64_t argument_bytes = 0;
     std::uint64_t result_bytes = 0;
-    TimeHistogram times{};
+    TimeHistogram queue_times{};
+    TimeHistogram handler_times{};
   };
 
   /// How long a handler is expected to hold its thread.
@@ -60,6 +61,7 @@ class Handlers {
 
   /// The times of a call that was timed.
   struct Timing {
+    Clock::duration queued{};
     Clock::duration held_thread{};
     Clock::duration until_result{};
   };

@@ -10,6 +10,7 @@
 #include "rpc/calls/pull_function.h"
 #include "rpc/calls/references.h"
 #include "rpc/calls/timings.h"
+#include "rpc/exec/trace.h"
 
 namespace rollcall {
 namespace detail {
@@ -181,7 +182,12 @@ void IncomingCall::run_handler() {
     pool.poller().flush_delayed();
     pool.expect_long_task();
   }
-  if (lease_.weight != 0) start_ = Clock::now();
+  if (pool.trace() != nullptr && !is_credit_free()) [[unlikely]]
+    trace(TraceEvent::Edge::begin);
+  if (lease_.weight != 0) {
+    start_ = Clock::now();
+    timing_.queued = start_ - arrived;
+  }
   Reply reply;
   Reader arguments(arguments_);
   try {
@@ -200,6 +206,19 @@ void IncomingCall::run_handler() {
   // Freed before the reply, so that the next call can reuse the memory.
   if (arguments_.block() || arguments_.references() || arguments_.part_count() > 1) arguments_ = Payload();
   finish(std::move(reply));
+}
+
+[[gnu::noinline]] void IncomingCall::trace(TraceEvent::Edge edge) {
+  is_open_in_trace_ = edge == TraceEvent::Edge::begin;
+  const ProcessId caller = session_->caller_process();
+  session_->dispatcher().pool().trace()->record(
+      {.id = header_.id,
+       .waited = is_open_in_trace_ ? (Clock::now() - arrived).count() : 0,
+       .peer = caller.rank,
+       .peer_incarnation = caller.incarnation,
+       .kind = TraceEvent::Kind::handler,
+       .edge = edge},
+      lease_.entry->name);
 }
 
 void IncomingCall::defer() {
@@ -243,6 +262,7 @@ void IncomingCall::finish_deferred() {
 }
 
 std::shared_ptr<IncomingCall> IncomingCall::keep_for_stream() {
+  if (is_open_in_trace_) trace(TraceEvent::Edge::end);
   deferring_handler_ = lease_.entry->handler;
   return kept_for_stream_ = {this, [self = share()](IncomingCall*) { self->end_stream(); }};
 }
@@ -288,6 +308,8 @@ void IncomingCall::answer_before_result() {
 }
 
 void IncomingCall::release_handler(bool failed, std::uint64_t result_bytes) {
+  if (is_open_in_trace_) [[unlikely]]
+    trace(failed ? TraceEvent::Edge::failure : TraceEvent::Edge::end);
   if (lease_.entry != nullptr)
     session_->dispatcher().handlers().finish(lease_, timing_, failed, result_bytes);
 }

@@ -8,6 +8,7 @@
 #include "rpc/calls/handlers.h"
 #include "rpc/calls/registry.h"
 #include "rpc/exec/task_context.h"
+#include "rpc/exec/trace_format.h"
 
 namespace rollcall::detail {
 
@@ -96,7 +97,8 @@ class IncomingCall final : public Task, public TaskContext {
   std::shared_ptr<IncomingCall> share() { return std::static_pointer_cast<IncomingCall>(shared_from_this()); }
 
   // The session uses these under its lock.
-  TimePoint arrived;
+  TimePoint arrived;                ///< It does not change once the call has started.
+  TimePoint started;                ///< As coarse_now() gave it.
   std::uint64_t queued_credit = 0;  ///< What it still takes of the worker's queue.
   Phase phase = Phase::waiting;
   bool has_left_pool_queue = false;
@@ -109,6 +111,7 @@ class IncomingCall final : public Task, public TaskContext {
   void finish_when_there_is_room();
   void send(Reply&& reply);
   void end_stream();
+  void trace(TraceEvent::Edge edge);
   void release_handler(bool failed, std::uint64_t result_bytes);
 
   const std::shared_ptr<Session> session_;
@@ -124,6 +127,7 @@ class IncomingCall final : public Task, public TaskContext {
   std::vector<Future<void>> reply_conditions_;
   std::shared_ptr<IncomingCall> kept_for_stream_;  // Until the opening has been answered.
   const bool came_during_leave_;
+  bool is_open_in_trace_ = false;
   std::atomic<bool> has_stream_{false};
   std::atomic<bool> has_stream_failed_{false};
   std::atomic<bool> cancelled_{false};

@@ -6,13 +6,14 @@
 #include "rpc/calls/figures.h"
 #include "rpc/calls/recycling.h"
 #include "rpc/calls/timings.h"
+#include "rpc/exec/trace.h"
 
 namespace rollcall::detail {
 
 constexpr std::string_view kTimedOut = "it timed out; it may still run or have run";
 
 Link::Link(std::string name, ProcessId process, bool is_to_self, bool is_elastic, std::shared_ptr<Pool> pool,
-           Connector& connector, CallLimits limits)
+           Connector& connector, CallLimits limits, std::shared_ptr<CallTimes> times)
     : name_(std::move(name)),
       rank_(process.rank),
       is_to_self_(is_to_self),
@@ -20,6 +21,7 @@ Link::Link(std::string name, ProcessId process, bool is_to_self, bool is_elastic
       pool_(std::move(pool)),
       connector_(connector),
       limits_(limits),
+      times_(std::move(times)),
       incarnation_(process.incarnation) {}
 
 std::shared_ptr<FutureState> Link::call(int incarnation, const FunctionName& name, const Signature& signature,
@@ -61,6 +63,7 @@ void Link::start(const Call& call, int incarnation, Payload&& arguments, bool wa
   SpinMutexLock lock(mutex_);
   Flow& flow = flows_[call->size_class()];
   if (incarnation == Callee::kCurrent) incarnation = incarnation_;
+  start_timing(*call);
   if (refuses(*call, incarnation) ||
       (!call->is_credit_free && (flow.window_used >= limits_.window_bytes || !flow.waiters.empty()))) {
     lock.unlock();
@@ -68,12 +71,18 @@ void Link::start(const Call& call, int incarnation, Payload&& arguments, bool wa
     pool_->poller().flush_delayed();
     BlockingWait listed(describe_wait(*call, true, may_hold_up_callee()), &pool_->waits());
     lock.lock();
-    if (const std::optional<Error> refusal = await_room(*call, incarnation, listed, lock)) {
+    const std::optional<Error> refusal = await_room(*call, incarnation, listed, lock);
+    if (call->sample.weight != 0) call->sample.credit_wait = Clock::now() - call->sample.start;
+    if (refusal) {
       lock.unlock();
       return fail(*call, refusal->code(), refusal->what());
     }
   }
   const std::uint64_t id = call->header.id = ++last_id_;
+  if (pool_->trace() != nullptr && !call->is_credit_free) [[unlikely]] {
+    call->traced_incarnation = incarnation;
+    trace(*call, TraceEvent::Edge::begin);
+  }
   // The steps that may run out of memory come first, so that a call that fails in one leaves no trace.
   if (call->header.deadline != kNever) {
     call->timer = pool_->timers().schedule(call->header.deadline, [weak = std::weak_ptr(call)] {
@@ -102,7 +111,38 @@ void Link::start(const Call& call, int incarnation, Payload&& arguments, bool wa
   transport->flush(urgency);
 }
 
+// Every call is timed until they come so fast that it would slow them.
+void Link::start_timing(OutgoingCall& call) {
+  constexpr unsigned kMostTimedInTick = 32;
+  if (std::exchange(tick_, call.made) != call.made) calls_in_tick_ = 0;
+  if (++calls_in_tick_ <= kMostTimedInTick || pool_->trace() != nullptr) {
+    call.sample = {1, Clock::now()};
+  } else if (is_sampled(last_id_)) {
+    call.sample = {kCallsPerTiming, Clock::now()};
+  }
+}
+
+[[gnu::noinline]] void Link::end_timing(const OutgoingCall& call, TraceEvent::Edge edge) const {
+  CallTimes::Sample sample = call.sample;
+  if (sample.unsent_since != TimePoint()) sample.credit_wait += Clock::now() - sample.unsent_since;
+  times_->add(call.header.function, call.name, sample);
+  if (call.traced_incarnation >= 0) trace(call, edge);
+}
+
+[[gnu::noinline]] void Link::trace(const OutgoingCall& call, TraceEvent::Edge edge) const {
+  const bool is_begin = edge == TraceEvent::Edge::begin;
+  pool_->trace()->record({.time = (is_begin ? call.sample.start : Clock::now()).time_since_epoch().count(),
+                          .id = call.header.id,
+                          .waited = call.sample.credit_wait.count(),
+                          .peer = rank_,
+                          .peer_incarnation = call.traced_incarnation,
+                          .kind = TraceEvent::Kind::call,
+                          .edge = edge},
+                         call.name);
+}
+
 void Link::add_unsent(const Call& call, Payload&& arguments) {
+  if (call->sample.weight != 0 && transport_) call->sample.unsent_since = Clock::now();
   Arguments unsent;
   Payload& place = unsent[call->header.id];
   calls_.add(call->header.id, call);
@@ -134,6 +174,8 @@ void Link::connected(const std::shared_ptr<Transport>& transport) {
   for (Flow& flow : flows_) {
     flow.credit = transport->needs_credit() ? kFirstCredit : INT64_MAX / 2;
     send_unsent(flow, true, spent);
+    // The rest has been waiting for the connection, and from now on waits for credit.
+    for (const auto& [id, arguments] : flow.unsent) calls_.find(id)->sample.unsent_since = Clock::now();
   }
   lock.unlock();
   transport->flush(Urgency::now);
@@ -165,6 +207,7 @@ void Link::on_result(std::uint64_t id, Payload&& result) {
   if (call->header.is_late()) {
     fail(*call, ErrorCode::timeout, kTimedOut);
   } else if (call->claim()) {
+    if (call->sample.weight != 0) end_timing(*call, TraceEvent::Edge::end);
     call->result = std::move(result);
     call->result.references() = std::move(call->result_references);
     call->publish();
@@ -283,6 +326,7 @@ Awaited Link::describe_wait(const OutgoingCall& call, bool is_for_room, bool blo
 void Link::fail(OutgoingCall& call, ErrorCode code, std::string_view reason, const Error* cause) const {
   if (!call.claim()) return;
   ++failures_;
+  if (call.sample.weight != 0) end_timing(call, TraceEvent::Edge::failure);
   const std::string text = concat("the call to ", quote(call.name), " on worker ",
                                   describe_worker(name_, rank_), " failed: ", reason);
   call.publish(std::make_exception_ptr(Error(code, text, name_, call.name, cause)));

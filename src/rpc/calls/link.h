@@ -16,6 +16,7 @@
 #include "rpc/calls/id_table.h"
 #include "rpc/calls/outgoing_call.h"
 #include "rpc/exec/pool.h"
+#include "rpc/exec/trace_format.h"
 
 namespace rollcall::detail {
 
@@ -54,7 +55,7 @@ class Link : public std::enable_shared_from_this<Link> {
  public:
   /// The connector is not used while the link is closed.
   Link(std::string name, ProcessId process, bool is_to_self, bool is_elastic, std::shared_ptr<Pool> pool,
-       Connector& connector, CallLimits limits);
+       Connector& connector, CallLimits limits, std::shared_ptr<CallTimes> times);
 
   /// Starts a call; with `wait`, also waits for it. Failures go to the state that is returned. A call that is
   /// not refused at once takes over the unit, and ends it when it has been answered. `incarnation` is as in
@@ -147,6 +148,12 @@ class Link : public std::enable_shared_from_this<Link> {
   };
 
   void start(const Call& call, int incarnation, Payload&& arguments, bool wait, Activity::Unit& unit);
+  void start_timing(OutgoingCall& call) ROLLCALL_REQUIRES(mutex_);
+
+  /// For the thread that has claimed a call that is timed, before it publishes the outcome.
+  void end_timing(const OutgoingCall& call, TraceEvent::Edge edge) const;
+  void trace(const OutgoingCall& call, TraceEvent::Edge edge) const;
+
   bool may_hold_up_callee() const;
   std::optional<Error> await_room(const OutgoingCall& call, int incarnation, BlockingWait& wait, Lock& lock)
       ROLLCALL_REQUIRES(mutex_);
@@ -204,6 +211,7 @@ class Link : public std::enable_shared_from_this<Link> {
   const std::shared_ptr<Pool> pool_;
   Connector& connector_;
   const CallLimits limits_;
+  const std::shared_ptr<CallTimes> times_;
   mutable std::atomic<std::uint64_t> failures_{0};
 
   SpinMutex mutex_;  // Futures are completed outside it.
@@ -217,6 +225,10 @@ class Link : public std::enable_shared_from_this<Link> {
 
   // It counts on across incarnations, so that a late reply from one cannot answer a call to the next.
   std::uint64_t last_id_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+  // The kernel's tick in which the latest call was made, and how many were made in it.
+  TimePoint tick_ ROLLCALL_GUARDED_BY(mutex_){};
+  unsigned calls_in_tick_ ROLLCALL_GUARDED_BY(mutex_) = 0;
+
   IdTable<Call> calls_ ROLLCALL_GUARDED_BY(mutex_);
   std::array<Flow, 2> flows_ ROLLCALL_GUARDED_BY(mutex_);  // By size class.
 

@@ -80,6 +80,8 @@ void Link::send_unsent(Flow& flow, bool look_for_credit_free, Arguments& spent) 
        entry != flow.unsent.end() && (flow.credit > 0 || look_for_credit_free);) {
     OutgoingCall& call = *calls_.find(entry->first);
     if (flow.credit > 0 || call.is_credit_free) {
+      if (const TimePoint since = std::exchange(call.sample.unsent_since, {}); since != TimePoint())
+        call.sample.credit_wait += Clock::now() - since;
       send(call, std::move(entry->second));
       spent.insert(flow.unsent.extract(entry++));
     } else {

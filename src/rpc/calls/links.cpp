@@ -42,7 +42,7 @@ Link& Links::find_or_make(int rank) {
   const ProcessId process{rank, added != nullptr ? 0 : first_->incarnation(rank)};
   Link& link = *links_.emplace_back(
       std::make_shared<Link>(added != nullptr ? added->name : (*first_)[rank].name, process,
-                             rank == first_->self().rank, is_elastic_, pool_, connector_, limits_));
+                             rank == first_->self().rank, is_elastic_, pool_, connector_, limits_, times_));
   if (closed_) link.close(*closed_);
   (added != nullptr ? added->link : by_rank_[rank]) = &link;
   return link;

@@ -42,6 +42,8 @@ class Links {
 
   std::vector<std::shared_ptr<Link>> all();
 
+  CallTimes& times() { return *times_; }
+
   /// Sends the calls for a name and rank to this latecomer. Its predecessor's link must have been closed.
   void admit(const std::string& name, const ProcessId& latecomer);
 
@@ -72,6 +74,7 @@ class Links {
   const std::shared_ptr<Pool> pool_;
   Connector& connector_;
   const CallLimits limits_;
+  const std::shared_ptr<CallTimes> times_ = std::make_shared<CallTimes>();
 
   // These are written under the lock, and read without it.
   std::vector<std::atomic<Link*>> by_rank_;

@@ -51,6 +51,8 @@ class OutgoingCall final : public FutureState {
 
   // The link uses these under its lock, and they are the answering thread's once it has taken the call out.
   CallHeader header;
+  CallTimes::Sample sample;
+  int traced_incarnation = -1;  // The callee's, if the call is in the trace.
   bool polling_requested = false;
   bool is_work = header.function != kPullFunction.hash;  // Whether it is a unit of the worker's activity.
   std::optional<Timers::Handle> timer;

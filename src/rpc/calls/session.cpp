@@ -33,7 +33,7 @@ void Session::cancel_received(std::uint64_t id) {
 
 // Lists the received calls as open, and charges them to the caller's credit. False if the session has closed.
 bool Session::admit_received() {
-  const TimePoint now = coarse_now();
+  const TimePoint now = Clock::now();
   SpinMutexLock lock(mutex_);
   const bool open = sink_ != nullptr;
   for (std::size_t i = 0; open && i < received_.size(); ++i) {
@@ -115,6 +115,7 @@ bool Session::start(IncomingCall& call, bool may_wait) {
     return false;
   }
   call.phase = Phase::running;
+  call.started = coarse_now();
   CreditAccount& account = accounts_[call.size_class()];
   account.note_departure(std::exchange(call.queued_credit, 0));
   if (account.needs_settling()) settle_accounts(false, lock);
@@ -245,20 +246,25 @@ bool Session::send_early(std::uint64_t key, Payload&& result) {
   return sink && sink->send_early(key, std::move(result));
 }
 
-void Session::list_oldest(std::vector<CallInFlight>& oldest) {
+void Session::list_open_calls(std::vector<CallInFlight>& oldest,
+                              std::map<std::uint64_t, std::uint64_t>& queued) {
   SpinMutexLock lock(mutex_);
   std::vector<const IncomingCall*> open;
   open.reserve(open_calls_.size());
   open_calls_.for_each([&](const IncomingCall* call) {
     if (call->header().function != kPullFunction.hash) open.push_back(call);
+    if (call->phase == Phase::waiting) ++queued[call->header().function];
   });
   keep_oldest(open, [](const IncomingCall* call) { return std::pair(call->arrived, call->header().id); });
-  const TimePoint now = coarse_now();
+  const TimePoint now = Clock::now();
   std::vector<std::pair<std::uint64_t, CallInFlight>> unnamed;
   for (const IncomingCall* const call : open) {
-    const auto stage =
-        call->phase != Phase::waiting ? CallInFlight::Stage::running : CallInFlight::Stage::queued;
-    unnamed.emplace_back(call->header().function, CallInFlight{"", caller_.rank, stage, now - call->arrived});
+    CallInFlight shown{"", caller_.rank, CallInFlight::Stage::queued, now - call->arrived};
+    if (call->phase != Phase::waiting) {
+      shown.stage = CallInFlight::Stage::running;
+      shown.time_running = now - std::max(call->arrived, call->started);
+    }
+    unnamed.emplace_back(call->header().function, std::move(shown));
   }
   lock.unlock();
   for (auto& [function, call] : unnamed) {

@@ -98,8 +98,9 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Ends a call without answering it.
   void forget(std::uint64_t id);
 
-  /// Appends its oldest calls.
-  void list_oldest(std::vector<CallInFlight>& oldest);
+  /// Appends its oldest calls, and adds those that are queued to the counts, which go by the hash of the
+  /// function.
+  void list_open_calls(std::vector<CallInFlight>& oldest, std::map<std::uint64_t, std::uint64_t>& queued);
 
   const WorkerInfo& caller() const { return caller_; }
   ProcessId caller_process() const { return {caller_.rank, caller_incarnation_}; }

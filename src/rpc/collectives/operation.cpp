@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "rpc/calls/internal_calls.h"
+#include "rpc/exec/trace.h"
 
 namespace rollcall::detail {
 namespace {
@@ -67,13 +68,23 @@ void Operation::start(bool caller_waits) {
   id_ = mailbox_->open(members_, [self](const Error& cause) { self->interrupt(cause); });
   caller_waits_ = caller_waits;
   claim();
+  trace(TraceEvent::Edge::begin);
   array_in_use_ = std::shared_ptr<const void>(this, [self](const void*) {
     self->request_.array_owner.reset();
+    self->trace(self->outcome_ ? TraceEvent::Edge::failure : TraceEvent::Edge::end);
     self->publish(self->outcome_);
   });
   if (caller_waits && try_to_finish_on_this_thread()) return;
   if (!post_to(*pool_, [self] { self->run(); }))
     end(Error(ErrorCode::not_initialized, "this worker has left the job"));
+}
+
+void Operation::trace(TraceEvent::Edge edge) const {
+  if (Trace* const trace = pool_->trace()) [[unlikely]] {
+    trace->record(
+        {.id = reinterpret_cast<std::uintptr_t>(this), .kind = TraceEvent::Kind::collective, .edge = edge},
+        request_.description);
+  }
 }
 
 void Operation::finish() {

@@ -10,6 +10,7 @@
 #include "base/mutex.h"
 #include "rpc/collectives/mailbox.h"
 #include "rpc/collectives/reduce.h"
+#include "rpc/exec/trace_format.h"
 
 namespace rollcall::detail {
 
@@ -113,6 +114,7 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
   /// Notes what is about to be awaited, so that interrupt() can end the wait.
   const Future<CollectiveMessage>& awaiting(int rank, const Future<CollectiveMessage>& message);
   void interrupt(const Error& cause);
+  void trace(TraceEvent::Edge edge) const;
   void end(std::optional<Error> failure);
 
   const std::shared_ptr<Pool> pool_;

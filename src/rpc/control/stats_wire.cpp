@@ -15,6 +15,22 @@ void write_each(List list, const std::vector<Item>& items, Write write) {
 
 Duration read_seconds(double seconds) { return Duration(std::isfinite(seconds) ? seconds : 0); }
 
+void write_times(wire::Stats::Times::Builder out, const FunctionStats::Times& times) {
+  out.setCount(times.count);
+  out.setSum(times.sum.count());
+  out.setP50(times.p50.count());
+  out.setP99(times.p99.count());
+  out.setBuckets({times.buckets.data(), times.buckets.size()});
+}
+
+FunctionStats::Times read_times(wire::Stats::Times::Reader in) {
+  FunctionStats::Times times{in.getCount(), read_seconds(in.getSum()), read_seconds(in.getP50()),
+                             read_seconds(in.getP99())};
+  if (in.getBuckets().size() != FunctionStats::Times::kBounds.size()) return times;
+  for (const std::uint64_t count : in.getBuckets()) times.buckets.push_back(count);
+  return times;
+}
+
 }  // namespace
 
 void write_stats(wire::Stats::Builder out, const Stats& stats) {
@@ -31,6 +47,14 @@ void write_stats(wire::Stats::Builder out, const Stats& stats) {
     to.setResultBytes(function.result_bytes);
     to.setP50(function.p50.count());
     to.setP99(function.p99.count());
+    to.setQueued(function.queued);
+    write_times(to.initQueueTime(), function.queue_time);
+    write_times(to.initHandlerTime(), function.handler_time);
+  });
+  write_each(out.initCalled(stats.called.size()), stats.called, [](auto to, const auto& function) {
+    to.setName(as_data(function.name));
+    write_times(to.initLatency(), function.latency);
+    write_times(to.initCreditWait(), function.credit_wait);
   });
   write_each(out.initPeers(stats.peers.size()), stats.peers, [](auto to, const auto& peer) {
     to.setRank(peer.rank);
@@ -47,6 +71,7 @@ void write_stats(wire::Stats::Builder out, const Stats& stats) {
                to.setPeer(call.peer);
                to.setStage(static_cast<wire::Stats::Call::Stage>(call.stage));
                to.setAge(call.age.count());
+               to.setTimeRunning(call.time_running.count());
              });
   write_each(out.initLost(stats.lost.size()), stats.lost, [](auto to, const auto& loss) {
     to.setRank(loss.rank);
@@ -84,7 +109,12 @@ Stats read_stats(wire::Stats::Reader in) {
     stats.functions.push_back({std::string(as_view(function.getName())), function.getCalls(),
                                function.getRunning(), function.getErrors(), function.getArgumentBytes(),
                                function.getResultBytes(), read_seconds(function.getP50()),
-                               read_seconds(function.getP99())});
+                               read_seconds(function.getP99()), function.getQueued(),
+                               read_times(function.getQueueTime()), read_times(function.getHandlerTime())});
+  }
+  for (const auto function : in.getCalled()) {
+    stats.called.push_back({std::string(as_view(function.getName())), read_times(function.getLatency()),
+                            read_times(function.getCreditWait())});
   }
   for (const auto peer : in.getPeers()) {
     stats.peers.push_back({peer.getRank(), peer.getTransport().cStr(), peer.getCalls(), peer.getErrors(),
@@ -94,7 +124,7 @@ Stats read_stats(wire::Stats::Reader in) {
   for (const auto call : in.getOldestCalls()) {
     stats.oldest_calls.push_back({std::string(as_view(call.getFunction())), call.getPeer(),
                                   static_cast<CallInFlight::Stage>(call.getStage()),
-                                  read_seconds(call.getAge())});
+                                  read_seconds(call.getAge()), read_seconds(call.getTimeRunning())});
   }
   for (const auto loss : in.getLost()) {
     stats.lost.push_back({loss.getRank(), loss.getReason().cStr(), loss.getIncarnation(), loss.getHasLeft()});

@@ -29,8 +29,8 @@ struct FallbackPool {
 
 }  // namespace
 
-Pool::Pool(PoolLimits limits, AgentCore* agent, std::string who)
-    : limits_(limits), agent_(agent), waits_(std::move(who)) {
+Pool::Pool(PoolLimits limits, AgentCore* agent, std::string who, std::shared_ptr<Trace> trace)
+    : limits_(limits), trace_(std::move(trace)), agent_(agent), waits_(std::move(who)) {
   ::pthread_sigmask(SIG_SETMASK, nullptr, &signal_mask_);
   const MutexLock lock(mutex_);
   add_thread();

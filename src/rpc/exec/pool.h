@@ -23,6 +23,8 @@
 
 namespace rollcall::detail {
 
+class Trace;
+
 class AgentCore;
 
 struct PoolLimits {
@@ -48,7 +50,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
  public:
   /// `agent` is what the free functions mean on these threads, and `who` names it in log lines. The owner
   /// must call stop().
-  Pool(PoolLimits limits, AgentCore* agent, std::string who = {});
+  Pool(PoolLimits limits, AgentCore* agent, std::string who = {}, std::shared_ptr<Trace> trace = {});
 
   /// The pool that this thread belongs to, or null.
   static Pool* current();
@@ -116,6 +118,10 @@ class Pool : public std::enable_shared_from_this<Pool> {
   const PoolLimits& limits() const { return limits_; }
   AgentCore* agent() const { return agent_; }
   Timers& timers() { return timers_; }
+
+  /// Null unless the worker records a timeline.
+  Trace* trace() const { return trace_.get(); }
+
   Poller& poller() { return poller_; }
   Activity& activity() { return activity_; }
   WaitList& waits() { return waits_; }
@@ -155,6 +161,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   const ProcessTag process_;
   const PoolLimits limits_;
+  const std::shared_ptr<Trace> trace_;
   AgentCore* const agent_;
   sigset_t signal_mask_{};  // The creator's, since handlers may start processes that inherit it.
   WaitList waits_;

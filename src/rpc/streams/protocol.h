@@ -5,8 +5,8 @@
 #include "rpc/calls/pull_function.h"
 
 // A stream between workers is made of calls by its consumer. The call that opens it has an empty result, and
-// its id is the stream's id on that connection. A stream ends with its connection. docs/streams.md has
-// the details.
+// its id is the stream's id on that connection. A stream ends with its connection. docs/internals/streams.md
+// has the details.
 namespace rollcall::detail {
 
 /// kPullFunction takes the id, and answers with the next Batch as soon as there is an item. The consumer has
