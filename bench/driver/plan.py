@@ -84,16 +84,23 @@ def in_python(name: str, variant: str, *python: str) -> System:
 
 
 ONLY_LOOPBACK = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+WITH_TLS = ("env", "ROLLCALL_TLS=1", "ROLLCALL_TOKEN=only-for-the-benchmark")
+WITH_TRACE = ("sh", "-c", 'd=$(mktemp -d); ROLLCALL_TRACE=$d "$@"; s=$?; rm -r "$d"; exit $s', "sh")
 
 SYSTEMS = [
     System("rollcall-shm", "bench_rollcall", "shm"),
     System("rollcall-tcp", "bench_rollcall", "tcp"),
     System("rollcall-capnp", "bench_rollcall", "capnp"),
+    System("rollcall-tls", "bench_rollcall", "tcp", lambda _: list(WITH_TLS)),
+    System("rollcall-traced", "bench_rollcall", "shm", lambda _: list(WITH_TRACE)),
     System("socket-blocking", "bench_socket", "blocking"),
     System("socket-polled", "bench_socket", "polled"),
     System("grpc-sync", "bench_grpc", "sync"),
     System("grpc-callback", "bench_grpc", "callback"),
     System("grpc-queue", "bench_grpc", "queue"),
+    System("grpc-sync-tls", "bench_grpc", "sync-tls"),
+    System("grpc-callback-tls", "bench_grpc", "callback-tls"),
+    System("grpc-queue-tls", "bench_grpc", "queue-tls"),
     System("capnp", "bench_capnp"),
     System("mpi-shm", "bench_mpi", launcher=mpirun("vader")),
     System("mpi-tcp", "bench_mpi", launcher=mpirun("tcp")),
@@ -118,6 +125,8 @@ SYSTEMS = [
 
 SHM, TCP = LANES = ("rollcall-shm", "rollcall-tcp")
 GRPC = ("grpc-sync", "grpc-callback", "grpc-queue")
+TLS, TRACED = "rollcall-tls", "rollcall-traced"
+GRPC_TLS = tuple(f"{name}-tls" for name in GRPC)
 SOCKET = ("socket-blocking",)
 MPI = ("mpi-shm",)
 OUR_STORE, TORCH_STORE = STORES = ("store-rollcall", "store-pytorch")
@@ -126,7 +135,7 @@ FLAT, TIERED = TIERS = ("rollcall-flat", "rollcall-tiered")
 ELASTIC = "rollcall-elastic"
 PYTORCH = ("pytorch-shm", "pytorch-tcp")
 PYTHON = ("python-shm", "python-tcp", "python-compat", *PYTORCH, "ray")
-RPC = (*LANES, "rollcall-capnp", *GRPC, "capnp")
+RPC = (*LANES, TLS, "rollcall-capnp", *GRPC, *GRPC_TLS, "capnp")
 EVERY = (*RPC, *SOCKET, "socket-polled", *MPI)
 
 P50, P99 = Metric("p50", "µs"), Metric("p99", "µs")
@@ -230,8 +239,8 @@ REGROUP = [
     for workers in (2, 8)
 ]
 WORKLOADS = [
-    Workload("round_trip", "Round trip", "round_trip", (P50, P99), EVERY),
-    Workload("pipelined", "128 calls pipelined", "pipelined", (RATE,), RPC),
+    Workload("round_trip", "Round trip", "round_trip", (P50, P99), (*EVERY, TRACED)),
+    Workload("pipelined", "128 calls pipelined", "pipelined", (RATE,), (*RPC, TRACED)),
     *BULK,
     Workload("four_pairs", "Four pairs in round trips", "round_trip", (RATE,), (*LANES, *SOCKET), workers=8),
     *SWEEP.values(),
@@ -288,6 +297,10 @@ TARGETS = [
     Target("round_trip", "p50", SHM, 50, GRPC),
     Target("round_trip", "p99", TCP, 4, GRPC),
     Target("round_trip", "p99", SHM, 20, GRPC),
+    Target("round_trip", "p50", TLS, 1.5, base=("round_trip", TCP)),
+    Target("round_trip", "p50", TLS, 3, GRPC_TLS),
+    Target("argument_64m", "bandwidth", TLS, 3, GRPC_TLS),
+    Target("result_64m", "bandwidth", TLS, 3, GRPC_TLS),
     Target("pipelined", "rate", TCP, 50, GRPC),
     Target("pipelined", "rate", SHM, 80, GRPC),
     *(Target(bulk.name, "bandwidth", TCP, 0.9, SOCKET) for bulk in BULK),

@@ -1,8 +1,11 @@
 // gRPC's unary calls on one channel and stub, with each of its three kinds of server: variant=sync, callback
 // or queue (a completion queue and thread for each core). Targets are measured against the best of them.
+// A variant that ends in -tls encrypts, with gRPC's default settings.
 
 #include <grpcpp/grpcpp.h>
 
+#include <array>
+#include <cstdio>
 #include <memory>
 #include <thread>
 
@@ -111,7 +114,32 @@ void drain(const Cell& cell, Peer::AsyncService& service, grpc::ServerCompletion
   }
 }
 
-void serve(const Cell& cell, Seat& seat) {
+// A new private key and a certificate for loopback that it has signed itself, in one text.
+std::string make_certificate() {
+  FILE* const openssl = ::popen(
+      "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench "
+      "-addext subjectAltName=IP:127.0.0.1 -keyout - -out - 2>/dev/null",
+      "r");
+  check(openssl != nullptr, "starting openssl");
+  std::array<char, 4096> text{};
+  const std::size_t size = std::fread(text.data(), 1, text.size(), openssl);
+  check(::pclose(openssl) == 0, "openssl's exit status");
+  return {text.data(), size};
+}
+
+std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::string& certificate) {
+  if (certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back({certificate, certificate});
+  return grpc::SslServerCredentials(options);
+}
+
+std::shared_ptr<grpc::ChannelCredentials> channel_credentials(const std::string& certificate) {
+  if (certificate.empty()) return grpc::InsecureChannelCredentials();
+  return grpc::SslCredentials({certificate, "", ""});
+}
+
+void serve(const Cell& cell, Seat& seat, const std::string& certificate) {
   SyncService sync_service(cell);
   CallbackService callback_service(cell);
   Peer::AsyncService queue_service;
@@ -119,11 +147,11 @@ void serve(const Cell& cell, Seat& seat) {
 
   grpc::ServerBuilder builder;
   int port = 0;
-  builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port)
+  builder.AddListeningPort("127.0.0.1:0", server_credentials(certificate), &port)
       .SetMaxReceiveMessageSize(-1);
-  if (cell.variant == "sync") {
+  if (cell.variant.starts_with("sync")) {
     builder.RegisterService(&sync_service);
-  } else if (cell.variant == "callback") {
+  } else if (cell.variant.starts_with("callback")) {
     builder.RegisterService(&callback_service);
   } else {
     builder.RegisterService(&queue_service);
@@ -143,12 +171,12 @@ void serve(const Cell& cell, Seat& seat) {
 
 class GrpcClient : public Client {
  public:
-  explicit GrpcClient(int port) {
+  GrpcClient(int port, const std::string& certificate) {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(-1);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     stub_ = Peer::NewStub(grpc::CreateCustomChannel("ipv4:127.0.0.1:" + std::to_string(port),
-                                                    grpc::InsecureChannelCredentials(), arguments));
+                                                    channel_credentials(certificate), arguments));
   }
 
   int add(int a, int b) override {
@@ -212,10 +240,11 @@ class GrpcClient : public Client {
 };
 
 void run(const Cell& cell) {
+  const std::string certificate = cell.variant.ends_with("-tls") ? make_certificate() : "";
   run_workers(cell, [&](Seat& seat) {
-    if (seat.is_server()) return serve(cell, seat);
+    if (seat.is_server()) return serve(cell, seat, certificate);
     {
-      GrpcClient client(seat.exchange_ports());
+      GrpcClient client(seat.exchange_ports(), certificate);
       measure(client, cell, [&] { seat.wait_for_clients(); });
     }
     seat.wait_for_everyone();
