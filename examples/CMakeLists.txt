@@ -16,6 +16,11 @@ foreach(name IN ITEMS hello shutdown_coordination actor_learner tensor_server)
   rollcall_build_quickly_if_sanitized(${name})
 endforeach()
 
+foreach(step IN ITEMS 1_call 2_state 3_tensors 5_elastic)
+  rollcall_add_example(tutorial_${step} tutorial/${step}.cpp)
+  target_compile_options(tutorial_${step} PRIVATE -O0)  # They are for reading, and build quicker so.
+endforeach()
+
 # The data set and the model that the training examples share. They know nothing of rollcall.
 add_library(example_common STATIC common/dataset.cpp common/model.cpp)
 target_include_directories(example_common PUBLIC .)

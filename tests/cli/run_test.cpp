@@ -1,6 +1,7 @@
 // `rollcall run` on one host, with shell scripts for workers.
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -12,7 +13,6 @@
 #include "base/text.h"
 #include "net/socket.h"
 #include "support/command.h"
-#include <sched.h>
 
 namespace rollcall::test {
 namespace {
@@ -258,16 +258,20 @@ TEST(Run, NamesAMasterForPyTorchUnlessTheUserHas) {
   for (const Words& options : {Words{"-n", "2"}, Words{"-n", "2", "--elastic"}}) {
     Process run(run_script(options, script));
     EXPECT_EQ(run.await("[0] <127.0.0.1 "), run.await("[1] <127.0.0.1 "));
-    EXPECT_TRUE(ends_with(Process(run_script(options, script), {{"MASTER_ADDR", "mine"}, {"MASTER_PORT", "5"}}), 0, {"<mine 5>"}));
+    EXPECT_TRUE(
+        ends_with(Process(run_script(options, script), {{"MASTER_ADDR", "mine"}, {"MASTER_PORT", "5"}}), 0,
+                  {"<mine 5>"}));
   }
   const ReservedPort port;
-  Process taken(run_script({"-n", "1", "--master", port.endpoint()}, script), {{"MASTER_PORT", concat(port.port())}});
+  Process taken(run_script({"-n", "1", "--master", port.endpoint()}, script),
+                {{"MASTER_PORT", concat(port.port())}});
   EXPECT_NE(std::stoi(taken.await("<127.0.0.1 ")), port.port());
 }
 
 TEST(Run, KeepsEachWorkersOutputInAFileAcrossRestarts) {
   const TemporaryFolder folder;
-  const std::string script = with_steps("echo out $RANK; printf \"err $RANK\" >&2; signal $RANK; await 1; [ $RANK$ROLLCALL_ATTEMPT != 00 ]");
+  const std::string script = with_steps(
+      "echo out $RANK; printf \"err $RANK\" >&2; signal $RANK; await 1; [ $RANK$ROLLCALL_ATTEMPT != 00 ]");
   for (const Words& mode : {Words{"--max-restarts", "1"}, Words{"--elastic"}}) {
     const std::filesystem::path logs = folder.path() / mode[0] / "new folder";
     Words options{"-n", "2", "--log-dir", logs};
@@ -276,7 +280,8 @@ TEST(Run, KeepsEachWorkersOutputInAFileAcrossRestarts) {
     EXPECT_TRUE(ends_with(Process({"sort", logs / "rank-0.log"}), 0, {"err 0\nerr 0\nout 0\nout 0\n"}));
     EXPECT_TRUE(ends_with(Process({"sort", "-u", logs / "rank-1.log"}), 0, {"err 1\nout 1\n"}));
   }
-  EXPECT_TRUE(ends_with(Process(run_script({"-n", "1", "--log-dir", "/dev/null/logs"}, "true")), 2, {"--log-dir='/dev/null/logs'", "Not a directory"}));
+  EXPECT_TRUE(ends_with(Process(run_script({"-n", "1", "--log-dir", "/dev/null/logs"}, "true")), 2,
+                        {"--log-dir='/dev/null/logs'", "Not a directory"}));
 }
 
 TEST(Run, LeavesNoProcessHoweverItEnds) {

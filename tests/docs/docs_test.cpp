@@ -22,8 +22,8 @@ std::string read_text(const fs::path& file) {
 }
 
 std::vector<fs::path> pages() {
-  std::vector<fs::path> found{kRoot / "README.md"};
-  for (const auto& entry : fs::directory_iterator(kRoot / "docs")) {
+  std::vector<fs::path> found{kRoot / "README.md", kRoot / "CONTRIBUTING.md"};
+  for (const auto& entry : fs::recursive_directory_iterator(kRoot / "docs")) {
     if (entry.path().extension() == ".md") found.push_back(entry.path());
   }
   return found;
@@ -67,7 +67,7 @@ TEST(Docs, TheirCodeCompiles) {
   int compiled = 0;
   for (const fs::path& page : pages()) {
     const std::string code = code_of(page);
-    if (code.empty()) continue;
+    if (code.empty() || page.filename() == "tutorial.md") continue;  // Its programs are in examples/tutorial.
     const fs::path file = folder.path() / "page.cpp";
     std::ofstream(file)
         << "#include <rollcall/rendezvous.h>\n#include <rollcall/rollcall.h>\n"

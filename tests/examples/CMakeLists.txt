@@ -6,6 +6,9 @@ add_dependencies(examples_test rollcall_cli hello shutdown_coordination actor_le
 rollcall_add_test(demo_test SOURCES demo_test.cpp LIBRARIES example_common LABEL slow TIMEOUT 180)
 add_dependencies(demo_test rollcall_cli parameter_server)
 
-foreach(test IN ITEMS examples_test demo_test)
+rollcall_add_test(tutorial_test SOURCES tutorial_test.cpp LABEL slow)
+add_dependencies(tutorial_test rollcall_cli tutorial_1_call tutorial_2_state tutorial_3_tensors tutorial_5_elastic)
+
+foreach(test IN ITEMS examples_test demo_test tutorial_test)
   target_compile_definitions(${test} PRIVATE ROLLCALL_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 endforeach()

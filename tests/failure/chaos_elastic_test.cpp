@@ -87,7 +87,8 @@ class ElasticChaosJob {
         {"ROLLCALL_REJOIN_TIMEOUT", below(2) == 0 ? "0" : "100ms"},
         {"ROLLCALL_HANDSHAKE_TIMEOUT", "3"}};
     // Even without freezes: a new leader that hears less than half of the job waits for a share of this.
-    if (seed_ % 3 == 2) variables_ = variables_ + Environment{{"ROLLCALL_TLS", "1"}, {"ROLLCALL_TOKEN", "secret"}};
+    if (seed_ % 3 == 2)
+      variables_ = variables_ + Environment{{"ROLLCALL_TLS", "1"}, {"ROLLCALL_TOKEN", "secret"}};
     variables_["ROLLCALL_PEER_TIMEOUT"] = std::to_string(kPeerTimeout.count() * (has_freezes_ ? 1 : 6));
     if (witness_ != 0) {
       store_.emplace(command({"store", "serve", "--listen", port_.endpoint()}), variables_);

@@ -1,5 +1,6 @@
 // Which settings and launchers give which rank, world size and master.
 
+#include <gmock/gmock.h>
 #include <rollcall/launch_info.h>
 
 #include "base/text.h"
@@ -8,7 +9,6 @@
 #include "rendezvous/url.h"
 #include "support/errors.h"
 #include "support/process.h"
-#include <gmock/gmock.h>
 
 namespace rollcall::detail {
 namespace {
@@ -103,7 +103,8 @@ TEST(Plan, TlsIsASwitchThatNeedsAToken) {
 }
 
 TEST(Plan, AnEtcdUrlWithAPasswordIsRefusedWithoutShowingIt) {
-  for (const char* url : {"etcd://me:hunter2@e:2379/job", "ETCD://me:hunter2/x?y@e:2379", "etcd://e:2379?password=hunter2"}) {
+  for (const char* url :
+       {"etcd://me:hunter2@e:2379/job", "ETCD://me:hunter2/x?y@e:2379", "etcd://e:2379?password=hunter2"}) {
     try {
       plan_rendezvous({.master_endpoint = url});
       ADD_FAILURE() << url;

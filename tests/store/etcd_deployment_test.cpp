@@ -22,17 +22,20 @@ std::string etcdctl(const std::string& endpoint, const std::string& script) {
 
 constexpr const char* kEnableAuth =
     "etcdctl user add root:r; etcdctl user add 'job: pass\"word'; etcdctl role add jobs; "
-    "etcdctl role grant-permission --prefix jobs readwrite jobs/; etcdctl user grant-role job jobs; etcdctl auth enable";
+    "etcdctl role grant-permission --prefix jobs readwrite jobs/; etcdctl user grant-role job jobs; etcdctl "
+    "auth enable";
 
 TEST(EtcdWithPasswords, LogsInAndRenewsItsToken) {
   REQUIRE_PROGRAMS("etcd", "etcdctl", "openssl");
   const TemporaryFolder folder;
   const std::string key = folder.path() / "key";
   ASSERT_TRUE(ends_with(Process({"openssl", "rand", "-hex", "-out", key, "32"}), 0));
-  EtcdServers servers(1, "http", {"--bcrypt-cost=4", concat("--auth-token=jwt,sign-method=HS256,ttl=2s,priv-key=", key)});
+  EtcdServers servers(
+      1, "http", {"--bcrypt-cost=4", concat("--auth-token=jwt,sign-method=HS256,ttl=2s,priv-key=", key)});
   servers.leader();
   const auto open = [&](const char* user, const char* password, const char* prefix = "jobs/a") {
-    return EtcdStore({.endpoints = servers.endpoints(), .prefix = prefix, .user = user, .password = password});
+    return EtcdStore(
+        {.endpoints = servers.endpoints(), .prefix = prefix, .user = user, .password = password});
   };
   EtcdStore early = open("job", " pass\"word");
   etcdctl(servers.endpoints()[0], kEnableAuth);
@@ -50,8 +53,10 @@ TEST(EtcdWithPasswords, LogsInAndRenewsItsToken) {
   EXPECT_ERROR(open("job", " pass\"word", "elsewhere"), unauthenticated, "permission denied", "'elsewhere/'");
 
   Process job(command({"run", "-n", "2", "--", built_program("launched_worker")}),
-              {{"ROLLCALL_MASTER", concat("etcd://", servers.endpoints()[0], "/jobs/b")}, {"ROLLCALL_LOG", "trace"},
-               {"ROLLCALL_ETCD_USER", "job"}, {"ROLLCALL_ETCD_PASSWORD", " pass\"word"}});
+              {{"ROLLCALL_MASTER", concat("etcd://", servers.endpoints()[0], "/jobs/b")},
+               {"ROLLCALL_LOG", "trace"},
+               {"ROLLCALL_ETCD_USER", "job"},
+               {"ROLLCALL_ETCD_PASSWORD", " pass\"word"}});
   EXPECT_TRUE(ends_with(job, 0, {"rank 1/2"}));
   EXPECT_EQ(job.output().find("pass\"word"), std::string::npos);
 }
@@ -60,31 +65,42 @@ TEST(EtcdWithPasswords, AFailureOfTlsIsExplainedAtOnce) {
   REQUIRE_PROGRAMS("etcd", "etcdctl", "openssl");
   const TemporaryFolder folder;
   const std::string file = folder.path() / "certificate";
-  ASSERT_TRUE(ends_with(Process({"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj",
-                                 "/CN=root", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", file + ".key", "-out", file}), 0));
-  const EtcdServers secure(1, "https", {"--bcrypt-cost=4", "--cert-file=" + file, "--key-file=" + file + ".key", "--client-cert-auth", "--trusted-ca-file=" + file});
+  ASSERT_TRUE(ends_with(Process({"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
+                                 "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=root", "-addext",
+                                 "subjectAltName=IP:127.0.0.1", "-keyout", file + ".key", "-out", file}),
+                        0));
+  const EtcdServers secure(1, "https",
+                           {"--bcrypt-cost=4", "--cert-file=" + file, "--key-file=" + file + ".key",
+                            "--client-cert-auth", "--trusted-ca-file=" + file});
   EtcdServers plain;
   plain.leader();
   const auto open = [&](const EtcdServers& servers) {
-    return EtcdStore({.endpoints = servers.endpoints(), .ca_file = file, .cert_file = file, .key_file = file + ".key", .connect_timeout = kPatience});
+    return EtcdStore({.endpoints = servers.endpoints(),
+                      .ca_file = file,
+                      .cert_file = file,
+                      .key_file = file + ".key",
+                      .connect_timeout = kPatience});
   };
   EXPECT_EQ(open(secure).add("n", 1), 1);
   EXPECT_ERROR(open(plain), unauthenticated, "does not speak TLS");
-  EXPECT_ERROR(EtcdStore({.endpoints = secure.endpoints(), .connect_timeout = kPatience}), unauthenticated, "speaks TLS", "ca_file");
+  EXPECT_ERROR(EtcdStore({.endpoints = secure.endpoints(), .connect_timeout = kPatience}), unauthenticated,
+               "speaks TLS", "ca_file");
 
-  etcdctl("https://" + secure.endpoints()[0],
-          concat("export ETCDCTL_CACERT=", file, " ETCDCTL_CERT=", file, " ETCDCTL_KEY=", file, ".key; ", kEnableAuth));
+  etcdctl("https://" + secure.endpoints()[0], concat("export ETCDCTL_CACERT=", file, " ETCDCTL_CERT=", file,
+                                                     " ETCDCTL_KEY=", file, ".key; ", kEnableAuth));
   EXPECT_ERROR(open(secure), unauthenticated, "common name", "ROLLCALL_ETCD_USER");
 }
 
-// A mock, since no etcd 3.6 can be installed here. Its answer is ErrGRPCNotSupportedForLearner of that version's
-// api/v3rpc/rpctypes/error.go, as the gateway writes it.
+// A mock, since no etcd 3.6 can be installed here. Its answer is ErrGRPCNotSupportedForLearner of that
+// version's api/v3rpc/rpctypes/error.go, as the gateway writes it.
 TEST(EtcdMembers, ALearnerIsPassedOver) {
   REQUIRE_PROGRAMS("etcd");
   EtcdServers servers;
   servers.leader();
   const detail::Fd listener = detail::listen_on(detail::Endpoint{"127.0.0.1", 0});
-  auto adding = in_background([&] { return EtcdStore({.endpoints = {endpoint_of(listener), servers.endpoints()[0]}}).add("n", 1); });
+  auto adding = in_background([&] {
+    return EtcdStore({.endpoints = {endpoint_of(listener), servers.endpoints()[0]}}).add("n", 1);
+  });
   const BareSocket learner = BareSocket::from(listener);
   learner.receive(1);
   const std::string body = R"({"code":9,"message":"etcdserver: rpc not supported for learner"})";
@@ -104,7 +120,8 @@ TEST(EtcdMembers, OneWhoseNameHangsInDnsIsPassedOver) {
   std::ofstream(folder.path() / "resolv.conf") << "nameserver 127.0.0.1\noptions timeout:30 attempts:5\n";
 
   // The look-up would take longer than the test waits.
-  Process client({"unshare", "--mount", "sh", "-ec", "mount --bind \"$0/resolv.conf\" /etc/resolv.conf; exec \"$@\"", folder.path(),
+  Process client({"unshare", "--mount", "sh", "-ec",
+                  "mount --bind \"$0/resolv.conf\" /etc/resolv.conf; exec \"$@\"", folder.path(),
                   built_program("rollcall"), "store", "set", "k", "v", "--timeout", "20s", "--master",
                   concat("etcd://stuck.test:2379,", servers.endpoints()[0])});
   EXPECT_TRUE(ends_with(client, 0));
@@ -116,8 +133,9 @@ TEST(EtcdOverASlowLink, ARequestGoesOnForAsLongAsItsBytesMove) {
   REQUIRE_NETWORK();
   const Network network(2);
   const TemporaryFolder folder;
-  Process etcd(network.on(0, {"etcd", "--data-dir", folder.path() / "data", "--listen-client-urls=http://10.77.0.1:2379",
-                              "--advertise-client-urls=http://10.77.0.1:2379"}));
+  Process etcd(network.on(
+      0, {"etcd", "--data-dir", folder.path() / "data", "--listen-client-urls=http://10.77.0.1:2379",
+          "--advertise-client-urls=http://10.77.0.1:2379"}));
   network.enter(1);
   EtcdStore store({.endpoints = {"10.77.0.1:2379"}});
   Store::Keys keys;
@@ -140,7 +158,8 @@ TEST(EtcdHistory, StaysShortWithTheDocumentedSetting) {
   servers.leader();
   EtcdStore store({.endpoints = servers.endpoints(), .prefix = "job"});
   const auto has_first_revision = [&] {
-    return etcdctl(servers.endpoints()[0], "etcdctl get --rev=2 job/ --prefix || true").find("compacted") == std::string::npos;
+    return etcdctl(servers.endpoints()[0], "etcdctl get --rev=2 job/ --prefix || true").find("compacted") ==
+           std::string::npos;
   };
   const auto pass_barrier = [&] {
     auto other = in_background([&] { store_barrier(store, "b", 1, 2, kPatience); });

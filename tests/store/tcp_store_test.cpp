@@ -47,7 +47,8 @@ Connect start_tcp() {
 
 Connect start_encrypted() {
   return [master = host_store({.token = "secret", .tls = true})] {
-    return std::make_shared<TcpStore>(TcpStoreOptions{.endpoint = master->endpoint(), .token = "secret", .tls = true});
+    return std::make_shared<TcpStore>(
+        TcpStoreOptions{.endpoint = master->endpoint(), .token = "secret", .tls = true});
   };
 }
 
@@ -62,7 +63,8 @@ Connect start_prefixed() {
 INSTANTIATE_TEST_SUITE_P(Own, StoreConformance,
                          testing::Values(Backend{"Memory", start_in_process<MemoryStore>},
                                          Backend{"Minimal", start_in_process<MinimalStore>},
-                                         Backend{"Tcp", start_tcp}, Backend{"Tls", start_encrypted}, Backend{"Prefix", start_prefixed}),
+                                         Backend{"Tcp", start_tcp}, Backend{"Tls", start_encrypted},
+                                         Backend{"Prefix", start_prefixed}),
                          testing::PrintToStringParamName());
 
 // A client that is past the handshake, and sends and reads when it is told to.

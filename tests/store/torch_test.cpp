@@ -1,8 +1,8 @@
 // Our client against PyTorch's server, and PyTorch's clients against ours.
 #include "base/settings.h"
+#include "base/text.h"
 #include "servers.h"
 #include "support/network.h"
-#include "base/text.h"
 
 namespace rollcall::test {
 namespace {
@@ -107,8 +107,9 @@ TEST(Torch, TwoTorchrunAgentsMeetInTheStandAloneServer) {
 TEST(Torch, AProcessGroupMeetsUnderRun) {
   if (!has_torch()) return;
   const auto node = [](const char* rank) {
-    return Process({built_program("rollcall"), "run", "-n", "1", "--nnodes", "2", "--node-rank", rank, "--master", "127.0.0.1:29500",
-                    "--", torch_program("python"), TORCH_PEER, "worker"}, {{"GLOO_SOCKET_IFNAME", "lo"}});
+    return Process({built_program("rollcall"), "run", "-n", "1", "--nnodes", "2", "--node-rank", rank,
+                    "--master", "127.0.0.1:29500", "--", torch_program("python"), TORCH_PEER, "worker"},
+                   {{"GLOO_SOCKET_IFNAME", "lo"}});
   };
   Process first = node("0");
   Process second = node("1");

@@ -12,7 +12,8 @@
 namespace {
 
 bool places_a_worker(std::string_view name) {
-  constexpr std::array kForTests{"ROLLCALL_CHAOS_SEEDS", "ROLLCALL_MPI_PREFIXES", "ROLLCALL_REGROUP_SEEDS", "ROLLCALL_REQUIRE_ALL",
+  constexpr std::array kForTests{"ROLLCALL_CHAOS_SEEDS",       "ROLLCALL_MPI_PREFIXES",
+                                 "ROLLCALL_REGROUP_SEEDS",     "ROLLCALL_REQUIRE_ALL",
                                  "ROLLCALL_TEST_REPLACEMENTS", "ROLLCALL_TORCH_PREFIX"};
   constexpr std::array kStarts{"ROLLCALL_",     "RANK",       "WORLD_SIZE",  "LOCAL_",         "MASTER_",
                                "TORCHELASTIC_", "OMPI_COMM_", "MPI_LOCAL",   "PMI_",           "PMIX_",

@@ -1,5 +1,6 @@
 #include "support/network.h"
 
+#include <fcntl.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -8,7 +9,6 @@
 #include <stdexcept>
 
 #include "base/text.h"
-#include <fcntl.h>
 
 namespace rollcall::test {
 
@@ -71,7 +71,8 @@ std::vector<std::string> Network::on(int host, const std::vector<std::string>& c
 }
 
 void Network::enter(int host) const {
-  const detail::Fd network(::open(concat("/proc/", hosts_.at(host)->pid(), "/ns/net").c_str(), O_RDONLY | O_CLOEXEC));
+  const detail::Fd network(
+      ::open(concat("/proc/", hosts_.at(host)->pid(), "/ns/net").c_str(), O_RDONLY | O_CLOEXEC));
   if (::setns(network.get(), CLONE_NEWNET) != 0) throw detail::SystemError("cannot enter a host's network");
 }
 
@@ -84,7 +85,8 @@ void Network::set_names(int host, const std::string& lines) const {
 }
 
 void Network::add_docker_bridge(int host, const std::string& name) const {
-  shell(host, concat("ip link add ", name, " type bridge; ip address add 172.17.0.1/16 dev ", name, "; ip link set ", name, " up"));
+  shell(host, concat("ip link add ", name, " type bridge; ip address add 172.17.0.1/16 dev ", name,
+                     "; ip link set ", name, " up"));
 }
 
 bool Network::add_ipv6() const {
