@@ -135,6 +135,11 @@ TEST_F(Addresses, AWorkerBehindAFirewallFailsTheJoinAndIsNotCalledDead) {
                "add rule inet faults in tcp dport 40000 ",
                action, '\''));
     for (const int rank : {0, 1, 2}) start(rank, rank, 3, "host0:29500", impatient);
+    if (host == 0) {
+      // Rank 0 reaches the others, so all that it sees is that they go.
+      EXPECT_TRUE(ends_with(processes.front(), 1, {"is lost"}));
+      processes.pop_front();
+    }
     // A refusal is also what a worker that has died gives, so that worker is lost. The error is init_rpc's
     // either way.
     expect_all_end_with(
