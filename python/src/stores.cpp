@@ -137,7 +137,7 @@ void bind_stores(nb::module_& module) {
          bool tls) {
         TcpStoreOptions options{endpoint, is_master, token, run_id, connect_timeout, {}, silence_timeout};
         options.tls = tls;
-        return connect<TcpStore>(std::move(options));
+        return connect<TcpStore>(options);
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
   module.def("c10d_store",

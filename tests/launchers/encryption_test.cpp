@@ -142,8 +142,10 @@ TEST(Encryption, AWorkersPortTakesNothingInTheClearAndAnyClientWithTheKey) {
   const std::string script =
       "key=$(printf tls | openssl dgst -sha256 -hmac \"$ROLLCALL_TOKEN\" -r | cut -c-64); "
       "openssl s_client -connect $0 -psk $key -psk_identity rollcall-1 </dev/null";
-  EXPECT_TRUE(ends_with(Process({"sh", "-c", script, port.endpoint()}, kEncrypted), 0,
-                        {"Reused, TLSv1.3", "TLS_AES_128_GCM_SHA256", "Temp Key: "}));
+  Process client({"sh", "-c", script, port.endpoint()}, kEncrypted);
+  EXPECT_TRUE(ends_with(client, 0, {"Reused, TLSv1.3", "TLS_AES_128_GCM_SHA256"}));
+  // OpenSSL reports a classical key exchange in the first way, and a post-quantum one in the second.
+  EXPECT_TRUE(has_said(client, "Temp Key: ") || has_said(client, "group: X25519MLKEM")) << client.output();
   alone.tell("");
   EXPECT_TRUE(ends_with(alone, 0, {"only the server has TLS"}));
 }

@@ -72,7 +72,7 @@ void Stopper::stop_leftovers() {
 
 void Stopper::kill_all(const std::string& reason) {
   for (auto& [leader, stop] : stops_) stop.end_grace(reason);
-  if (!orphans_) orphans_.emplace();
+  if (!orphans_) orphans_ = Orphans{};
   orphans_->stop.end_grace(reason);
   orphans_->from = next_look_ = {};
   orphans_->are_unexpected = false;

@@ -43,7 +43,7 @@ class CircleSearch {
       };
       if (std::ranges::any_of(waits, is_call_to_other))
         std::erase_if(waits, [rank = rank](const Wait* wait) { return wait->awaited == std::vector{rank}; });
-      std::ranges::stable_partition(waits, is_call_to_other);
+      std::stable_partition(waits.begin(), waits.end(), is_call_to_other);
     }
   }
 

@@ -45,7 +45,7 @@ std::vector<TraceEvent> read_events(const TracePart& part) {
       read_items<TraceEvent>(part.path, kTraceRingOffset, std::min(count, capacity));
   if (events.size() != std::min(count, capacity)) reject_part(part.path, "has been cut short");
   if (part.has_dropped_events()) {
-    std::ranges::rotate(events, events.begin() + static_cast<std::ptrdiff_t>(count % capacity));
+    std::rotate(events.begin(), events.begin() + static_cast<std::ptrdiff_t>(count % capacity), events.end());
     events.erase(events.begin());  // The worker may have been killed while it was overwriting this one.
   }
   // A host that has crashed may have written only some of the file's pages.
