@@ -19,6 +19,9 @@ endforeach()
 foreach(step IN ITEMS 1_call 2_state 3_tensors 5_elastic)
   rollcall_add_example(tutorial_${step} tutorial/${step}.cpp)
   target_compile_options(tutorial_${step} PRIVATE -O0)  # They are for reading, and build quicker so.
+  if(ROLLCALL_CORE_TESTS_ONLY)
+    set_target_properties(tutorial_${step} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
 endforeach()
 
 # The data set and the model that the training examples share. They know nothing of rollcall.
