@@ -154,10 +154,10 @@ TEST(Encryption, AServerWithACertificateInPlaceOfTheKeyIsRefused) {
   REQUIRE_PROGRAMS("openssl");
   const TemporaryFolder folder;
   const ReservedPort port;
-  Process impostor({"sh", "-ec",
-                    "cd $0; openssl req -x509 -newkey ed25519 -nodes -subj /CN=x -keyout key -out cert; "
-                    "exec openssl s_server -accept $1 -key key -cert cert",
-                    folder.path(), port.endpoint()});
+  const std::string script =
+      "cd $0; openssl req -x509 -newkey ed25519 -nodes -subj /CN=x -keyout key -out cert; "
+      "exec openssl s_server -accept $1 -key key -cert cert";
+  Process impostor({"sh", "-ec", script, folder.path(), port.endpoint()});
   impostor.await("ACCEPT");
   EXPECT_ERROR(TcpStore({.endpoint = port.endpoint(), .token = "t", .tls = true}), unauthenticated,
                "certificate");
