@@ -61,8 +61,8 @@ class JobState {
   /// Whether the first barrier has opened, which shows that every founder has been reached by some other.
   bool were_founders_reached = false;
 
-  /// Whether the first barrier has failed. Every worker then exits, and none is declared lost for that.
-  bool has_failed_to_start = false;
+  /// Until when the leader declares no loss. Workers exit when the first barrier fails, and have not died.
+  TimePoint spares_workers_until{};
 
   /// Whether losing the store means losing the leader.
   bool leader_hosts_store = false;

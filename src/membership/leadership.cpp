@@ -105,7 +105,8 @@ bool Leadership::is_out(int rank) const {
 }
 
 void Leadership::declare_lost(int rank, std::string reason) {
-  if (!leads() || job_.has_failed_to_start || is_out(rank) || !may_judge_by(*detector_.evidence_on(rank)))
+  if (!leads() || scheduler_.now() < job_.spares_workers_until || is_out(rank) ||
+      !may_judge_by(*detector_.evidence_on(rank)))
     return;
   append({.kind = LogEntry::Kind::lost, .process = job_.process_of(rank), .reason = std::move(reason)});
 }

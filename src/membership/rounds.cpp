@@ -39,8 +39,7 @@ Procedure<> Rounds::pass_barrier() {
   if (is_first && job_.is_leader() && job_.view().founder_loss) {
     // This worker is about to exit. The others must hear whom it could not reach, or they would blame this
     // one.
-    job_.has_failed_to_start = true;
-    co_await scheduler_.sleep(membership::kTimeToServeFailure);
+    co_await serve_failure();
   }
   job_.throw_if_over();
   const View& view = job_.view();
@@ -155,18 +154,22 @@ Procedure<std::optional<Release>> Rounds::lead(Purpose purpose, Arrival own) {
     detector_.stop();
     co_await withdraw_announcement(store_, job_.announcement());
   }
-  job_.has_failed_to_start = release.step == Release::Step::unreached;
   co_await store_.set(keys.release(round_), release.encode());
   if (release.step == Release::Step::depart) co_return release;  // All keys are about to go.
   if (release.step == Release::Step::unreached) {
     // The store may end with this worker, and the others must read the reason first.
-    co_await scheduler_.sleep(membership::kTimeToServeFailure);
+    co_await serve_failure();
   }
   StoreClient::Strings spent = awaited->keys();
   if (has_announced) spent.push_back(keys.arrival(round_, job_.own_rank()));
   if (round_ > 0) spent.push_back(keys.release(round_ - 1));
   co_await store_.erase(std::move(spent));
   co_return release;
+}
+
+Procedure<> Rounds::serve_failure() {
+  job_.spares_workers_until = scheduler_.after(membership::kTimeToServeFailure);
+  co_await scheduler_.sleep(membership::kTimeToServeFailure);
 }
 
 Release Rounds::decide(Purpose purpose, const Arrival& own, const RankKeys& awaited,
