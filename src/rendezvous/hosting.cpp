@@ -74,7 +74,7 @@ bool leads_to(Store& store, const Participant& self, const Endpoint& endpoint, T
 
 OpenedStore host_or_join(const Participant& self, Endpoint endpoint, TimePoint deadline,
                          const std::stop_token& stop) {
-  const bool is_here = is_this_host(endpoint.host);
+  const bool is_here = own_address_of(endpoint.host).has_value();
   std::string problem;
   if (is_here) {
     try {
@@ -110,8 +110,6 @@ OpenedStore host_or_join(const Participant& self, Endpoint endpoint, TimePoint d
 }
 
 }  // namespace
-
-bool is_this_host(const std::string& host) { return own_address_of(host).has_value(); }
 
 TcpStoreOptions store_options(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
                               const std::stop_token& stop) {

@@ -41,7 +41,4 @@ std::optional<OpenedStore> find_marked_store(const Participant& self, const std:
 OpenedStore open_store_at(const Participant& self, const Endpoint& endpoint, TimePoint deadline,
                           const std::stop_token& stop);
 
-/// Whether this host has the address that the name resolves to, loopback included.
-bool is_this_host(const std::string& host);
-
 }  // namespace rollcall::detail

@@ -5,20 +5,13 @@
 #include <charconv>
 
 #include "base/text.h"
+#include "cli/common/string_literal.h"
 #include "cli/status/view.h"
 
 namespace rollcall::detail {
 namespace {
 
-// A label's value, in quotes. escape() leaves only printable UTF-8, so no newline is left to escape.
-std::string literal(std::string_view text) {
-  std::string result = "\"";
-  for (const char byte : escape(text)) {
-    if (byte == '"' || byte == '\\') result += '\\';
-    result += byte;
-  }
-  return result + '"';
-}
+std::string literal(std::string_view text) { return string_literal(text); }
 
 std::string literal(Duration time, int digits = 6) {
   std::array<char, 32> text{};

@@ -12,6 +12,7 @@
 
 #include "base/system.h"
 #include "base/text.h"
+#include "cli/common/string_literal.h"
 #include "cli/trace/clocks.h"
 
 namespace rollcall::detail {
@@ -21,16 +22,6 @@ constexpr int kTimelineVersion = 1;
 
 // By TraceEvent::Kind.
 constexpr std::array kCategories{"call", "handler", "collective", "wait", "loss", "latecomer"};
-
-// escape() leaves only printable UTF-8.
-std::string json_text(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char byte : escape(text)) {
-    if (byte == '"' || byte == '\\') quoted += '\\';
-    quoted += byte;
-  }
-  return quoted + '"';
-}
 
 std::string microseconds(std::int64_t nanoseconds) {
   return concat(nanoseconds / 1000, '.', concat(1000 + nanoseconds % 1000).substr(1));
@@ -69,8 +60,8 @@ class PartWriter {
 
   void write() {
     write_metadata("process_name", 0, "name",
-                   json_text(concat(part_.title,
-                                    part_.has_dropped_events() ? "; its earliest events are dropped" : "")));
+                   string_literal(concat(
+                       part_.title, part_.has_dropped_events() ? "; its earliest events are dropped" : "")));
     write_metadata("process_sort_index", 0, "sort_index", concat(process_));
     for (const TraceSpan& span : part_.read_spans()) {
       span.kind < TraceEvent::Kind::loss ? write_slice(span) : write_instant(span);
@@ -79,7 +70,7 @@ class PartWriter {
       for (int track = 0; track < tracks_[kind].count(); ++track) {
         write_metadata(
             "thread_name", thread_of(kind, track), "name",
-            json_text(concat(kCategories[kind], "s", track == 0 ? "" : concat(" (", track + 1, ')'))));
+            string_literal(concat(kCategories[kind], "s", track == 0 ? "" : concat(" (", track + 1, ')'))));
       }
     }
   }
@@ -89,7 +80,7 @@ class PartWriter {
 
   std::ostream& start_event(char phase, std::size_t thread, const std::string& name) {
     return out_ << ",\n{\"ph\":\"" << phase << "\",\"pid\":" << process_ << ",\"tid\":" << thread
-                << ",\"name\":" << json_text(name);
+                << ",\"name\":" << string_literal(name);
   }
 
   void write_metadata(const char* name, std::size_t thread, const char* field, const std::string& value) {
