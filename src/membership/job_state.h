@@ -61,8 +61,13 @@ class JobState {
   /// Whether the first barrier has opened, which shows that every founder has been reached by some other.
   bool were_founders_reached = false;
 
-  /// Until when the leader declares no loss. Workers exit when the first barrier fails, and have not died.
-  TimePoint spares_workers_until{};
+  /// For the leader: whether it has failed the first barrier because one founder cannot reach another.
+  bool has_unreached_founder = false;
+
+  /// For the leader: whether the first barrier has failed in a way that makes every worker exit.
+  bool has_failed_to_start() const {
+    return has_unreached_founder || (!were_founders_reached && !view().is_elastic && view().founder_loss);
+  }
 
   /// Whether losing the store means losing the leader.
   bool leader_hosts_store = false;

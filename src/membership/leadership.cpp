@@ -105,9 +105,9 @@ bool Leadership::is_out(int rank) const {
 }
 
 void Leadership::declare_lost(int rank, std::string reason) {
-  if (!leads() || scheduler_.now() < job_.spares_workers_until || is_out(rank) ||
-      !may_judge_by(*detector_.evidence_on(rank)))
-    return;
+  if (!leads() || is_out(rank) || !may_judge_by(*detector_.evidence_on(rank))) return;
+  // Workers that exit over a failed start have not died, and reports of them would bury the cause.
+  if (job_.has_failed_to_start()) return;
   append({.kind = LogEntry::Kind::lost, .process = job_.process_of(rank), .reason = std::move(reason)});
 }
 

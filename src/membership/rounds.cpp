@@ -25,8 +25,7 @@ Procedure<> Rounds::pass_barrier() {
   }
   Arrival own;
   // A firewall or a NAT between workers would otherwise show only in some later call.
-  const bool is_first = round_ == 0;
-  if (is_first) own.unreached = co_await detector_.reach_neighbours();
+  if (round_ == 0) own.unreached = co_await detector_.reach_neighbours();
   const std::optional<Release> release = co_await run(Purpose::barrier, std::move(own));
   if (release && release->step == Release::Step::pass) {
     job_.were_founders_reached = true;
@@ -36,10 +35,10 @@ Procedure<> Rounds::pass_barrier() {
     throw Error(ErrorCode::unavailable, concat("cannot join the job: ", release->unreached),
                 job_.roster().self().name);
   }
-  if (is_first && job_.is_leader() && job_.view().founder_loss) {
-    // This worker is about to exit. The others must hear whom it could not reach, or they would blame this
-    // one.
-    co_await serve_failure();
+  if (job_.is_leader() && job_.has_failed_to_start()) {
+    // The leader is about to exit. The others must first hear which worker is lost, or they would blame the
+    // leader.
+    co_await scheduler_.sleep(membership::kTimeToServeFailure);
   }
   job_.throw_if_over();
   const View& view = job_.view();
@@ -154,22 +153,20 @@ Procedure<std::optional<Release>> Rounds::lead(Purpose purpose, Arrival own) {
     detector_.stop();
     co_await withdraw_announcement(store_, job_.announcement());
   }
+  // Both come before anybody can act on the release.
+  if (release.step == Release::Step::pass) job_.were_founders_reached = true;
+  if (release.step == Release::Step::unreached) job_.has_unreached_founder = true;
   co_await store_.set(keys.release(round_), release.encode());
   if (release.step == Release::Step::depart) co_return release;  // All keys are about to go.
   if (release.step == Release::Step::unreached) {
     // The store may end with this worker, and the others must read the reason first.
-    co_await serve_failure();
+    co_await scheduler_.sleep(membership::kTimeToServeFailure);
   }
   StoreClient::Strings spent = awaited->keys();
   if (has_announced) spent.push_back(keys.arrival(round_, job_.own_rank()));
   if (round_ > 0) spent.push_back(keys.release(round_ - 1));
   co_await store_.erase(std::move(spent));
   co_return release;
-}
-
-Procedure<> Rounds::serve_failure() {
-  job_.spares_workers_until = scheduler_.after(membership::kTimeToServeFailure);
-  co_await scheduler_.sleep(membership::kTimeToServeFailure);
 }
 
 Release Rounds::decide(Purpose purpose, const Arrival& own, const RankKeys& awaited,

@@ -45,7 +45,6 @@ class Rounds {
                  const StoreClient::Strings& arrivals);
   bool may_depart(const Arrival& sum);
 
-  Procedure<> serve_failure();
   bool is_broken(Purpose purpose) const;
   int opener(Purpose purpose) const { return purpose == Purpose::draining ? job_.view().leader : 0; }
   RankKeys arrival_keys(Purpose purpose, bool with_opener = false) const;

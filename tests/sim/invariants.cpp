@@ -123,8 +123,14 @@ void Invariants::check_new_entry(const std::string& generation, const LogEntry& 
   if (entry.kind == Kind::lost) {
     ++world_.tally["losses declared"];
     job.lost_at[rank] = world_.time.now();
-    require(has_cause_to_lose(*job.holders.at(rank).back(), generation), "rank ", rank,
-            " is lost without cause: ", entry.reason);
+    const Process& victim = *job.holders.at(rank).back();
+    const bool has_exited_over_start =
+        job.bystanders.contains(rank) && victim.program.barriers_entered > 0 && victim.program.first_failure;
+    // A later leader may never have heard that the start failed.
+    require(!has_exited_over_start || standing.leader != 0, "rank ", rank,
+            " has exited because the job failed to start, and is declared lost for that: ", entry.reason);
+    if (!world_.shape.is_elastic) note_failed_start(job);
+    require(has_cause_to_lose(victim, generation), "rank ", rank, " is lost without cause: ", entry.reason);
   }
   if (entry.kind == Kind::left) {
     ++world_.tally[rank == standing.leader ? "leaders that have left" : "followers that have left"];
@@ -136,6 +142,13 @@ void Invariants::check_new_entry(const std::string& generation, const LogEntry& 
   }
   job.log.push_back(entry);
   job.standing.follow(entry);
+}
+
+void Invariants::note_failed_start(Job& job) {
+  if (std::exchange(job.is_start_decided, true)) return;
+  for (const auto& [rank, holders] : job.holders) {
+    if (rank != 0 && !holders.back()->program.first_failure) job.bystanders.insert(rank);
+  }
 }
 
 void Invariants::check_arrival(Job& job, const LogEntry& entry) {
@@ -203,7 +216,12 @@ void Invariants::on_write(const Process& writer, const std::string& key, const s
   // A repeated write may come after the job has ended, and a deposed leader's counts for nothing.
   const bool is_new_release = key.starts_with(keys.prefix() + "release/") && table.value(key) == nullptr &&
                               table.value(keys.head()) != nullptr;
-  if (is_new_release && Release::decode(*value).step == Release::Step::depart) check_nobody_has_work(job);
+  if (is_new_release) {
+    const Release::Step step = Release::decode(*value).step;
+    if (step == Release::Step::depart) check_nobody_has_work(job);
+    if (step == Release::Step::unreached) note_failed_start(job);
+    job.is_start_decided = true;
+  }
   if (key == keys.member(writer.self.info.rank) && !job.holders.contains(writer.self.info.rank)) {
     job.holders[writer.self.info.rank] = {world_.find_by_nonce(writer.self.nonce)};
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "membership/records.h"
 #include "membership/view.h"
@@ -41,6 +42,12 @@ class Invariants {
     std::map<int, TimePoint> lost_at;                ///< By rank, for places that are empty through a loss.
     std::map<std::string, int> ranks_by_name;        ///< Of latecomers.
     std::map<std::uint64_t, std::uint64_t> writers;  ///< By term.
+
+    /// Whether the first barrier has opened or failed.
+    bool is_start_decided = false;
+
+    /// The followers that were still waiting when the first barrier failed in a way that ends the job.
+    std::set<int> bystanders;
   };
 
   explicit Invariants(World& world) : world_(world) {}
@@ -73,6 +80,7 @@ class Invariants {
 
   void check_log(const std::string& generation, const LogEntries& entries, bool may_be_new);
   void check_new_entry(const std::string& generation, const LogEntry& entry);
+  static void note_failed_start(Job& job);
   void check_arrival(Job& job, const LogEntry& entry);
   void check_draining(const Job& job) const;
   void check_nobody_has_work(const Job& job) const;

@@ -1,4 +1,5 @@
-// Runs whole jobs of the membership machine under faults. docs/reliability.md says what is checked.
+// Runs whole jobs of the membership machine under faults. docs/internals/failure-detection.md says what is
+// checked.
 #include <iostream>
 #include <sstream>
 
