@@ -61,6 +61,10 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
  private:
   using Blocks = std::vector<std::span<std::byte>>;  // By the position that each starts from.
 
+  // All members must agree on these.
+  static constexpr std::size_t kLargestInTree = std::size_t{64} << 10;
+  static constexpr std::uint64_t kOpeningSlot = 0, kClosingSlot = 2, kRingDoneSlot = 4, kFirstPieceSlot = 8;
+
   std::shared_ptr<Pool> describe(Awaited& awaited) override;
 
   /// How far an exchange over the tree has come.
@@ -81,14 +85,18 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
   /// False if the pool must go on with it.
   bool try_to_finish_on_this_thread();
 
-  void advance_without_calls(Exchange& exchange);
   Future<void> run();
+  Blocks unpack(const CollectiveMessage& outcome);
+  bool reduces_in_tree() const;
+
+  // The tree, in operation_tree.cpp.
+
   Future<void> exchange_over_tree(Exchange& exchange);
+  void advance_without_calls(Exchange& exchange);
   void hear_child(Exchange& exchange, int rank, CollectiveMessage message);
   void tell_parent(Exchange& exchange);
   void hear_parent(Exchange& exchange, CollectiveMessage message);
   void tell_children(Exchange& exchange);
-  Future<void> run_ring(Blocks blocks);
 
   /// Two members need no tree. Each takes the other for its parent and merges both messages itself, so the
   /// messages cross instead of following each other.
@@ -99,12 +107,20 @@ class Operation final : public FutureState, public std::enable_shared_from_this<
 
   CollectiveMessage make_first_message() const;
   void merge(CollectiveMessage& into, int into_rank, CollectiveMessage&& from, int rank) const;
-  Blocks unpack(const CollectiveMessage& outcome);
-  bool reduces_in_tree() const;
+
+  // The ring, in operation_ring.cpp.
+
+  Future<void> run_ring(Blocks blocks);
   Buffer<std::byte> add_piece(std::span<std::byte> own, const Buffer<std::byte>& received, std::int64_t hop);
 
   /// A piece of the application's array, which counts as in use for as long as the result lives.
   Buffer<std::byte> borrow(std::span<std::byte> piece) const;
+
+  // What both use.
+
+  static Error error_in(const CollectiveFailure& failure);
+  static void check_message(bool is_as_expected);
+  static void copy_bytes(std::span<const std::byte> from, std::span<std::byte> to);
 
   int rank_at(std::int64_t position) const;
   void offer(int taker, std::uint64_t slot, CollectiveMessage message);
