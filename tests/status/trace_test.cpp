@@ -1,5 +1,6 @@
 // `rollcall run --trace`, ROLLCALL_TRACE and `rollcall trace`.
 
+#include <sys/stat.h>
 #include <nlohmann/json.hpp>
 
 #include <csignal>
@@ -133,6 +134,18 @@ TEST_F(Timeline, LeavesOutADamagedPartAndSaysSo) {
       merge(), 0,
       {"has been cut short; leaving it out", "is not one that a worker has written", "of 1 worker "}));
   EXPECT_EQ(events("X", "call", kAddAsText).size() + events("X", "handler", kAddAsText).size(), 100U);
+}
+
+TEST_F(Timeline, AMergeThatTakesLongCanBeStoppedAndDoneLater) {
+  ASSERT_EQ(::mkfifo(file_.c_str(), 0600), 0);
+  Process job(run_scripts({"--trace", file_}, {"flood:1 add:1 shutdown", "shutdown"}));
+  std::ifstream reader(file_);
+  ASSERT_EQ(reader.get(), '{');  // The rest is too much for a pipe, so the merge cannot end.
+  job.signal(SIGTERM);
+  EXPECT_TRUE(ends_with(job, 128 + SIGTERM, {"stopped while writing the timeline", "rollcall trace -o"}));
+  fs::remove(file_);
+  EXPECT_TRUE(ends_with(Process(command({"trace", "-o", file_, file_ + ".parts"})), 0,
+                        {"the timeline of 2 workers"}));
 }
 
 TEST_F(Timeline, RefusesBadPathsAndKeepsTheOldFile) {

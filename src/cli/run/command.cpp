@@ -11,9 +11,7 @@
 #include "cli/common/timings.h"
 #include "cli/common/token_server.h"
 #include "cli/run/elastic_supervisor.h"
-#include "cli/run/output_relay.h"
 #include "cli/run/supervisor.h"
-#include "cli/run/supervisor_inputs.h"
 #include "cli/run/traced_job.h"
 #include "cli/run/watchdog.h"
 #include "rendezvous/url.h"
@@ -158,13 +156,7 @@ int run_command(const RunArguments& arguments) {
     job.trace_folder = traced.emplace(Setting{"--trace", arguments.trace}).folder();
   return run_with_watchdog([&](int signals) {
     const int status = job.is_elastic ? supervise_elastic(job, signals) : supervise(job, signals);
-    if (traced) {
-      // Through a relay, since a reader that has stalled must not keep this process from being stopped.
-      OutputRelay output;
-      output.say(traced->finish(job));
-      const int written = output.finish();
-      if (status < 128) SupervisorInputs(signals).wait_unless_stopped(written);
-    }
+    if (traced) traced->finish(job, status, signals);
     return status;
   });
 }

@@ -1,5 +1,6 @@
 #include "cli/run/traced_job.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -7,7 +8,11 @@
 
 #include "base/text.h"
 #include "cli/common/process_setup.h"
+#include "cli/common/timings.h"
+#include "cli/run/output_relay.h"
+#include "cli/run/supervisor_inputs.h"
 #include "cli/trace/timeline.h"
+#include "net/socket.h"
 
 namespace rollcall::detail {
 namespace {
@@ -26,8 +31,37 @@ TracedJob::TracedJob(const Setting& file)
       folder_(make_parts_folder(file)),
       started_(std::chrono::system_clock::now().time_since_epoch().count()) {}
 
-std::string TracedJob::finish(const Job& job) const {
-  const std::string by_hand = concat("rollcall trace -o ", file_, ' ', folder_);
+void TracedJob::finish(const Job& job, int status, int signals) const {
+  SupervisorInputs inputs(signals);
+  OutputRelay output;  // A reader that has stalled must not keep this process from being stopped.
+  const bool was_stopped = status >= 128;
+
+  // The merge may take minutes, or block in a write, so this thread stays free for signals.
+  const Doorbell merged;
+  std::thread merger = start_thread("rollcall-merge", [&] {
+    output.say(merge(job));
+    merged.ring();
+  });
+  while (!wait_until_ready(merged.fd(), POLLIN, Clock::now())) {
+    const SupervisorInputs::Batch batch = inputs.wait({merged.fd()}, kNever);
+    // A scheduler may repeat the signal that stopped the job, which should not cost the timeline.
+    const bool is_new_stop = !was_stopped && batch.signal != 0 && !is_only_passed_on(batch.signal);
+    if (!is_new_stop && batch.reason_to_kill == nullptr) continue;
+    ::unlink(timeline_draft(file_).c_str());
+    output.say(
+        concat("stopped while writing the timeline; the parts are kept, so you can run: ", merge_command()));
+    wait_until_ready(output.finish(), POLLIN, deadline_after(kLastOutputTimeout));
+    std::_Exit(128 + batch.signal);
+  }
+  merger.join();
+  const int written = output.finish();
+  if (!was_stopped) inputs.wait_unless_stopped(written);
+}
+
+std::string TracedJob::merge_command() const { return concat("rollcall trace -o ", file_, ' ', folder_); }
+
+std::string TracedJob::merge(const Job& job) const {
+  const std::string by_hand = merge_command();
   std::string line = concat("this host's parts of the timeline are in ", quote(folder_),
                             "; with those of all hosts there, run: ", by_hand);
   try {
@@ -50,7 +84,7 @@ std::string TracedJob::finish(const Job& job) const {
       for (const TracePart& part : parts) ::unlink(part.path.c_str());
       ::rmdir(folder_.c_str());
     }
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     line = concat(error.what(), "; the parts are kept, so you can run: ", by_hand);
   }
   return line;

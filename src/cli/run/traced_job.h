@@ -17,10 +17,18 @@ class TracedJob {
   /// An absolute path, for ROLLCALL_TRACE.
   const std::string& folder() const { return folder_; }
 
-  /// For when the workers have ended. Returns a line that says what it has written, or why it could not.
-  std::string finish(const Job& job) const;
+  /// For when the job has ended with that exit status: merges the parts, and says what it has written or why
+  /// it could not.
+  /// If a signal stops it first, it keeps the parts and ends this process. `signals` comes from
+  /// run_with_watchdog().
+  void finish(const Job& job, int status, int signals) const;
 
  private:
+  /// Returns the line to print.
+  std::string merge(const Job& job) const;
+
+  std::string merge_command() const;
+
   const std::string file_;
   const std::string folder_;
   const std::int64_t started_;  // On the wall clock. The parts of earlier jobs end before it.

@@ -150,7 +150,7 @@ void write_timeline(const std::vector<TracePart>& parts, const std::string& path
   std::error_code ignored;
   const auto existing = std::filesystem::symlink_status(path, ignored);
   const bool is_replaced = !exists(existing) || is_regular_file(existing);
-  const std::string draft = is_replaced ? concat(path, '.', ::getpid()) : path;
+  const std::string draft = is_replaced ? timeline_draft(path) : path;
   try {
     std::ofstream out(draft);
     if (out) write_parts(out, parts);
@@ -162,6 +162,8 @@ void write_timeline(const std::vector<TracePart>& parts, const std::string& path
     throw;
   }
 }
+
+std::string timeline_draft(const std::string& path) { return concat(path, '.', ::getpid()); }
 
 std::string describe_timeline(const std::vector<TracePart>& parts, const std::string& path) {
   const auto full = std::ranges::count_if(parts, &TracePart::has_dropped_events);

@@ -11,6 +11,9 @@ namespace rollcall::detail {
 /// part in memory at a time, and replaces the file in one step. Throws Error.
 void write_timeline(const std::vector<TracePart>& parts, const std::string& path);
 
+/// The file that write_timeline() fills in this process, and then renames to `path`.
+std::string timeline_draft(const std::string& path);
+
 /// The line that tells the user what has been written.
 std::string describe_timeline(const std::vector<TracePart>& parts, const std::string& path);
 

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 
 #include "base/clock.h"
@@ -33,13 +34,6 @@ std::string identify_clock() {
   return concat(boot.empty() ? host_name() : boot, '/', times.st_ino);
 }
 
-void make_folders(const std::string& path) {
-  for (std::size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    ::mkdir(path.substr(0, end).c_str(), 0777);  // A failure shows when the file is made.
-  }
-}
-
 }  // namespace
 
 std::shared_ptr<Trace> Trace::from_environment() {
@@ -52,7 +46,8 @@ std::shared_ptr<Trace> Trace::from_environment() {
 }
 
 Trace::Trace(const Setting& folder, std::uint64_t bytes) {
-  make_folders(folder.value);
+  std::error_code ignored;  // A failure shows when the file is made.
+  std::filesystem::create_directories(folder.value, ignored);
   const std::string path =
       concat(folder.value, '/', host_name(), '-', ::getpid(), '-', to_hex(random_bytes(4)), kTracePartEnding);
   file_ = Fd(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
