@@ -6,6 +6,18 @@ mark_as_advanced(ROLLCALL_CORE_TESTS_ONLY)
 
 add_subdirectory(support)
 
+# rollcall_add_test_program(<name> <argument of add_executable>...)
+# A test, or a program that tests start. These are much quicker to build unoptimised, and the library does their heavy
+# work.
+function(rollcall_add_test_program name)
+  add_executable(${name} ${ARGN})
+  rollcall_set_options(${name})
+  rollcall_use_internals(${name})
+  target_compile_options(${name} PRIVATE -O0)
+  target_precompile_headers(${name} REUSE_FROM rollcall_test_support)
+  target_link_libraries(${name} PRIVATE rollcall_test_headers)
+endfunction()
+
 # rollcall_add_test(<name> SOURCES ... [LIBRARIES ...] [LABEL <label>] [TIMEOUT <seconds>])
 # Each case runs in a process of its own, under the time limit.
 function(rollcall_add_test name)
@@ -19,24 +31,24 @@ function(rollcall_add_test name)
   if(NOT ARG_LABEL)
     set(ARG_LABEL core)
   endif()
-  add_executable(${name} ${ARG_SOURCES})
-  rollcall_set_options(${name})
-  rollcall_use_internals(${name})
-  # Tests are much quicker to build unoptimised, and the library does their heavy work.
-  target_compile_options(${name} PRIVATE -O0)
-  # UndefinedBehaviorSanitizer makes a test half again as slow to build. It stays on for the library, for the worker
+    rollcall_add_test_program(${name} ${ARG_SOURCES})
+# UndefinedBehaviorSanitizer makes a test half again as slow to build. It stays on for the library, for the worker
   # programs, and for rpc_test, which uses the templates of the public headers.
   if(CMAKE_CXX_FLAGS MATCHES "sanitize=.*undefined" AND NOT name STREQUAL rpc_test)
     target_compile_options(${name} PRIVATE -fno-sanitize=undefined)
   endif()
-  target_precompile_headers(${name} REUSE_FROM rollcall_test_support)
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} rollcall_test_support)
   if(ROLLCALL_CORE_TESTS_ONLY AND NOT ARG_LABEL STREQUAL core)
     set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ON)
     return()
   endif()
+  # On its first run CTest knows no test's time. A long test that it starts last would leave the other cores idle.
+  set(start_early "")
+  if(ARG_LABEL STREQUAL slow)
+    set(start_early COST 100)
+  endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES TIMEOUT ${ARG_TIMEOUT} LABELS ${ARG_LABEL})
+                       PROPERTIES TIMEOUT ${ARG_TIMEOUT} LABELS ${ARG_LABEL} ${start_early})
 endfunction()
 
 add_subdirectory(base)

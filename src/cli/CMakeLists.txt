@@ -28,6 +28,8 @@ add_executable(rollcall_cli main.cpp
 add_executable(rollcall::cli ALIAS rollcall_cli)
 set_target_properties(rollcall_cli PROPERTIES OUTPUT_NAME rollcall)
 rollcall_set_options(rollcall_cli)
+# The command mostly waits, and its store server is the library's. It builds a quarter sooner at this level.
+target_compile_options(rollcall_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 rollcall_build_quickly_if_sanitized(rollcall_cli)
 rollcall_use_internals(rollcall_cli)
 target_compile_definitions(rollcall_cli PRIVATE ROLLCALL_VERSION="${PROJECT_VERSION}")

@@ -1,8 +1,6 @@
 # What a careless or unlucky user does: drop the future, time out, fork, stop reading, run out of something.
-add_executable(careless_worker worker/forks.cpp worker/main.cpp worker/memory.cpp worker/shared.cpp
+rollcall_add_test_program(careless_worker worker/forks.cpp worker/main.cpp worker/memory.cpp worker/shared.cpp
   worker/shortages.cpp worker/slow_link.cpp worker/streams.cpp worker/stress.cpp)
-rollcall_set_options(careless_worker)
-target_compile_options(careless_worker PRIVATE -O0)
 target_link_libraries(careless_worker PRIVATE rollcall::rollcall)
 
 rollcall_add_test(careless_test LIBRARIES rollcall::rollcall spdlog::spdlog TIMEOUT 180 SOURCES

@@ -64,18 +64,25 @@ bool has_anchor(const fs::path& page, const std::string& anchor) {
 
 TEST(Docs, TheirCodeCompiles) {
   const TemporaryFolder folder;
+  const auto compile = [&](Words arguments) {
+    arguments.insert(arguments.begin(), {ROLLCALL_COMPILER, "-std=c++20", "-I", kRoot / "include"});
+    return ends_with(Process(arguments), 0);
+  };
+  // The headers take most of the time, so they are precompiled for all pages.
+  const fs::path headers = folder.path() / "headers.h";
+  std::ofstream(headers)
+      << "#include <rollcall/rendezvous.h>\n#include <rollcall/rollcall.h>\n"
+         "#include <rollcall/store.h>\n#include <complex>\n#include <deque>\n#include <iostream>\n"
+         "using namespace std::chrono_literals;\n";
+  ASSERT_TRUE(compile({"-x", "c++-header", headers, "-o", headers.string() + ".gch"}));
+
   int compiled = 0;
   for (const fs::path& page : pages()) {
     const std::string code = code_of(page);
     if (code.empty() || page.filename() == "tutorial.md") continue;  // Its programs are in examples/tutorial.
     const fs::path file = folder.path() / "page.cpp";
-    std::ofstream(file)
-        << "#include <rollcall/rendezvous.h>\n#include <rollcall/rollcall.h>\n"
-           "#include <rollcall/store.h>\n#include <complex>\n#include <deque>\n#include <iostream>\n"
-           "using namespace std::chrono_literals;\n"
-        << code;
-    Process compiler({ROLLCALL_COMPILER, "-std=c++20", "-fsyntax-only", "-I", kRoot / "include", file});
-    EXPECT_TRUE(ends_with(compiler, 0));
+    std::ofstream(file) << code;
+    EXPECT_TRUE(compile({"-fsyntax-only", "-include", headers, file}));
     ++compiled;
   }
   EXPECT_GT(compiled, 3);

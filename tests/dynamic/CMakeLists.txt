@@ -1,6 +1,4 @@
-add_executable(sample_worker sample_worker.cpp)
-rollcall_set_options(sample_worker)
-target_compile_options(sample_worker PRIVATE -O0)
+rollcall_add_test_program(sample_worker sample_worker.cpp)
 target_link_libraries(sample_worker PRIVATE rollcall::rollcall)
 if(ROLLCALL_CORE_TESTS_ONLY)
   set_target_properties(sample_worker PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -1,13 +1,11 @@
-add_executable(elastic_worker elastic_worker.cpp)
-rollcall_set_options(elastic_worker)
-rollcall_use_internals(elastic_worker)
-target_compile_options(elastic_worker PRIVATE -O0)
+rollcall_add_test_program(elastic_worker elastic_worker.cpp)
 target_link_libraries(elastic_worker PRIVATE rollcall::rollcall)
 
 add_library(elastic_job OBJECT elastic_job.cpp ../failure/cluster.cpp)
 rollcall_set_options(elastic_job)
 rollcall_use_internals(elastic_job)
 target_compile_options(elastic_job PRIVATE -O0)
+target_precompile_headers(elastic_job REUSE_FROM rollcall_test_support)
 target_link_libraries(elastic_job PUBLIC rollcall_test_support)
 add_dependencies(elastic_job elastic_worker rollcall_cli)
 

@@ -1,7 +1,4 @@
-add_executable(launched_worker launched_worker.cpp)
-rollcall_set_options(launched_worker)
-rollcall_use_internals(launched_worker)
-target_compile_options(launched_worker PRIVATE -O0)
+rollcall_add_test_program(launched_worker launched_worker.cpp)
 target_link_libraries(launched_worker PRIVATE rollcall::rollcall ${CMAKE_DL_LIBS})
 
 rollcall_add_test(hosts_test TIMEOUT 180

@@ -1,6 +1,4 @@
-add_executable(counting_worker EXCLUDE_FROM_ALL counting_worker.cpp)
-rollcall_set_options(counting_worker)
-target_compile_options(counting_worker PRIVATE -O0)
+rollcall_add_test_program(counting_worker EXCLUDE_FROM_ALL counting_worker.cpp)
 target_link_libraries(counting_worker PRIVATE rollcall::rollcall)
 
 rollcall_add_test(scale_test SOURCES scale_test.cpp LIBRARIES rollcall::rollcall LABEL slow TIMEOUT 120)

@@ -1,6 +1,4 @@
-add_executable(status_worker status_worker.cpp)
-rollcall_set_options(status_worker)
-target_compile_options(status_worker PRIVATE -O0)
+rollcall_add_test_program(status_worker status_worker.cpp)
 target_link_libraries(status_worker PRIVATE rollcall::rollcall)
 
 rollcall_add_test(status_test SOURCES command_test.cpp stats_test.cpp trace_test.cpp LIBRARIES rollcall::rollcall)

@@ -3,6 +3,7 @@ add_library(store_conformance OBJECT conformance.cpp)
 rollcall_set_options(store_conformance)
 target_compile_options(store_conformance PRIVATE -O0)
 rollcall_use_internals(store_conformance)
+target_precompile_headers(store_conformance REUSE_FROM rollcall_test_support)
 target_link_libraries(store_conformance PUBLIC rollcall_test_support)
 
 add_executable(store_test_server server_main.cpp)
