@@ -31,12 +31,11 @@ TracedJob::TracedJob(const Setting& file)
       folder_(make_parts_folder(file)),
       started_(std::chrono::system_clock::now().time_since_epoch().count()) {}
 
-void TracedJob::finish(const Job& job, int status, int signals) const {
+void TracedJob::finish(const Job& job, int status, int signals) {
   SupervisorInputs inputs(signals);
-  OutputRelay output;  // A reader that has stalled must not keep this process from being stopped.
-  const bool was_stopped = status >= 128;
-
-  // The merge may take minutes, or block in a write, so this thread stays free for signals.
+  OutputRelay
+      output;  // A reader that has stalled must not keep this process from being stopped.
+               // The merge may take minutes, or block in a write, so this thread stays free for signals.
   const Doorbell merged;
   std::thread merger = start_thread("rollcall-merge", [&] {
     output.say(merge(job));
@@ -45,22 +44,23 @@ void TracedJob::finish(const Job& job, int status, int signals) const {
   while (!wait_until_ready(merged.fd(), POLLIN, Clock::now())) {
     const SupervisorInputs::Batch batch = inputs.wait({merged.fd()}, kNever);
     // A scheduler may repeat the signal that stopped the job, which should not cost the timeline.
-    const bool is_new_stop = !was_stopped && batch.signal != 0 && !is_only_passed_on(batch.signal);
+    const bool is_new_stop =
+        batch.signal != 0 && 128 + batch.signal != status && !is_only_passed_on(batch.signal);
     if (!is_new_stop && batch.reason_to_kill == nullptr) continue;
-    ::unlink(timeline_draft(file_).c_str());
+    if (are_parts_claimed_.test_and_set()) break;  // The timeline is whole, and the merge is about to end.
     output.say(
         concat("stopped while writing the timeline; the parts are kept, so you can run: ", merge_command()));
     wait_until_ready(output.finish(), POLLIN, deadline_after(kLastOutputTimeout));
+    ::unlink(timeline_draft(file_).c_str());
     std::_Exit(128 + batch.signal);
   }
   merger.join();
-  const int written = output.finish();
-  if (!was_stopped) inputs.wait_unless_stopped(written);
+  if (status < 128) inputs.wait_unless_stopped(output.finish());
 }
 
 std::string TracedJob::merge_command() const { return concat("rollcall trace -o ", file_, ' ', folder_); }
 
-std::string TracedJob::merge(const Job& job) const {
+std::string TracedJob::merge(const Job& job) {
   const std::string by_hand = merge_command();
   std::string line = concat("this host's parts of the timeline are in ", quote(folder_),
                             "; with those of all hosts there, run: ", by_hand);
@@ -80,7 +80,7 @@ std::string TracedJob::merge(const Job& job) const {
                                                     : concat(". If the hosts do not share ", quote(folder_),
                                                              ", copy their parts there and run: ", by_hand));
     }
-    if (job.nodes == 1) {
+    if (job.nodes == 1 && !are_parts_claimed_.test_and_set()) {
       for (const TracePart& part : parts) ::unlink(part.path.c_str());
       ::rmdir(folder_.c_str());
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <string>
 
@@ -21,17 +22,20 @@ class TracedJob {
   /// it could not.
   /// If a signal stops it first, it keeps the parts and ends this process. `signals` comes from
   /// run_with_watchdog().
-  void finish(const Job& job, int status, int signals) const;
+  void finish(const Job& job, int status, int signals);
 
  private:
   /// Returns the line to print.
-  std::string merge(const Job& job) const;
+  std::string merge(const Job& job);
 
   std::string merge_command() const;
 
   const std::string file_;
   const std::string folder_;
   const std::int64_t started_;  // On the wall clock. The parts of earlier jobs end before it.
+
+  // Whichever thread sets this first decides: the merge deletes the parts, or a stop keeps them.
+  std::atomic_flag are_parts_claimed_;
 };
 
 }  // namespace rollcall::detail
