@@ -103,6 +103,7 @@ struct Release {
     drain @2;     # All are leaving, and another round follows.
     depart @3;    # Nothing is left to do.
     unreached @4; # Joining has failed, as the field of that name says.
+    lost @5;      # Joining has failed, as the log says that a founder is lost.
   }
 
   step @0 :Step;

@@ -286,7 +286,13 @@ std::string FailureDetector::describe_loss(const Monitor& monitor) const {
   const bool was_reached = heartbeats_.has_reached(monitor.target()) || job_.were_founders_reached ||
                            (has_tree_ && (job_.view().joined_late(job_.own_rank()) ||
                                           job_.view().joined_late(monitor.target().worker.rank)));
-  return was_reached ? monitor.describe_failure() : monitor.describe_unreached();
+  if (!was_reached) return monitor.describe_unreached();
+  // A worker whose own join fails exits too, and from outside that looks like a death.
+  const bool is_starting = has_tree_ && !job_.were_founders_reached && !job_.view().founder_loss &&
+                           !job_.view().joined_late(job_.own_rank());
+  if (is_starting && monitor.is_refusing())
+    return "it has exited while the job was starting; if its join failed, its own error says why";
+  return monitor.describe_failure();
 }
 
 void FailureDetector::judge(int rank, Peer& peer) {

@@ -93,7 +93,7 @@ struct Arrival {
 };
 
 struct Release {
-  enum class Step { pass, mismatch, drain, depart, unreached };
+  enum class Step { pass, mismatch, drain, depart, unreached, lost };
 
   Step step = Step::pass;
   std::vector<int> leavers{};

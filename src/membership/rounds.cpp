@@ -38,6 +38,7 @@ Procedure<> Rounds::pass_barrier() {
   if (job_.is_leader() && job_.has_failed_to_start()) {
     // The leader is about to exit. The others must first hear which worker is lost, or they would blame the
     // leader.
+    scheduler_.spawn(release_over_loss());
     co_await scheduler_.sleep(membership::kTimeToServeFailure);
   }
   job_.throw_if_over();
@@ -49,6 +50,17 @@ Procedure<> Rounds::pass_barrier() {
   throw Error(ErrorCode::unavailable,
               concat("the barrier cannot open: ", describe_ranks(leavers), " called shutdown() instead"),
               is_known ? job_.roster()[leavers[0]].name : "");
+}
+
+// A worker that was declared lost because nobody can connect to it gets no pings, but it does read the store.
+Procedure<> Rounds::release_over_loss() {
+  try {
+    co_await scheduler_.until([this] { return leadership_.is_settled() || store_.failure(); });
+    const Release release{.step = Release::Step::lost, .log_index = job_.view().epoch};
+    co_await store_.set(job_.keys().release(round_), release.encode());
+  } catch (const Error& error) {
+    scheduler_.log(LogLevel::debug, concat("could not end the first barrier: ", error.what()));
+  }
 }
 
 bool Rounds::is_broken(Purpose purpose) const {

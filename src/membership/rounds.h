@@ -45,6 +45,7 @@ class Rounds {
                  const StoreClient::Strings& arrivals);
   bool may_depart(const Arrival& sum);
 
+  Procedure<> release_over_loss();
   bool is_broken(Purpose purpose) const;
   int opener(Purpose purpose) const { return purpose == Purpose::draining ? job_.view().leader : 0; }
   RankKeys arrival_keys(Purpose purpose, bool with_opener = false) const;

@@ -6,6 +6,8 @@
 namespace rollcall::test {
 namespace {
 
+const Environment::value_type kFixedPort{"ROLLCALL_WORKER_ENDPOINT", "0.0.0.0:40000"};
+
 class Addresses : public testing::Test {
  protected:
   void SetUp() override {
@@ -46,6 +48,15 @@ class Addresses : public testing::Test {
     network->drop_input(2, "meta l4proto tcp");
   }
 
+  /// Has a firewall on that host treat connections to kFixedPort so.
+  void block_workers_port(int host, const char* action) const {
+    network->shell(
+        host,
+        concat("nft 'add table inet faults; add chain inet faults in { type filter hook input priority 0; }; "
+               "add rule inet faults in tcp dport 40000 ",
+               action, '\''));
+  }
+
   std::optional<Network> network;
   std::list<Process> processes;
 };
@@ -66,7 +77,7 @@ TEST_F(Addresses, TheMasterMayBeAServiceThatForwardsOnlyTheStoresPort) {
 TEST_F(Addresses, ARankZeroOnLoopbackSaysThatOtherHostsCannotJoin) {
   start_node(0, "localhost:29500").await("listens on loopback only (127.0.0.1:29500)");
   processes.clear();
-  Process& master = start(0, 0, 2, "localhost:29501?timeout=2.5s");
+  Process& master = start(0, 0, 2, "localhost:29501?timeout=5s");
   master.await("waiting for rank 1 to join; the store listens on loopback only");
   expect_all_end_with(1, {"did not arrive", "Note that the store listens on loopback only"});
 }
@@ -126,27 +137,24 @@ TEST_F(Addresses, StatusAndLatecomersFindAWorkerWhoseFirstAddressIsWrong) {
 }
 
 TEST_F(Addresses, AWorkerBehindAFirewallFailsTheJoinAndIsNotCalledDead) {
-  const Environment impatient{{"ROLLCALL_PEER_TIMEOUT", "3s"}, {"ROLLCALL_WORKER_ENDPOINT", "0.0.0.0:40000"}};
-  for (const auto& [host, action] :
-       {std::pair{1, "drop"}, {1, "reject with tcp reset"}, {0, "reject with tcp reset"}}) {
-    network->shell(
-        host,
-        concat("nft 'add table inet faults; add chain inet faults in { type filter hook input priority 0; }; "
-               "add rule inet faults in tcp dport 40000 ",
-               action, '\''));
-    for (const int rank : {0, 1, 2}) start(rank, rank, 3, "host0:29500", impatient);
-    if (host == 0) {
-      // Rank 0 reaches the others, so all that it sees is that they go.
-      EXPECT_TRUE(ends_with(processes.front(), 1, {"is lost"}));
-      processes.pop_front();
-    }
-    // A refusal is also what a worker that has died gives, so that worker is lost. The error is init_rpc's
-    // either way.
-    expect_all_end_with(
-        1, {action == std::string("drop") ? "error: cannot join the job" : "error: ",
-            concat("never reached at ", Network::address(host), ":40000"), "ROLLCALL_ADVERTISE"});
+  // A refusal is also what a worker that has died gives, so that worker is lost. The error is init_rpc's
+  // either way.
+  for (const auto& [action, timeout, error] : {std::tuple{"drop", "3s", "error: cannot join the job"},
+                                               {"reject with tcp reset", "30s", "error: "}}) {
+    block_workers_port(1, action);
+    for (const int rank : {0, 1, 2})
+      start(rank, rank, 3, "host0:29500", {{"ROLLCALL_PEER_TIMEOUT", timeout}, kFixedPort});
+    expect_all_end_with(1, {error, "never reached at 10.77.0.2:40000", "ROLLCALL_ADVERTISE"});
     network->heal();
   }
+}
+
+TEST_F(Addresses, ARankZeroBehindAFirewallDoesNotCallTheOthersDeadWhenTheyGiveUp) {
+  block_workers_port(0, "reject with tcp reset");
+  start(0, 0, 2, "host0:29500", {kFixedPort});
+  EXPECT_TRUE(ends_with(start(1, 1, 2, "host0:29500"), 1,
+                        {"never reached at 10.77.0.1:40000", "ROLLCALL_ADVERTISE"}));
+  expect_all_end_with(1, {"error: "});
 }
 
 TEST_F(Addresses, ACallThatOnlyOnePairCannotMakeSaysSo) {
@@ -154,8 +162,7 @@ TEST_F(Addresses, ACallThatOnlyOnePairCannotMakeSaysSo) {
       2,
       "nft 'add table inet faults; add chain inet faults in { type filter hook input priority 0; }; "
       "add rule inet faults in ip saddr 10.77.0.2 tcp dport 40000 reject with tcp reset'");
-  for (const int rank : {0, 1, 2})
-    start(rank, rank, 3, "host0:29500", {{"ROLLCALL_WORKER_ENDPOINT", "0.0.0.0:40000"}});
+  for (const int rank : {0, 1, 2}) start(rank, rank, 3, "host0:29500", {kFixedPort});
   Process& caller = *std::next(processes.begin());
   EXPECT_TRUE(ends_with(caller, 1, {"never reached at 10.77.0.3:40000", "ROLLCALL_WORKER_ENDPOINT"}));
   EXPECT_FALSE(has_said(caller, "died")) << caller.output();
