@@ -100,11 +100,11 @@ TEST_P(Stops, TheReaderOfTheOutputMayBeStoppedToo) {
 }
 
 TEST_P(Stops, WhatOutlivesTheGraceIsNamedAsItIsKilled) {
-  Process job(run("\"$@\"; echo done", "100ms"));
+  Process job(run("(trap '' TERM; echo ready$RANK=$BASHPID; exec sleep 100); echo done", "1s"));
   await_savers(job);
   job.signal(SIGTERM);
-  EXPECT_TRUE(ends_with(job, 128 + SIGTERM,
-                        {"killing pid ", "started by rank 1 (pid ", "still running 100 ms after"}));
+  EXPECT_TRUE(
+      ends_with(job, 128 + SIGTERM, {"killing pid ", "started by rank 1 (pid ", "still running 1 s after"}));
 }
 
 TEST_P(Stops, WhatAWorkerLeavesBehindIsNamedAsItIsStopped) {
@@ -148,7 +148,7 @@ TEST_P(Stops, AWarningReachesAWorkerThatWaitsForIt) {
 }
 
 TEST_P(Stops, AWorkerInADebuggerIsNeverKilled) {
-  Process job(command({"run", "-n", "2", "--grace", "100ms"}) + mode() + elastic_worker(),
+  Process job(command({"run", "-n", "2", "--grace", "1s"}) + mode() + elastic_worker(),
               {{"ROLLCALL_PEER_TIMEOUT", "2s"}, {"ROLLCALL_REJOIN_TIMEOUT", "0"}});
   const pid_t other = await_worker(job, 0);
   const pid_t held = await_worker(job, 1);
@@ -166,7 +166,7 @@ TEST_P(Stops, AWorkerInADebuggerIsNeverKilled) {
   job.await("frozen or cut off");
   job.await(concat("leaving rank 1 (pid ", held, ") alone until its debugger"));
   job.signal(SIGTERM);
-  EXPECT_THROW(job.wait(Duration(1)), std::runtime_error);
+  EXPECT_THROW(job.wait(Duration(2)), std::runtime_error);
   EXPECT_FALSE(has_said(job, "killing")) << job.output();
   for (const pid_t thread : threads)
     EXPECT_TRUE(::ptrace(PTRACE_DETACH, thread, nullptr, nullptr) == 0 || thread != held);
