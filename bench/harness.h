@@ -41,7 +41,7 @@ void check(bool correct, const char* what);
 double percentile(std::vector<double> samples, double fraction);
 
 template <class Action>
-double seconds_of(Action action) {
+double seconds_of(const Action& action) {
   const auto start = Clock::now();
   action();
   return Seconds(Clock::now() - start).count();

@@ -72,7 +72,7 @@ inline void throw_if_signal_raised() {
 }
 
 template <class Work>
-auto without_gil(Work work) {
+auto without_gil(Work&& work) {
   if constexpr (std::is_void_v<decltype(work())>) {
     without_gil([&] { return work(), true; });
   } else {

@@ -29,7 +29,7 @@ nb::bytes from_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), 
 
 // Any call may wait for a server that has frozen.
 template <class Work>
-auto use(const PythonStore& self, Work work) {
+auto use(const PythonStore& self, const Work& work) {
   return run_interruptibly(
       [store = self.store, work](const std::stop_token& stop) { return work(*store, stop); });
 }

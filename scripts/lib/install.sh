@@ -11,8 +11,7 @@ integration_packages=(etcd-server etcd-client openmpi-bin libopenmpi-dev mpich s
 fuzz_packages=(clang libclang-rt-dev)
 bench_packages=(python3 iproute2 libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc openmpi-bin
   libopenmpi-dev openssl)
-lint_packages=("${fuzz_packages[@]}" "${bench_packages[@]}" libdlpack-dev git clang-format clang-tidy shellcheck
-  mypy)
+lint_packages=("${fuzz_packages[@]}" "${bench_packages[@]}" libdlpack-dev git clang-format shellcheck mypy)
 
 # Programs from conda-forge go here, each in an environment of its own.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rollcall
@@ -95,3 +94,8 @@ install_mpi() {
 # The oldest Python whose wheel serves all later ones. It has neither NumPy nor PyTorch.
 wheel_python=$cache/python-build/bin/python
 install_wheel_python() { install_conda python-build pip python=3.12 pip nanobind scikit-build-core; }
+
+# Debian's clang-tidy also matches every check against the system's headers, which takes several times as long.
+# Debian's Cap'n Proto does not compile with so new a Clang, so the environment has its own.
+tidy_prefix=$cache/clang-tidy-22
+install_clang_tidy() { install_conda clang-tidy-22 clang-tidy clang-tools=22 clang-22 capnproto; }

@@ -42,7 +42,7 @@ class JobKeys {
 class RankKeys {
  public:
   template <class KeyOf>
-  RankKeys(std::vector<int> ranks, KeyOf key_of) : ranks_(std::move(ranks)) {
+  RankKeys(std::vector<int> ranks, const KeyOf& key_of) : ranks_(std::move(ranks)) {
     keys_.reserve(ranks_.size());
     for (const int rank : ranks_) keys_.push_back(key_of(rank));
   }

@@ -8,6 +8,7 @@ namespace rollcall::detail {
 
 std::vector<std::string> snapshot_keys(const JobKeys& keys, const LogHead& head) {
   std::vector<std::string> chunks;
+  chunks.reserve(head.snapshot_chunks);
   for (std::uint32_t i = 0; i < head.snapshot_chunks; ++i)
     chunks.push_back(keys.snapshot(head.snapshot_id, i));
   return chunks;

@@ -52,6 +52,7 @@ std::optional<OpenedStore> find_recorded_store(Participant self, const AddressRe
   self.offers_every_address = record.endpoints.size() > 1;
   self.spans_hosts = false;  // If rank 0 has chosen loopback, it was told to.
   std::vector<std::string> hosts;
+  hosts.reserve(record.endpoints.size());
   for (const Endpoint& endpoint : record.endpoints) hosts.push_back(endpoint.host);
   std::vector<Endpoint> endpoints;
   for (std::string& host : hosts_to_try(hosts))
@@ -129,6 +130,7 @@ template <class Use>
 OpenedStore use_first_host(const Participant& self, const SlurmStep& step, const std::string& key,
                            TimePoint deadline, const std::stop_token& stop, Use use) {
   std::vector<Endpoint> endpoints;
+  endpoints.reserve(step.ports.size());
   for (const int port : step.ports) endpoints.push_back({step.first_host, port});
   Retry retry(concat(self.rank == 0 ? "the task" : "rank 0's store", " on ", quote(step.first_host)),
               deadline, stop);

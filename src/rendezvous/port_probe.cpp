@@ -27,6 +27,7 @@ PortProbe::PortProbe(const std::vector<Endpoint>& endpoints) {
 std::optional<Endpoint> PortProbe::next_listening(TimePoint deadline) {
   while (!attempts_.empty()) {
     std::vector<pollfd> entries;
+    entries.reserve(attempts_.size());
     for (const Attempt& attempt : attempts_) entries.push_back({attempt.socket.get(), POLLOUT, 0});
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
     if (::poll(entries.data(), entries.size(), static_cast<int>(std::clamp<long>(left, 0, 60'000))) == 0)

@@ -15,7 +15,7 @@ int add(int a, int b) { return a + b; }
 ROLLCALL_REGISTER(add);
 
 template <class T>
-T twice(T value) {
+T twice(const T& value) {
   return value + value;
 }
 ROLLCALL_REGISTER_AS("twice_text", twice<std::string>);

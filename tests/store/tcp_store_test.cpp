@@ -244,9 +244,9 @@ TEST(TcpStore, ClientsHaveOneDescriptorAndNoThread) {
   EXPECT_EQ(count_in("/proc/self/task"), threads);
 
   std::vector<std::stop_source> stops(clients.size());
-  std::vector<std::future<void>> waits;
+  std::vector<std::future<void>> waits(clients.size());
   for (std::size_t i = 0; i < clients.size(); ++i) {
-    waits.push_back(in_background([&, i] { clients[i].wait({"never"}, forever, stops[i].get_token()); }));
+    waits[i] = in_background([&, i] { clients[i].wait({"never"}, forever, stops[i].get_token()); });
   }
   ASSERT_TRUE(has_pending_waits(clients[0], 64));
   EXPECT_LE(count_in("/proc/self/fd"), descriptors + 64 + 8);

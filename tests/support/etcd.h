@@ -42,6 +42,7 @@ class EtcdServers {
   /// "host:port" of each member.
   std::vector<std::string> endpoints() const {
     std::vector<std::string> endpoints;
+    endpoints.reserve(client_ports_.size());
     for (const ReservedPort& port : client_ports_) endpoints.push_back(port.endpoint());
     return endpoints;
   }

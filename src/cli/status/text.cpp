@@ -64,6 +64,7 @@ std::string section(std::string_view title, const Row& heading, std::vector<Row>
 
 std::vector<Row> wait_rows(const JobView& job) {
   std::vector<Row> rows;
+  rows.reserve(job.waits.size());
   for (const Wait& wait : job.waits) {
     rows.push_back(
         {concat(job.describe(wait.waiters), wait.waiters.size() == 1 ? " waits" : " wait",

@@ -81,7 +81,7 @@ struct C10dStore::State {
 
   // Runs `exchange` on a connection. A loss is final: a new server on the port would not have the keys.
   template <class Exchange>
-  auto with_connection(Exchange exchange) {
+  auto with_connection(const Exchange& exchange) {
     try {
       const PooledConnection loan = borrow();
       return exchange(*loan.connection);
