@@ -83,8 +83,9 @@ inline constexpr Duration kFindJobTimeout{5};
 /// notice this delay.
 inline constexpr std::chrono::milliseconds kUnfinishedLineDelay{100};
 
-/// How long the remaining output gets to be written after a signal. Its reader may never read again.
-inline constexpr Duration kLastOutputTimeout{0.2};
+/// How long the remaining output gets to be written after a signal. Its reader may never read again, but
+/// on a busy machine a healthy one can be late by a second.
+inline constexpr Duration kLastOutputTimeout{2};
 
 /// Workers of a healthy job wait for each other all the time, so `status` reports a circle only of waits this
 /// old.
