@@ -1,4 +1,5 @@
 // What a call promises, over every transport.
+#include <algorithm>
 #include <atomic>
 #include <numeric>
 #include <thread>
@@ -280,13 +281,19 @@ TEST_P(Calls, CanBeCancelledWhileTheyRun) {
 TEST_P(Calls, ThatExpireOrAreCancelledInAQueueNeverStart) {
   start([](Options& options) { options.handler_threads = 1; });
   callee().serve(kAct, [this] { ++runs_; });
-  callee().serve(kAsk, [] { return 0; });
   occupy_callee();
   caller().rpc_async(1, kAct).cancel();
   EXPECT_ERROR(caller().rpc_sync(to(1).timeout(200ms), kAct), timeout);
-  // The callee's clock for that call started a little later, so let a second one run out behind it.
-  EXPECT_ERROR(caller().rpc_sync(to(1).timeout(200ms), kAsk), timeout);
+  // Once the callee has a later call and no other in its queue, it has received and dropped those two.
+  const Future<int> later = caller().rpc_async(1, add, 1, 1);
+  stats_once(callee(), [](const Stats& stats) {
+    const auto queued = [&](const char* name) {
+      return std::ranges::count(stats.oldest_calls, name, &CallInFlight::function);
+    };
+    return queued("add") == 1 && queued("act") == 0;
+  });
   release_.set();
+  EXPECT_EQ(later.wait(), 2);
   job_->shutdown();
   EXPECT_EQ(runs_, 0);
 }

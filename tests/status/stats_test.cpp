@@ -8,10 +8,14 @@
 
 namespace {
 
+rollcall::test::Event* at_gate = nullptr;
 rollcall::test::Event* gate = nullptr;
 
 struct Gated {
-  void hold() { gate->wait(); }
+  void hold() {
+    at_gate->set();
+    gate->wait();
+  }
   void take(const std::string&) {}
 };
 
@@ -27,16 +31,6 @@ using Stage = CallInFlight::Stage;
 
 constexpr Function<int(int, int)> kDivide{"divide"};
 constexpr Function<void()> kHold{"hold"};
-
-// Nothing announces a change of figures, so this looks until it has happened.
-template <class Test>
-Stats stats_once(const Agent& agent, Test test) {
-  for (const auto deadline = detail::deadline_after(kPatience);; std::this_thread::sleep_for(1ms)) {
-    Stats stats = agent.stats();
-    if (test(stats)) return stats;
-    if (detail::Clock::now() > deadline) throw std::runtime_error("the figures never came");
-  }
-}
 
 template <class Function>
 Function named(std::string_view name, const std::vector<Function>& functions) {
@@ -126,13 +120,16 @@ TEST(Stats, ShowTheOldestCallsAtBothEnds) {
 
 // One method is held up, the next calls fill the queue behind it, and the rest have no credit.
 TEST(Stats, TellTheWaitForCreditAndTheQueueFromTheHandler) {
+  Event held;
   Event released;
+  at_gate = &held;
   gate = &released;
   LocalJob job(2, [](Options& options) { options.max_queued_bytes = 4 << 20; });
   job.join();
   const RRef<Gated> object = job[0].remote<Gated>(1);
   std::vector<Future<void>> calls(17);
   calls[0] = object.rpc_async(&Gated::hold);
+  held.wait();
   for (int i = 1; i < 17; ++i) calls[i] = object.rpc_async(&Gated::take, std::string(1 << 20, 'x'));
   for (const auto& [rank, stage] : {std::pair(0, Stage::held), std::pair(1, Stage::queued)}) {
     const auto is_old = [stage = stage](const CallInFlight& call) {

@@ -96,7 +96,10 @@ int main(int argc, char** argv) {
   try {
     rollcall::serve(kAdd, [](int number) { return number != 7 ? number + 1 : throw std::range_error("7"); });
     rollcall::serve(kGather, [] { take_step("all_reduce"); });
-    rollcall::serve(kBlock, [] { hang(); });
+    rollcall::serve(kBlock, [] {
+      std::cout << "blocking" << std::endl;
+      hang();
+    });
     rollcall::serve(kRelay, [] { rollcall::rpc_sync(rollcall::rank() + 1, kBlock); });
     rollcall::serve(kEpisodes, []() -> rollcall::Stream<int> {
       for (int item = 0; item < 3; ++item) co_yield item;

@@ -82,9 +82,9 @@ TEST_F(Timeline, KeepsWhatAKilledWorkerDidAndShowsItsLoss) {
   ScriptedJob job(2, {{"ROLLCALL_TRACE", parts_}});
   Process& caller = job.start(0, "add:1 block:1");
   Process& callee = job.start(1, "hang");
-  ASSERT_TRUE(shows({"--master", job.master()}, {"in the handler of 'block'"}));
+  callee.await("blocking");
   callee.signal(SIGKILL);
-  caller.await("has died");
+  caller.await("the call to 'block'");
   ASSERT_TRUE(shows({"--worker", caller.await(" is at ")}, {"1 lost", "  nobody\n"}));
   caller.signal(SIGKILL);
   caller.wait();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <poll.h>
 #include <rollcall/rollcall.h>
 #include <rollcall/store.h>
 
@@ -21,6 +22,16 @@ inline void in_parallel(int count, const std::function<void(int)>& action) {
   for (int i = 0; i < count; ++i) runs.push_back(std::async(std::launch::async, action, i));
   for (std::future<void>& run : runs) run.wait();
   for (std::future<void>& run : runs) run.get();
+}
+
+/// The agent's figures, once `test` accepts them. Nothing announces a change of figures, so this polls.
+template <class Test>
+Stats stats_once(const Agent& agent, Test test) {
+  for (const auto deadline = detail::deadline_after(kPatience);; ::poll(nullptr, 0, 1)) {
+    Stats stats = agent.stats();
+    if (test(stats)) return stats;
+    if (detail::Clock::now() > deadline) throw std::runtime_error("the figures never came");
+  }
 }
 
 /// Agents in this process that meet, and call each other, over real sockets. Those that are still in the job
