@@ -33,9 +33,9 @@ TracedJob::TracedJob(const Setting& file)
 
 void TracedJob::finish(const Job& job, int status, int signals) {
   SupervisorInputs inputs(signals);
-  OutputRelay
-      output;  // A reader that has stalled must not keep this process from being stopped.
-               // The merge may take minutes, or block in a write, so this thread stays free for signals.
+  OutputRelay output;  // A reader that has stalled must not keep this process from being stopped.
+
+  // The merge may take minutes, or block in a write, so this thread stays free for signals.
   const Doorbell merged;
   std::thread merger = start_thread("rollcall-merge", [&] {
     output.say(merge(job));

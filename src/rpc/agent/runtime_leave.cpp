@@ -50,8 +50,8 @@ void Runtime::withdraw() {
     regrouper_->enter_shutdown();
     finish_own_work();
     await_delivery();
-    finish_own_work();  // Calls that were held back until their callers had read earlier replies may have
-                        // added some.
+    // Calls that were held back until their callers had read earlier replies may have added work.
+    finish_own_work();
     request_in_turn(event::Requested::withdraw);
   } catch (...) {
     leave();
