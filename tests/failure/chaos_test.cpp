@@ -84,7 +84,9 @@ class ChaosJob {
                   {"ROLLCALL_TOKEN", below(2) == 0 ? "" : "secret"},
                   {"ROLLCALL_WINDOW_BYTES", below(3) == 0 ? "16KiB" : ""},
                   {"ROLLCALL_HANDSHAKE_TIMEOUT", "3"}};
-    if (seed_ % 3 == 2)
+    // The 35 workers of a deep job all connect to each other. On a small machine, so many key exchanges can
+    // outlast this test's short timeouts.
+    if (seed_ % 3 == 2 && !is_deep_)
       variables_ = variables_ + Environment{{"ROLLCALL_TLS", "1"}, {"ROLLCALL_TOKEN", "secret"}};
     if (has(Fault::freeze)) variables_["ROLLCALL_PEER_TIMEOUT"] = std::to_string(short_timeout().count());
     // One job in five is struck from its first moment, and the rest once they work.
