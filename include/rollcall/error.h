@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rollcall/detail/sanitizers.h>
+
 #include <iosfwd>
 #include <memory>
 #include <stdexcept>
@@ -36,7 +38,7 @@ class Error : public std::runtime_error {
   Error(ErrorCode code, const std::string& message, std::string worker = {}, std::string function = {},
         const Error* cause = nullptr);
 
-#ifdef __SANITIZE_THREAD__
+#if ROLLCALL_DETAIL_TSAN
   // Copies of a runtime_error share its text, under a count that ThreadSanitizer cannot see. These do not.
   Error(const Error& other)
       : Error(other.code_, other.what(), other.worker_, other.function_, other.cause()) {}

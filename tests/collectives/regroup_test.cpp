@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 #include <malloc.h>
+#include <rollcall/detail/sanitizers.h>
 #include <rollcall/rollcall.h>
 
 #include <algorithm>
@@ -185,7 +186,7 @@ TEST(Regroup, EnteringFailsWhatThisMemberHasNotBegun) {
 }
 
 // Sanitizers replace malloc, whose figures this needs.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if !ROLLCALL_DETAIL_ASAN && !ROLLCALL_DETAIL_TSAN
 TEST(Regroup, OnEveryStepLeavesMemoryFlat) {
   LocalJob job(3);
   job.join();

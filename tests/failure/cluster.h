@@ -13,18 +13,13 @@
 #include "support/command.h"
 #include "support/network.h"
 #include "support/process.h"
+#include "support/sanitizers.h"
 
 namespace rollcall::test {
 
 using namespace std::chrono_literals;
 using detail::Clock;
 using detail::concat;
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-inline constexpr bool kSanitized = true;
-#else
-inline constexpr bool kSanitized = false;
-#endif
 
 /// The peer_timeout of tests that wait for it to pass.
 inline constexpr Duration kPeerTimeout{kSanitized ? 3 : 1};

@@ -8,15 +8,9 @@
 #include <ostream>
 
 #include "support/process.h"
+#include "support/sanitizers.h"
 
 namespace rollcall::test {
-
-/// Sanitizers make bulk slow and find nothing more in it, so there the long lists and values are shorter.
-#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-inline constexpr bool kSanitized = true;
-#else
-inline constexpr bool kSanitized = false;
-#endif
 
 /// Makes one more client of the same keys. It owns the servers behind them.
 using Connect = std::function<std::shared_ptr<Store>()>;

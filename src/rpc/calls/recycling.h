@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rollcall/detail/sanitizers.h>
+
 #include <cstddef>
 #include <memory>
 #include <new>
@@ -36,7 +38,7 @@ class RecyclingAllocator {
   bool operator==(const RecyclingAllocator&) const = default;
 
  private:
-#ifdef __SANITIZE_ADDRESS__
+#if ROLLCALL_DETAIL_ASAN
   static constexpr int kMostSpares = 0;  // Reuse would hide a use after free.
 #else
   static constexpr int kMostSpares = 256;

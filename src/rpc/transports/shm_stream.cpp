@@ -1,4 +1,5 @@
 #include <poll.h>
+#include <rollcall/detail/sanitizers.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
@@ -26,7 +27,7 @@ constexpr std::uint64_t kLoanBytes = 0xffffffff;
 // Two agents in one process map a region at different addresses, so ThreadSanitizer cannot see that a read
 // follows the write. This tells it, as it assumes by itself for sockets.
 void show_order_to_sanitizer([[maybe_unused]] const ShmRegion& region) {
-#ifdef __SANITIZE_THREAD__
+#if ROLLCALL_DETAIL_TSAN
   static std::array<std::atomic<unsigned>, 256> stand_ins;
   ++stand_ins[region.cookie % stand_ins.size()];
 #endif

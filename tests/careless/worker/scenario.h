@@ -6,16 +6,13 @@
 #include <string>
 #include <thread>
 
+#include "support/sanitizers.h"
+
 namespace careless {
 
 using namespace std::chrono_literals;
 namespace rc = rollcall;
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-inline constexpr bool kSanitized = true;
-#else
-inline constexpr bool kSanitized = false;
-#endif
+using rc::test::kSanitized;
 
 inline constexpr std::size_t kMiB = std::size_t{1} << 20;
 

@@ -7,7 +7,7 @@
 
 #include "scenario.h"
 
-#ifdef __SANITIZE_ADDRESS__
+#if ROLLCALL_DETAIL_ASAN
 // UndefinedBehaviorSanitizer needs descriptors of its own, so under it only new sockets are refused.
 constinit std::atomic<bool> sockets_are_refused{false};
 
@@ -33,7 +33,7 @@ void limit_descriptors(rlim_t most) {
 }
 
 void set_shortage(bool is_short) {
-#ifdef __SANITIZE_ADDRESS__
+#if ROLLCALL_DETAIL_ASAN
   sockets_are_refused = is_short;
 #else
   limit_descriptors(is_short ? 3 : 1024);
