@@ -23,12 +23,17 @@ function(rollcall_set_options target)
   if(CMAKE_UNITY_BUILD)  # GCC then takes each source for a header, where private types would be a fault.
     target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   endif()
+  if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")  # GCC builds sooner if it collects no garbage below 1 GB.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1000000>)
+  endif()
 endfunction()
 
-# For a program whose own code is never hot. Under a sanitizer, optimising it only lengthens the build.
+# For a program whose own code is never hot. Under a sanitizer, optimising it only lengthens the build. So does
+# writing out each of AddressSanitizer's checks in place, where a call makes the same check.
 function(rollcall_build_quickly_if_sanitized target)
   if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
-    target_compile_options(${target} PRIVATE -O0)
+    target_compile_options(${target} PRIVATE -O0
+                           $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   endif()
 endfunction()
 

@@ -14,6 +14,7 @@ function(rollcall_add_test_program name)
   rollcall_set_options(${name})
   rollcall_use_internals(${name})
   target_compile_options(${name} PRIVATE -O0)
+  rollcall_build_quickly_if_sanitized(${name})
   target_precompile_headers(${name} REUSE_FROM rollcall_test_support)
   target_link_libraries(${name} PRIVATE rollcall_test_headers)
 endfunction()
@@ -31,8 +32,8 @@ function(rollcall_add_test name)
   if(NOT ARG_LABEL)
     set(ARG_LABEL core)
   endif()
-    rollcall_add_test_program(${name} ${ARG_SOURCES})
-# UndefinedBehaviorSanitizer makes a test half again as slow to build. It stays on for the library, for the worker
+  rollcall_add_test_program(${name} ${ARG_SOURCES})
+  # UndefinedBehaviorSanitizer makes a test half again as slow to build. It stays on for the library, for the worker
   # programs, and for rpc_test, which uses the templates of the public headers.
   if(CMAKE_CXX_FLAGS MATCHES "sanitize=.*undefined" AND NOT name STREQUAL rpc_test)
     target_compile_options(${name} PRIVATE -fno-sanitize=undefined)

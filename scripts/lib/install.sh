@@ -8,10 +8,10 @@ test_packages=("${demo_packages[@]}" git dpkg-dev file iproute2 nftables libdlpa
 python_packages=(ccache)
 integration_packages=(etcd-server etcd-client openmpi-bin libopenmpi-dev mpich slurmctld slurmd slurm-client munge
   prometheus)
-fuzz_packages=(clang libclang-rt-dev)
+clang_packages=(clang libclang-rt-dev)
 bench_packages=(python3 iproute2 libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc openmpi-bin
   libopenmpi-dev openssl)
-lint_packages=("${fuzz_packages[@]}" "${bench_packages[@]}" libdlpack-dev git clang-format shellcheck mypy)
+lint_packages=("${clang_packages[@]}" "${bench_packages[@]}" libdlpack-dev git clang-format shellcheck mypy)
 
 # Programs from conda-forge go here, each in an environment of its own.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rollcall
