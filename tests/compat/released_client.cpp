@@ -1,7 +1,6 @@
 // Talks to rollcall with nothing but Cap'n Proto and the released schemas.
 //   released_client call HOST:PORT          calls a worker, and asks for its figures
-//   released_client replay HOST:PORT FILE   sends a store the bytes of a released client, and prints the
-//   replies
+//   released_client replay HOST:PORT FILE   sends a store a released client's bytes, and prints the replies
 #include <capnp/rpc-twoparty.h>
 #include <capnp/serialize.h>
 #include <kj/async-io.h>

@@ -4,9 +4,8 @@
 //   add:R (100 calls, one of which fails)   block:R (a call that never ends)   relay:R (has R block on R + 1)
 //   all_reduce   regroup   leave   await:R (in wait_for_worker)
 //   read:R (a stream that stalls after three items)   flood:R (20,000 calls)   post:R (relay, unawaited)
-//   queue:R (50 calls to an object there, of which the fourth never ends)   gather:R (has R enter a
-//   collective)
-//   bounce:R (an object here and one there call each other)
+//   queue:R (50 calls to an object there, of which the fourth never ends)
+//   gather:R (has R enter a collective)   bounce:R (an object here and one there call each other)
 
 #include <rollcall/rollcall.h>
 #include <rollcall/stream.h>
