@@ -5,13 +5,17 @@
 //   hold                            rank 0 waits for a line of input in the middle of the job
 //   crash=R                         rank R is killed in the first attempt
 //   linger=R                        rank R drops out of the job, but fails only after the others have
-//   at-exit                         call shutdown() from a handler that was given to atexit() before
-//   init_rpc() elastic                         stay in the job until SIGUSR1, for shutdown(), or SIGUSR2, for
-//   leave() die-draining=R                  with that, rank R is killed once draining has begun private-job
-//   with that, a first SIGUSR1 only runs a job of its own to its end
+//   at-exit                         call shutdown() from an atexit() handler that is older than the job
+//   elastic                         stay in the job until SIGUSR1, for shutdown(), or SIGUSR2, for leave()
+//   die-draining=R                  with `elastic`, rank R is killed once draining has begun
+//   private-job                     with `elastic`, a first SIGUSR1 only runs a job of its own to its end
+//   trace-itself                    join no job, and be held for good by a fork of this process
 
 #include <dlfcn.h>
 #include <rollcall/rollcall.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cctype>
@@ -108,7 +112,21 @@ void stay_until_signalled(const std::string& rank_to_die, bool runs_private_job)
   say(self + " has finished");
 }
 
+// Does what LeakSanitizer does at exit, and then hangs as that can.
+[[noreturn]] void trace_itself() {
+  ::prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+  const pid_t self = ::getpid();
+  if (::fork() == 0) {
+    std::signal(SIGTERM, SIG_IGN);
+    const bool holds =
+        ::ptrace(PTRACE_ATTACH, self, nullptr, nullptr) == 0 && ::waitpid(self, nullptr, __WALL) == self;
+    say(holds ? "tracing works" : "tracing is not permitted");
+  }
+  for (;;) ::pause();
+}
+
 int work(std::map<std::string, std::string> options) {
+  if (options.contains("trace-itself")) trace_itself();
   if (options.contains("elastic")) {
     stay_until_signalled(options["die-draining"], options.contains("private-job"));
     return 0;

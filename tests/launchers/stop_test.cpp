@@ -69,6 +69,20 @@ TEST_P(Stops, CtrlZDuringAStopDoesNotUseUpTheGrace) {
   job.await("[0] still saving", Duration(20));
 }
 
+// SIGCONT discards a pending SIGSTOP, for which a tracer that is attaching would then wait forever.
+TEST_P(Stops, OnlyASuspendedWorkerIsContinued) {
+  Process job(
+      run("trap '' TERM; trap 'echo continued' CONT; trap exit WINCH; echo ready$RANK=$$; "
+          "while :; do sleep 0.05; done"));
+  const std::vector<pid_t> workers = await_savers(job);
+  ::kill(workers[1], SIGSTOP);
+  job.signal(SIGTERM);
+  job.await("[1] continued");
+  for (const pid_t pid : workers) ::kill(pid, SIGWINCH);
+  EXPECT_TRUE(ends_with(job, 128 + SIGTERM));
+  EXPECT_FALSE(has_said(job, "[0] continued")) << job.output();
+}
+
 TEST_P(Stops, AStopThatComesTwiceShortensNoGrace) {
   Process job(run("exec \"$@\""));
   await_savers(job);
@@ -172,6 +186,15 @@ TEST_P(Stops, AWorkerInADebuggerIsNeverKilled) {
     EXPECT_TRUE(::ptrace(PTRACE_DETACH, thread, nullptr, nullptr) == 0 || thread != held);
   EXPECT_NE(job.wait(), 0);
   EXPECT_TRUE(has_said(job, "to hold a worker in a debugger, start the job with ROLLCALL_PEER_TIMEOUT=0"));
+}
+
+TEST_P(Stops, AWorkerThatTracesItselfIsNotTakenForOneInADebugger) {
+  Process job(command({"run", "-n", "1", "--grace", "0.1"}) + mode() + Words{"--"} +
+              worker({"trace-itself"}));
+  if (job.await("tracing ") != "works") GTEST_SKIP() << "tracing is not permitted";
+  job.signal(SIGTERM);
+  EXPECT_TRUE(ends_with(job, 128 + SIGTERM, {"killing rank 0 (pid "}));
+  EXPECT_FALSE(has_said(job, "debugger")) << job.output();
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ std::optional<ProcessEntry> parse_stat(std::string_view stat) {
   return ProcessEntry{.pid = leading_number<pid_t>(stat),
                       .parent = leading_number<pid_t>(fields[2]),
                       .group = leading_number<pid_t>(fields[3]),
-                      .state = has_threads_left ? 'S' : fields[1][0],
+                      .state = has_threads_left ? '?' : fields[1][0],
                       .name = std::string(stat.substr(name_start + 1, name_end - name_start - 1)),
                       .caught_signals = leading_number<std::uint64_t>(fields[kCaughtSignals])};
 }
@@ -64,6 +64,17 @@ pid_t ProcessEntry::read_tracer() const {
   const std::size_t at = status.find(kLabel);
   return at == std::string::npos ? 0
                                  : leading_number<pid_t>(std::string_view(status).substr(at + kLabel.size()));
+}
+
+pid_t ProcessEntry::read_debugger() const {
+  const pid_t tracer = read_tracer();
+  if (tracer == 0) return 0;
+  std::error_code error;
+  const bool is_own_fork =
+      ::getpgid(tracer) == group &&
+      std::filesystem::equivalent(concat("/proc/", pid, "/exe"), concat("/proc/", tracer, "/exe"), error);
+  // A fork that has exited in the meantime fails the comparison, but it is then no longer the tracer.
+  return is_own_fork || read_tracer() != tracer ? 0 : tracer;
 }
 
 bool ProcessEntry::is_in_a_job() const {

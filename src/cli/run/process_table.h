@@ -13,7 +13,7 @@ struct ProcessEntry {
   pid_t pid = 0;
   pid_t parent = 0;
   pid_t group = 0;
-  char state = 0;  ///< As in ps.
+  char state = '?';  ///< As in ps, or '?' if /proc does not tell.
   std::string name{};
   std::uint64_t caught_signals = 0;
 
@@ -21,6 +21,9 @@ struct ProcessEntry {
 
   /// The process that traces it now, or 0.
   pid_t read_tracer() const;
+
+  /// The same, but 0 if the program traces itself from a fork, as LeakSanitizer does at exit.
+  pid_t read_debugger() const;
 
   /// Whether it is a worker, between init_rpc and shutdown. A child that a worker has forked is none.
   bool is_in_a_job() const;

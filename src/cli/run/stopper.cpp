@@ -30,6 +30,14 @@ std::string describe_family(pid_t leader, const std::string& name, const std::ve
                 name.empty() ? "a worker" : name);
 }
 
+// A suspended process would not act on the signal to stop. The others get no SIGCONT, because it discards a
+// pending SIGSTOP, and a tracer that is attaching, such as LeakSanitizer's, would wait for that forever.
+void resume_suspended(const std::vector<ProcessEntry>& family) {
+  for (const ProcessEntry& process : family) {
+    if (process.state == 'T' || process.state == '?') signal_group(process.pid, SIGCONT);
+  }
+}
+
 }  // namespace
 
 void Stopper::Stop::end_grace(const std::string& why) {
@@ -120,7 +128,9 @@ bool Stopper::advance(pid_t leader, Stop& stop, const ProcessTable& table) {
     if (stop.kill_at == kNever || stop.was_held) stop.kill_at = deadline_after(grace_);
     signal_family(leader, family, stop);
   }
-  if (Clock::now() >= stop.kill_at) {
+  if (Clock::now() < stop.kill_at) {
+    resume_suspended(family);
+  } else {
     if (is_held(family, stop, table, true)) return true;
     kill_family(leader, family, stop);
   }
@@ -131,14 +141,11 @@ bool Stopper::advance(pid_t leader, Stop& stop, const ProcessTable& table) {
 // A wrapper such as `timeout` or `setsid` starts a group of its own. That group gets a Stop of its own too,
 // so that it is not signalled again as an orphan.
 void Stopper::signal_family(pid_t leader, const std::vector<ProcessEntry>& family, Stop& stop) {
-  const auto send = [signal = std::exchange(stop.signal, 0)](pid_t group) {
-    signal_group(group, signal);
-    signal_group(group, SIGCONT);  // A stopped process would not act on it.
-  };
-  send(leader);
+  const int signal = std::exchange(stop.signal, 0);
+  signal_group(leader, signal);
   for (const ProcessEntry& process : family) {
     if (process.group != ::getpgrp() && stops_.try_emplace(process.group, Stop{"", 0, stop.kill_at}).second)
-      send(process.group);
+      signal_group(process.group, signal);
   }
 }
 
@@ -149,7 +156,7 @@ bool Stopper::is_held(const std::vector<ProcessEntry>& family, Stop& stop, const
                       bool to_kill) {
   for (const ProcessEntry& process : family) {
     if (process.state == 'Z' || (process.state != 't' && !to_kill)) continue;
-    const pid_t tracer = process.read_tracer();
+    const pid_t tracer = process.read_debugger();
     if (tracer == 0) continue;
     if (process.state != 't' && (table.contains(tracer) || tracer == ProcessEntry{::getpid()}.read_tracer()))
       continue;
