@@ -122,8 +122,9 @@ class ChaosJob {
         stopped_.insert(fault.rank);
         return worker.signal(SIGSTOP);
       case Fault::thaw:
-        stopped_.erase(fault.rank);
-        return worker.signal(SIGCONT);
+        // SIGCONT can hang the leak check of a worker that is running, and just then exiting.
+        if (stopped_.erase(fault.rank) != 0) worker.signal(SIGCONT);
+        return;
       case Fault::sever:
         return worker.tell(std::string(1, static_cast<char>(' ' + below(90))));
       case Fault::store_reset:
