@@ -10,16 +10,19 @@
 //   die-draining=R                  with `elastic`, rank R is killed once draining has begun
 //   private-job                     with `elastic`, a first SIGUSR1 only runs a job of its own to its end
 //   trace-itself                    join no job, and be held for good by a fork of this process
+//   end-main-thread                 join no job, and wait for SIGTERM in a second thread
 
 #include <dlfcn.h>
 #include <rollcall/rollcall.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cctype>
 #include <csignal>
+#include <fstream>
 #include <iostream>
 #include <map>
 #include <thread>
@@ -112,7 +115,7 @@ void stay_until_signalled(const std::string& rank_to_die, bool runs_private_job)
   say(self + " has finished");
 }
 
-// Does what LeakSanitizer does at exit, and then hangs as that can.
+// Attaches to this process from a fork, as LeakSanitizer does at exit, and never lets go.
 [[noreturn]] void trace_itself() {
   ::prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   const pid_t self = ::getpid();
@@ -125,7 +128,26 @@ void stay_until_signalled(const std::string& rank_to_die, bool runs_private_job)
   for (;;) ::pause();
 }
 
+// Leaves a process that /proc shows as a zombie, though its second thread runs and can act on SIGTERM.
+[[noreturn]] void end_main_thread() {
+  sigset_t stop;
+  ::sigemptyset(&stop);
+  ::sigaddset(&stop, SIGTERM);
+  ::pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+  std::thread([stop] {
+    for (std::string stat; stat.find(") Z ") == std::string::npos; std::this_thread::yield())
+      std::getline(std::ifstream("/proc/self/stat"), stat);
+    say(concat("ready=", ::getpid()));
+    int number = 0;
+    ::sigwait(&stop, &number);
+    say("saved");
+    ::_exit(0);
+  }).detach();
+  for (;;) ::syscall(SYS_exit, 0);
+}
+
 int work(std::map<std::string, std::string> options) {
+  if (options.contains("end-main-thread")) end_main_thread();
   if (options.contains("trace-itself")) trace_itself();
   if (options.contains("elastic")) {
     stay_until_signalled(options["die-draining"], options.contains("private-job"));

@@ -69,18 +69,29 @@ TEST_P(Stops, CtrlZDuringAStopDoesNotUseUpTheGrace) {
   job.await("[0] still saving", Duration(20));
 }
 
-// SIGCONT discards a pending SIGSTOP, for which a tracer that is attaching would then wait forever.
-TEST_P(Stops, OnlyASuspendedWorkerIsContinued) {
-  Process job(
-      run("trap '' TERM; trap 'echo continued' CONT; trap exit WINCH; echo ready$RANK=$$; "
-          "while :; do sleep 0.05; done"));
-  const std::vector<pid_t> workers = await_savers(job);
-  ::kill(workers[1], SIGSTOP);
-  job.signal(SIGTERM);
-  job.await("[1] continued");
-  for (const pid_t pid : workers) ::kill(pid, SIGWINCH);
+// SIGCONT discards a pending SIGSTOP, and a tracer that is attaching would wait for that SIGSTOP forever.
+TEST_P(Stops, OnlyASuspendedProcessIsContinued) {
+  const std::string script =
+      "trap : TERM; trap 'echo $0 continued' CONT; trap 'wait; exit' WINCH; echo $0=$$; "
+      "while :; do sleep 0.05; done";
+  Process job(command({"run", "-n", "1", "--grace", "1h"}) + mode() +
+              Words{"--", "bash", "-c", R"(bash -c "$1" program & eval "$1")", "wrapper", script});
+  const pid_t program = std::stoi(job.await("program="));
+  const pid_t wrapper = std::stoi(job.await("wrapper="));
+  ::kill(wrapper, SIGSTOP);
+  for (const int number : {SIGTERM, SIGCONT}) job.signal(number);  // As `timeout` and systemd do.
+  job.await("wrapper continued");
+  for (const pid_t pid : {program, wrapper}) ::kill(pid, SIGWINCH);
   EXPECT_TRUE(ends_with(job, 128 + SIGTERM));
-  EXPECT_FALSE(has_said(job, "[0] continued")) << job.output();
+  EXPECT_FALSE(has_said(job, "program continued")) << job.output();
+}
+
+TEST_P(Stops, ASuspendedWorkerWhoseMainThreadHasEndedGetsToSave) {
+  Process job(command({"run", "-n", "1"}) + mode() + Words{"--"} + worker({"end-main-thread"}));
+  const pid_t pid = std::stoi(job.await("ready="));
+  ::kill(pid, SIGSTOP);
+  job.signal(SIGTERM);
+  EXPECT_TRUE(ends_with(job, 128 + SIGTERM, {"saved"}));
 }
 
 TEST_P(Stops, AStopThatComesTwiceShortensNoGrace) {

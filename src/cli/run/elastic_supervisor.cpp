@@ -87,7 +87,8 @@ class ElasticSupervisor {
   }
 
   void take_signal(int number) {
-    if (number == SIGTSTP && stop_reason_) return;  // A suspended worker could not use its grace.
+    // A suspended worker could not use its grace, and the stopper resumes those that are suspended already.
+    if ((number == SIGTSTP || number == SIGCONT) && stop_reason_) return;
     if (is_only_passed_on(number)) {
       if (number == SIGTSTP || number == SIGCONT) is_suspended_ = number == SIGTSTP;
       std::map<pid_t, std::string> running;

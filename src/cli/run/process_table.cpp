@@ -31,18 +31,16 @@ Number leading_number(std::string_view text) {
 
 // "pid (name) state parent group ...", where the name may hold anything.
 std::optional<ProcessEntry> parse_stat(std::string_view stat) {
-  constexpr std::size_t kThreads = 18, kCaughtSignals = 32;  // Counted from the end of the name.
+  constexpr std::size_t kCaughtSignals = 32;  // Counted from the end of the name.
   const std::size_t name_start = stat.find('(');
   const std::size_t name_end = stat.rfind(')');
   if (name_end == std::string_view::npos) return std::nullopt;
   const auto fields = split(stat.substr(name_end), ' ');
   if (fields.size() <= kCaughtSignals) return std::nullopt;
-  // A process whose main thread has ended shows as a zombie while its other threads run.
-  const bool has_threads_left = fields[1] == "Z" && leading_number<int>(fields[kThreads]) > 1;
   return ProcessEntry{.pid = leading_number<pid_t>(stat),
                       .parent = leading_number<pid_t>(fields[2]),
                       .group = leading_number<pid_t>(fields[3]),
-                      .state = has_threads_left ? '?' : fields[1][0],
+                      .state = fields[1][0],
                       .name = std::string(stat.substr(name_start + 1, name_end - name_start - 1)),
                       .caught_signals = leading_number<std::uint64_t>(fields[kCaughtSignals])};
 }
@@ -54,6 +52,17 @@ void for_each_in(const std::string& folder, Visit visit) {
   for (std::filesystem::directory_iterator next(folder, error), end; !error && next != end;
        next.increment(error))
     visit(next->path());
+}
+
+std::optional<ProcessEntry> read_process(const std::filesystem::path& folder) {
+  std::optional<ProcessEntry> process = parse_stat(read_proc_file(folder / "stat"));
+  if (!process || process->state != 'Z') return process;
+  // A process whose main thread has ended shows as a zombie while its other threads run.
+  for_each_in(folder / "task", [&](const std::filesystem::path& task) {
+    const std::optional<ProcessEntry> thread = parse_stat(read_proc_file(task / "stat"));
+    if (thread && thread->state != 'Z') process->state = thread->state;
+  });
+  return process;
 }
 
 }  // namespace
@@ -69,11 +78,12 @@ pid_t ProcessEntry::read_tracer() const {
 pid_t ProcessEntry::read_debugger() const {
   const pid_t tracer = read_tracer();
   if (tracer == 0) return 0;
+  const std::optional<ProcessEntry> entry = read_process(concat("/proc/", tracer));
   std::error_code error;
   const bool is_own_fork =
-      ::getpgid(tracer) == group &&
+      entry && entry->parent == pid &&
       std::filesystem::equivalent(concat("/proc/", pid, "/exe"), concat("/proc/", tracer, "/exe"), error);
-  // A fork that has exited in the meantime fails the comparison, but it is then no longer the tracer.
+  // The fork may have let go and exited since the first read, which fails the comparison. So read again.
   return is_own_fork || read_tracer() != tracer ? 0 : tracer;
 }
 
@@ -91,7 +101,7 @@ ProcessTable::ProcessTable() {
   std::map<pid_t, std::vector<ProcessEntry>> all;
   for_each_in("/proc", [&](const std::filesystem::path& folder) {
     if (leading_number<pid_t>(folder.filename().native()) == 0) return;
-    if (const auto entry = parse_stat(read_proc_file(folder / "stat"))) all[entry->parent].push_back(*entry);
+    if (const auto entry = read_process(folder)) all[entry->parent].push_back(*entry);
   });
   for (std::vector<pid_t> parents{::getpid()}; !parents.empty();) {
     auto children = all.extract(parents.back());

@@ -13,7 +13,7 @@ struct ProcessEntry {
   pid_t pid = 0;
   pid_t parent = 0;
   pid_t group = 0;
-  char state = '?';  ///< As in ps, or '?' if /proc does not tell.
+  char state = 0;  ///< As in ps, or 0 if /proc hides the process.
   std::string name{};
   std::uint64_t caught_signals = 0;
 

@@ -30,11 +30,11 @@ std::string describe_family(pid_t leader, const std::string& name, const std::ve
                 name.empty() ? "a worker" : name);
 }
 
-// A suspended process would not act on the signal to stop. The others get no SIGCONT, because it discards a
-// pending SIGSTOP, and a tracer that is attaching, such as LeakSanitizer's, would wait for that forever.
+// A suspended process would not act on the signal to stop. A running one gets no SIGCONT, which discards a
+// pending SIGSTOP: a tracer that is attaching, such as LeakSanitizer's, would wait for that SIGSTOP forever.
 void resume_suspended(const std::vector<ProcessEntry>& family) {
   for (const ProcessEntry& process : family) {
-    if (process.state == 'T' || process.state == '?') signal_group(process.pid, SIGCONT);
+    if (process.state == 'T') ::kill(process.pid, SIGCONT);
   }
 }
 
@@ -123,18 +123,17 @@ bool Stopper::advance(pid_t leader, Stop& stop, const ProcessTable& table) {
   std::erase_if(family, [this](const ProcessEntry& process) { return out_of_reach_.contains(process.pid); });
   if (family.empty()) return false;
 
-  if (stop.signal != 0) {
-    if (is_held(family, stop, table, false)) return true;
+  if (stop.signal != 0 && !is_held(family, stop, table, false)) {
     if (stop.kill_at == kNever || stop.was_held) stop.kill_at = deadline_after(grace_);
     signal_family(leader, family, stop);
   }
-  if (Clock::now() < stop.kill_at) {
-    resume_suspended(family);
-  } else {
-    if (is_held(family, stop, table, true)) return true;
+  const TimePoint now = Clock::now();
+  if (stop.signal == 0 && now >= stop.kill_at && !is_held(family, stop, table, true)) {
     kill_family(leader, family, stop);
+  } else {
+    resume_suspended(family);
   }
-  next_look_ = std::min(next_look_, stop.kill_at);
+  if (stop.kill_at > now) next_look_ = std::min(next_look_, stop.kill_at);
   return true;
 }
 
@@ -143,13 +142,14 @@ bool Stopper::advance(pid_t leader, Stop& stop, const ProcessTable& table) {
 void Stopper::signal_family(pid_t leader, const std::vector<ProcessEntry>& family, Stop& stop) {
   const int signal = std::exchange(stop.signal, 0);
   signal_group(leader, signal);
+  if (family.front().state == 0) signal_group(leader, SIGCONT);  // It may be suspended unseen.
   for (const ProcessEntry& process : family) {
     if (process.group != ::getpgrp() && stops_.try_emplace(process.group, Stop{"", 0, stop.kill_at}).second)
       signal_group(process.group, signal);
   }
 }
 
-// A process that its tracer has stopped gets no signal. One that is running gets no SIGKILL either, unless
+// A process that a debugger has stopped gets no signal. One that is running gets no SIGKILL either, unless
 // the tracer is part of the job or traces this command too, as strace may: then nobody is at hand to let it
 // go.
 bool Stopper::is_held(const std::vector<ProcessEntry>& family, Stop& stop, const ProcessTable& table,

@@ -40,7 +40,8 @@ class Supervisor {
 
  private:
   void take_signal(int number) {
-    if (number == SIGTSTP && !stopper_.is_done()) return;  // A suspended worker could not use its grace.
+    // A suspended worker could not use its grace, and the stopper resumes those that are suspended already.
+    if ((number == SIGTSTP || number == SIGCONT) && !stopper_.is_done()) return;
     if (is_only_passed_on(number)) {
       if (attempt_) attempt_->signal(number);
       return;
