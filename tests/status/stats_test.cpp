@@ -103,6 +103,8 @@ TEST(Stats, ShowTheOldestCallsAtBothEnds) {
     return !stats.oldest_calls.empty() && stats.oldest_calls[0].age >= 50ms &&
            stats.functions[0].running == 1;
   });
+  // The caller's clock moves in ticks of the kernel, so it may be behind the callee's.
+  stats_once(job[0], [](const Stats& stats) { return stats.oldest_calls.at(0).age >= 50ms; });
   for (int i = 1; i < 20; ++i) calls.push_back(job[0].rpc_async(1, kHold));
   calls.back().cancel();
 
