@@ -1,6 +1,7 @@
 // Only evidence loses a worker, ends the use of a store, or lets a job take another's keys over.
 #include <rollcall/store.h>
 
+#include <algorithm>
 #include <future>
 
 #include "cluster.h"
@@ -117,9 +118,22 @@ TEST(AFirewall, ThatSendsResetsForAMomentLosesNobody) {
   const Network network(3);
   Cluster job(network, 3);
   job.join();
+  for (const int rank : {0, 1}) ASSERT_TRUE(job[rank].ask("call 2").is_ok());  // Both are connected now.
   const auto pushes = job.start({0, 1}, "push 2");
   job[2].await("being pushed to");
-  network.reject_for(2, 300ms);
+  // On a loaded machine, the resets can be over before a worker has sent anything. They are then repeated,
+  // too far apart to add up to a proof of death.
+  detail::TimePoint next_resets{};
+  await_condition("both pushes to fail", [&] {
+    if (std::ranges::all_of(pushes,
+                            [&](const auto& push) { return job[push.first].has_answered(push.second); }))
+      return true;
+    if (Clock::now() >= next_resets) {
+      network.reject_for(2, 300ms);
+      next_resets = detail::deadline_after(2s);
+    }
+    return false;
+  });
   for (const auto& [rank, id] : pushes)
     EXPECT_TRUE(job[rank].answer(id).is("unavailable", {"'worker2'", "is alive"}));
   EXPECT_TRUE(job.works_to_the_end());
